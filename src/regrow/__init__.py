@@ -1,0 +1,60 @@
+"""Distributed XGBoost training on Ray that survives dying machines."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from regrow.config import Network, Recovery, Workers
+from regrow.errors import (
+    ClusterError,
+    ConfigError,
+    DataError,
+    RecoveryError,
+    RegrowError,
+    RunDirError,
+    UserCodeError,
+)
+
+if TYPE_CHECKING:
+    from regrow.data import Data
+    from regrow.gang.context import context
+    from regrow.prediction import predict
+    from regrow.training import Result, train
+
+__all__ = [
+    "ClusterError",
+    "ConfigError",
+    "Data",
+    "DataError",
+    "Network",
+    "Recovery",
+    "RecoveryError",
+    "RegrowError",
+    "Result",
+    "RunDirError",
+    "UserCodeError",
+    "Workers",
+    "context",
+    "predict",
+    "train",
+]
+
+# Loaded on first use, so that the command line and a new worker start without Ray or XGBoost.
+_HOMES = {
+    "Data": "regrow.data",
+    "Result": "regrow.training",
+    "context": "regrow.gang.context",
+    "predict": "regrow.prediction",
+    "train": "regrow.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'regrow' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

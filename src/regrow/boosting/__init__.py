@@ -1,0 +1,1 @@
+"""Boosting on a gang: matrices, the round loop, metrics and snapshots."""

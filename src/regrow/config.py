@@ -1,0 +1,153 @@
+"""The settings of a run. Each is checked when it is made."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral, Real
+from typing import TYPE_CHECKING
+
+from regrow.errors import ConfigError
+
+if TYPE_CHECKING:
+    from ray.util.placement_group import PlacementGroup
+
+STRATEGIES = ("spread", "pack", "strict_spread", "strict_pack")
+
+
+@dataclass(frozen=True)
+class Workers:
+    """How many workers a run has, what each reserves and where they go.
+
+    Args:
+        count: The workers to ask the cluster for.
+        minimum: Go on with as few as this. Left out, training halts until `count` are back.
+        maximum: Grow up to this many when the cluster has idle room.
+        spares: Idle workers to keep ready beside the others.
+        standby: Keep a second copy of each rank's matrix on another worker.
+        ranks: The number of row ranges. With row sampling, the model depends on it.
+        cpus: CPUs for each worker. Left out, an even share of the cluster.
+        memory: Bytes of memory for each worker.
+        resources: Custom Ray resources for each worker.
+        placement: One of Ray's strategy names in lower case, or a placement group.
+    """
+
+    count: int
+    _: KW_ONLY
+    minimum: int | None = None
+    maximum: int | None = None
+    spares: int = 0
+    standby: bool = False
+    ranks: int | None = None
+    cpus: float | None = None
+    memory: float | None = None
+    resources: Mapping[str, float] | None = None
+    placement: str | PlacementGroup = "spread"
+
+    def __post_init__(self) -> None:
+        check_whole("Workers.count", self.count, least=1)
+        check_whole("Workers.spares", self.spares, least=0)
+        if self.minimum is not None:
+            check_whole("Workers.minimum", self.minimum, least=1, most=self.count)
+        if self.maximum is not None:
+            check_whole("Workers.maximum", self.maximum, least=self.count)
+        if self.ranks is not None:
+            check_whole("Workers.ranks", self.ranks, least=1)
+        _check_positive("Workers", cpus=self.cpus, memory=self.memory)
+        if self.cpus is not None and self.cpus > 1 and self.cpus % 1:
+            raise ConfigError(f"Workers.cpus above 1 must be a whole number, not {self.cpus}.")
+        if self.standby and (self.maximum or self.count) + self.spares < 2:
+            raise ConfigError("Workers.standby needs a second worker: add one, or a spare.")
+        self._check_resources()
+        self._check_placement()
+
+    def _check_resources(self) -> None:
+        if not isinstance(self.resources, Mapping | None):
+            raise ConfigError(f"Workers.resources must be a mapping, not {self.resources!r}.")
+        for name, amount in (self.resources or {}).items():
+            if name in ("CPU", "GPU", "memory"):
+                raise ConfigError(f"Workers.resources is for custom resources, not {name!r}.")
+            _check_positive("Workers", **{f"resources[{name!r}]": amount})
+
+    def _check_placement(self) -> None:
+        if self.placement not in STRATEGIES and not hasattr(type(self.placement), "bundle_specs"):
+            raise ConfigError(
+                f"Workers.placement must be one of {', '.join(STRATEGIES)} "
+                f"or a Ray placement group, not {self.placement!r}."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recovery:
+    """How patient a run is.
+
+    Args:
+        max_failures: Faults allowed in a row with no round gained.
+        wait_seconds: How long to wait for machines, or for a load that makes no progress.
+        silence_seconds: When a worker that does not answer counts as lost.
+        round_seconds: When a round counts as stuck though all workers answer. Left out,
+            20 times the slowest round so far, and at least 30 minutes.
+        checkpoint_seconds: How often to write a checkpoint to the run directory.
+    """
+
+    max_failures: int = 5
+    wait_seconds: float = 1800
+    silence_seconds: float = 30
+    round_seconds: float | None = None
+    checkpoint_seconds: float = 30
+
+    def __post_init__(self) -> None:
+        check_whole("Recovery.max_failures", self.max_failures, least=0)
+        for name in ("wait_seconds", "silence_seconds", "checkpoint_seconds"):
+            if getattr(self, name) is None:
+                raise ConfigError(f"Recovery.{name} must be a positive number, not None.")
+        _check_positive(
+            "Recovery",
+            wait_seconds=self.wait_seconds,
+            silence_seconds=self.silence_seconds,
+            round_seconds=self.round_seconds,
+            checkpoint_seconds=self.checkpoint_seconds,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Network:
+    """Addresses and ports, for clusters behind firewalls.
+
+    Args:
+        tracker_host: The driver's address as the workers see it. Left out, Ray's address for it.
+        tracker_ports: The ports that the driver may listen on, such as `range(9000, 9004)`.
+        worker_ports: The ports that ranks may listen on. Needs XGBoost 3.3.
+    """
+
+    tracker_host: str | None = None
+    tracker_ports: range | None = None
+    worker_ports: range | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.tracker_host, str | None):
+            raise ConfigError(f"Network.tracker_host must be a string, not {self.tracker_host!r}.")
+        for name in ("tracker_ports", "worker_ports"):
+            ports = getattr(self, name)
+            if ports is not None and not (
+                isinstance(ports, range) and ports and min(ports) > 0 and max(ports) < 65536
+            ):
+                raise ConfigError(
+                    f"Network.{name} must be a range of ports from 1 to 65535, "
+                    f"such as range(9000, 9004), not {ports!r}."
+                )
+
+
+def check_whole(name: str, value: object, *, least: int, most: int | None = None) -> None:
+    """Raise `ConfigError` unless `value` is a whole number within the bounds."""
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not (whole and least <= int(str(value)) <= (math.inf if most is None else most)):
+        bounds = f"at least {least}" if most is None else f"from {least} to {most}"
+        raise ConfigError(f"{name} must be a whole number, {bounds}, not {value!r}.")
+
+
+def _check_positive(owner: str, **values: object) -> None:
+    for name, value in values.items():
+        if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
+            raise ConfigError(f"{owner}.{name} must be a positive number, not {value!r}.")

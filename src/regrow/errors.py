@@ -1,0 +1,38 @@
+"""The errors that regrow raises."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from xgboost import Booster
+
+
+class RegrowError(Exception):
+    """The base of every regrow error. Once training has begun, `booster` is the model so far."""
+
+    booster: Booster | None = None
+
+
+class ConfigError(RegrowError, ValueError):
+    """An argument is wrong, or asks for something that cannot run distributed."""
+
+
+class DataError(RegrowError, ValueError):
+    """An input cannot be read, or cannot be trained on."""
+
+
+class ClusterError(RegrowError):
+    """The cluster lacks the machines, the memory or the routes that the run needs."""
+
+
+class RunDirError(RegrowError):
+    """The run directory is in use, unreadable, or holds another run."""
+
+
+class UserCodeError(RegrowError):
+    """The user's code failed on a worker. `__cause__` is its exception."""
+
+
+class RecoveryError(RegrowError):
+    """Too many faults came in a row with no round gained."""

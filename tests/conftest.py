@@ -1,0 +1,22 @@
+"""Keeps every test, and every process that it starts, on loopback."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+# Ray reads these when it is imported. Its socket paths must be short.
+_home = Path(tempfile.mkdtemp(prefix="rg", dir="/tmp"))
+atexit.register(shutil.rmtree, _home, ignore_errors=True)
+# Without this file, a starting head asks the cloud metadata addresses who hosts it.
+(_home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+os.environ.pop("RAY_ADDRESS", None)
+os.environ.update(
+    HOME=str(_home),
+    RAY_TMPDIR=str(_home),
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    AWS_EC2_METADATA_DISABLED="true",
+    PYTHONPATH=str(Path(__file__).parent.parent),
+)
