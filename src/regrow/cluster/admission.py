@@ -1,0 +1,67 @@
+"""Reserves room for a run's first workers, together or not at all.
+
+One group for all workers would do that, but its lost bundles return only together, it starves
+other groups while it waits for them, and removing it kills the survivors. So the large group is
+only a gate: once it is placed, it is traded for one small group on each of its nodes.
+"""
+
+from __future__ import annotations
+
+import random
+import threading
+import time
+from collections.abc import Sequence
+
+from ray.util import placement_group, placement_group_table, remove_placement_group
+from ray.util.placement_group import PlacementGroup
+
+from regrow.cluster import nodes
+from regrow.cluster.shape import Shape
+
+NODE_LABEL = "ray.io/node-id"
+PATIENCE_SECONDS = 2
+
+
+def admit(shape: Shape, closed: threading.Event) -> list[tuple[str, PlacementGroup]]:
+    """A node and a group for each worker that fits. Holds nothing while it waits."""
+    while not closed.is_set():
+        size = _size(shape)
+        gate = placement_group([dict(shape.bundle)] * size, strategy=shape.strategy.upper())
+        try:
+            while not (placed := _wait([gate], PATIENCE_SECONDS, closed)):
+                if closed.is_set() or _size(shape) < size:
+                    break
+            places = placement_group_table(gate)["bundles_to_node_id"].values() if placed else []
+            groups = [(node, _pin(shape, node)) for node in places if node]
+        finally:
+            remove_placement_group(gate)
+        # Another run can slip in during the trade. Whoever gives up first lets the other through.
+        patience = (PATIENCE_SECONDS + size / 20) * random.SystemRandom().uniform(1, 2)
+        if len(groups) == size and _wait([group for _, group in groups], patience, closed):
+            return groups
+        for _, group in groups:
+            remove_placement_group(group)
+    return []
+
+
+def _size(shape: Shape) -> int:
+    workers = shape.workers
+    if workers.minimum is None and not workers.spares:
+        return workers.count
+    room = nodes.room(nodes.idle(), shape.bundle, shape.strategy)
+    return max(workers.minimum or workers.count, min(room, workers.count + workers.spares))
+
+
+def _pin(shape: Shape, node: str) -> PlacementGroup:
+    return placement_group([dict(shape.bundle)], bundle_label_selector=[{NODE_LABEL: node}])
+
+
+def _wait(groups: Sequence[PlacementGroup], seconds: float, closed: threading.Event) -> bool:
+    deadline = time.monotonic() + seconds
+    pause = 0.005
+    for group in groups:
+        while placement_group_table(group).get("state") != "CREATED":
+            if time.monotonic() > deadline or closed.wait(pause):
+                return False
+            pause = min(pause * 1.5, 0.2)
+    return True

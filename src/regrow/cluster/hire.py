@@ -1,0 +1,72 @@
+"""One actor, from the request for it until its end."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.util.placement_group import PlacementGroup
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from regrow.cluster.actor import RegrowWorker, Resident, Whereabouts
+from regrow.cluster.admission import NODE_LABEL
+from regrow.cluster.shape import Shape
+
+_remote_worker: Any = ray.remote(RegrowWorker)
+
+
+@dataclass(frozen=True)
+class Place:
+    """In a group, or else on a node, or else anywhere but on the nodes to avoid."""
+
+    group: PlacementGroup | None = None
+    node: str | None = None
+    avoid: Collection[str] = ()
+
+
+class Hire:
+    def __init__(
+        self, number: int, shape: Shape, place: Place, make_resident: Callable[[int], Resident]
+    ) -> None:
+        self.number = number
+        self.place = place
+        self.suspect = False
+        """Whether its end may have been its whole node's."""
+        self._sequence = itertools.count()
+        self._actor = _remote_worker.options(**_options(shape, place)).remote(make_resident, number)
+        # A handle that has been used once goes on working while the control store is down.
+        self.hello: Future[Whereabouts] = self._actor.hello.remote().future()
+
+    def tell(self, order: Any) -> Future[None]:
+        told: Future[None] = self._actor.tell.remote(next(self._sequence), order).future()
+        return told
+
+    def poll(self) -> Future[list[Any]]:
+        news: Future[list[Any]] = self._actor.poll.remote().future()
+        return news
+
+    def kill(self) -> None:
+        ray.kill(self._actor)
+
+
+def _options(shape: Shape, place: Place) -> dict[str, Any]:
+    resources = dict(shape.bundle)
+    options: dict[str, Any] = {
+        "num_cpus": resources.pop("CPU"),
+        "memory": resources.pop("memory", None),
+        "resources": resources,
+        "max_concurrency": 2,
+        "enable_task_events": False,
+        "scheduling_strategy": "SPREAD" if "spread" in shape.strategy else "DEFAULT",
+    }
+    if place.group is not None:
+        options["scheduling_strategy"] = PlacementGroupSchedulingStrategy(place.group)
+    elif place.node:
+        options["label_selector"] = {NODE_LABEL: place.node}
+    elif place.avoid:
+        options["label_selector"] = {NODE_LABEL: f"!in({','.join(sorted(place.avoid))})"}
+    return options

@@ -1,0 +1,121 @@
+"""Works out how many workers to ask for, and what each reserves."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import ray
+from ray.util.placement_group import PlacementGroup
+
+from regrow.cluster import connection, nodes
+from regrow.cluster.nodes import Resources
+from regrow.config import Workers
+from regrow.errors import ConfigError
+
+REPORT_LAG_SECONDS = 0.3
+"""How long Ray may take to show resources as free, for instance after the previous run."""
+
+
+@dataclass(frozen=True)
+class Shape:
+    workers: Workers
+    bundle: Resources
+    threads: int
+
+    @property
+    def strategy(self) -> str:
+        return self.workers.placement if isinstance(self.workers.placement, str) else "pack"
+
+    @property
+    def group(self) -> PlacementGroup | None:
+        """The caller's own placement group."""
+        return None if isinstance(self.workers.placement, str) else self.workers.placement
+
+    def __str__(self) -> str:
+        cpus = self.bundle["CPU"]
+        words = [f"{cpus:g} CPU{'' if cpus == 1 else 's'}"]
+        if "memory" in self.bundle:
+            words.append(f"{self.bundle['memory'] / 2**30:.3g} GiB of memory")
+        words += [f"{amount:g} {name}" for name, amount in (self.workers.resources or {}).items()]
+        return " and ".join(words)
+
+
+def shape_for(workers: Workers | None) -> Shape:
+    """Connect to Ray, and fill in what the user left out."""
+    connection.connect(_headcount(workers) * (workers.cpus or 1) if workers else 1)
+    if workers is None:
+        workers = Workers(max(1, nodes.room(_reachable(), {"CPU": 1}, "strict_spread")))
+    bundle = {"CPU": workers.cpus or 1, **(workers.resources or {})}
+    if workers.memory:
+        bundle["memory"] = int(workers.memory)
+    shape = Shape(workers, bundle, math.ceil(bundle["CPU"]))
+    if shape.group is not None:
+        return _within_group(shape, shape.group)
+    if connection.is_own():
+        return _on_own_ray(shape)
+    return shape if workers.cpus else _with_cpus(shape, _even_share(shape))
+
+
+def _headcount(workers: Workers) -> int:
+    return workers.count + workers.spares
+
+
+def _with_cpus(shape: Shape, cpus: int) -> Shape:
+    return replace(shape, bundle={**shape.bundle, "CPU": cpus}, threads=cpus)
+
+
+def _largest(shape: Shape, places: Mapping[str, Resources]) -> int:
+    """The most CPUs with which all the workers fit, or 0."""
+    most = int(max((resources.get("CPU", 0) for resources in places.values()), default=0))
+    for cpus in range(most, 0, -1):
+        room = nodes.room(places, {**shape.bundle, "CPU": cpus}, shape.strategy)
+        if room >= _headcount(shape.workers):
+            return cpus
+    return 0
+
+
+def _even_share(shape: Shape) -> int:
+    """A share of what is idle or, if the run must wait anyway, of all that there is."""
+    of_all = _largest(shape, _reachable())
+    if of_all <= 1 or _largest(shape, nodes.idle()) >= of_all:
+        return max(1, of_all)
+    time.sleep(REPORT_LAG_SECONDS)
+    return _largest(shape, nodes.idle()) or of_all
+
+
+def _reachable() -> dict[str, Resources]:
+    """The nodes' resources, less those of the task or actor that is calling."""
+    totals = nodes.totals()
+    context = ray.get_runtime_context()
+    if context.worker.mode == ray.WORKER_MODE and (node := context.get_node_id()) in totals:
+        held = context.get_assigned_resources()  # type: ignore[no-untyped-call]
+        totals[node] = {name: total - held.get(name, 0) for name, total in totals[node].items()}
+    return totals
+
+
+def _on_own_ray(shape: Shape) -> Shape:
+    """A local Ray cannot grow, so a run larger than the first reserves less than it uses."""
+    workers = shape.workers
+    if not workers.cpus:
+        shape = _with_cpus(shape, max(1, connection.cores() // _headcount(workers)))
+    total = sum(resources.get("CPU", 0) for resources in nodes.totals().values())
+    share = total / _headcount(workers)
+    fitting = math.floor(share) if share >= 1 else math.floor(1000 / math.ceil(1 / share)) / 1000
+    return replace(shape, bundle={**shape.bundle, "CPU": min(shape.bundle["CPU"], fitting)})
+
+
+def _within_group(shape: Shape, group: PlacementGroup) -> Shape:
+    bundles = {str(index): bundle for index, bundle in enumerate(group.bundle_specs)}
+    if not shape.workers.cpus:
+        shape = _with_cpus(shape, max(1, _largest(shape, bundles)))
+    room = nodes.room(bundles, shape.bundle, shape.strategy)
+    needed = shape.workers.minimum or shape.workers.count
+    if room < needed:
+        raise ConfigError(
+            f"The placement group has room for {room} workers with {shape} each, "
+            f"and the run needs {needed}. Its bundles are {group.bundle_specs}."
+        )
+    return shape

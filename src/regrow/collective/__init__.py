@@ -1,0 +1,1 @@
+"""XGBoost's tracker and communicator, made safe to break. Nothing here knows of Ray."""

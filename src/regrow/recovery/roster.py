@@ -1,0 +1,68 @@
+"""The workers that are part of the run."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from regrow.recovery.placement import Seat
+from regrow.recovery.policy import Policy
+
+FLAP_SECONDS = 120
+"""A newcomer that dies sooner than this after taking ranks is flapping."""
+
+
+@dataclass
+class Member:
+    node: str
+    node_bytes: float
+    heard: float
+    progressed: float
+    joined: float
+    welcome: float
+    """When it may take ranks that others could keep."""
+    newcomer: bool
+    draining: bool = False
+
+
+class Roster(dict[int, Member]):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self._policy = policy
+        self._flaps = 0
+        self._last_flap = 0.0
+        self.coming = 0
+        """Admitted workers that have not joined yet."""
+        self.coming_until = 0.0
+
+    def admit(self, count: int, now: float) -> None:
+        self.coming = count
+        self.coming_until = now + self._policy.recovery.silence_seconds
+
+    def join(self, worker: int, node: str, node_bytes: float, now: float) -> None:
+        if now - self._last_flap > 5 * FLAP_SECONDS:
+            self._flaps = 0
+        probation = min(2**self._flaps, FLAP_SECONDS) if self._flaps > 1 else 0
+        self[worker] = Member(node, node_bytes, now, now, now, now + probation, not self.coming)
+        self.coming = max(0, self.coming - 1)
+
+    def note_host_lost(self, member: Member, now: float) -> None:
+        if member.newcomer and now - member.welcome < FLAP_SECONDS:
+            self._flaps += 1
+            self._last_flap = now
+
+    def seats(self, ranks: int, rank_bytes: int, now: float) -> list[Seat]:
+        by_node = defaultdict(list)
+        for worker, member in self.items():
+            by_node[member.node].append(worker)
+        seats = []
+        for node, workers in by_node.items():
+            for index, worker in enumerate(workers):
+                member = self[worker]
+                room = ranks
+                if rank_bytes:
+                    share, odd = divmod(int(member.node_bytes // rank_bytes), len(workers))
+                    own = self._policy.worker_bytes / rank_bytes
+                    room = int(min(ranks, share + (index < odd), own))
+                seats.append(Seat(worker, node, room, member.draining or now < member.welcome))
+        return seats

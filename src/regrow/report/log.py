@@ -1,0 +1,46 @@
+"""The "regrow" logger: visible with no set-up, and out of the way once there is one."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import threading
+
+logger = logging.getLogger("regrow")
+
+_installing = threading.Lock()
+
+
+class _Fallback(logging.Handler):
+    """Like `logging.lastResort`, which would hide progress because it passes only warnings."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if user_has_handlers():
+            return
+        # A notebook paints stderr red, which suits only warnings.
+        calm = in_notebook() and record.levelno < logging.WARNING
+        stream = sys.stdout if calm else sys.stderr
+        try:
+            stream.write(f"{self.format(record)}\n")
+            stream.flush()
+        except Exception:
+            self.handleError(record)
+
+
+def install() -> None:
+    with _installing:
+        if not any(isinstance(handler, _Fallback) for handler in logger.handlers):
+            logger.addHandler(_Fallback())
+        if logger.level == logging.NOTSET:
+            logger.setLevel(logging.INFO)
+
+
+def user_has_handlers() -> bool:
+    if any(not isinstance(handler, _Fallback) for handler in logger.handlers):
+        return True
+    return logger.propagate and logging.getLogger().hasHandlers()
+
+
+def in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")

@@ -1,0 +1,124 @@
+"""What a run shows and says while it trains."""
+
+from __future__ import annotations
+
+import logging
+from contextlib import nullcontext
+
+from regrow.report import log, words
+from regrow.report.displays import Frame, open_display, screen
+from regrow.report.state import RunState
+from regrow.rundir import Event
+
+_LINE_SECONDS = 30.0
+
+
+class Progress:
+    """Turns one run's events into a live display and log lines.
+
+    `verbose_eval` switches progress on or off, and a number prints the metrics every so many
+    rounds. Faults, warnings, waits and what became of a checkpoint are logged regardless.
+    """
+
+    def __init__(self, verbose_eval: bool | int | None) -> None:
+        log.install()
+        self._verbose = bool(verbose_eval)
+        self._period = 0 if isinstance(verbose_eval, bool) else verbose_eval or 0
+        self._state = RunState()
+        visible = self._verbose and log.logger.isEnabledFor(logging.INFO)
+        self._display = open_display() if visible else None
+        self._last_line: float | None = None
+        self._last_wait: str | None = None
+        self._unprinted: str | None = None
+
+    def __call__(self, event: Event) -> None:
+        self._state.apply(event)
+        self._announce(event)
+        if self._verbose:
+            self._narrate(event)
+        if self._display is not None:
+            self._display.show(_frame(self._state))
+
+    def close(self) -> None:
+        display, self._display = self._display, None
+        if display is not None:
+            display.close()
+
+    def _announce(self, event: Event) -> None:
+        match event["kind"]:
+            case "warning":
+                _say(event["message"], logging.WARNING)
+            case "halted" if not event["planned"]:
+                _say(words.halt(event), logging.WARNING)
+            case "resumed" if not event["planned"]:
+                _say(words.resume(event), logging.WARNING)
+            case "continuing":
+                _say(words.continuation(event))
+            # During a fault, the line at the halt has already said what the run waits for.
+            case "waiting" if self._state.driver.halt is None:
+                self._announce_wait(words.clause(event["reason"]))
+
+    def _announce_wait(self, reason: str) -> None:
+        if reason != self._last_wait:
+            _say(f"Waiting for {reason}.")
+        self._last_wait = reason
+
+    def _narrate(self, event: Event) -> None:
+        match event["kind"]:
+            case "data":
+                rows = words.count(event["rows"], "row")
+                features = words.count(event["features"], "feature")
+                _say(
+                    f"Training on {rows} and {features}, in {words.count(event['ranks'], 'rank')}."
+                )
+            case "round" if self._period and event["metrics"]:
+                self._print_scores(event)
+            case "round" if self._display is None:
+                self._print_position(event["time"])
+            case "resumed" if event["planned"]:
+                _say(words.resume(event))
+            case "finished":
+                self.close()
+                if self._unprinted:
+                    _say(self._unprinted)
+                _say(_summary(self._state, event["time"]))
+
+    def _print_scores(self, event: Event) -> None:
+        self._unprinted = f"[{event['round']}]\t" + words.scores(event["metrics"], "\t")
+        if event["round"] % self._period == 0:
+            _say(self._unprinted)
+            self._unprinted = None
+
+    def _print_position(self, now: float) -> None:
+        if self._last_line is None or now - self._last_line >= _LINE_SECONDS:
+            self._last_line = now
+            frame = _frame(self._state)
+            _say(f"{frame.headline}, {frame.activity}  {frame.scores}".rstrip())
+
+
+def _frame(state: RunState) -> Frame:
+    parts = [words.position(state), words.presence(state)]
+    if state.recoveries:
+        parts.append(words.count(state.recoveries, "recovery", "recoveries"))
+    return Frame(
+        fraction=state.done / max(state.rounds, state.done, 1),
+        headline=", ".join(parts),
+        activity=words.activity(state),
+        scores=words.scores(state.scores),
+        stalled=state.driver.phase != "training",
+    )
+
+
+def _summary(state: RunState, now: float) -> str:
+    text = f"Finished {words.count(state.done, 'round')}"
+    text += f" in {words.duration(now - state.driver.began)}"
+    if state.recoveries:
+        recoveries = words.count(state.recoveries, "recovery", "recoveries")
+        text += f", with {recoveries} ({words.duration(state.seconds_stalled)} stalled)"
+    return f"{text}.  {words.scores(state.scores)}".rstrip()
+
+
+def _say(message: str, level: int = logging.INFO) -> None:
+    # The user's handlers hold the real stderr, and would write through the live display.
+    with screen.cleared() if log.user_has_handlers() else nullcontext():
+        log.logger.log(level, "%s", message)

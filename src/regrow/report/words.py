@@ -1,0 +1,84 @@
+"""How numbers and events are put into words, so that every view says the same."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from regrow.report.state import RunState, Scores
+from regrow.rundir import Event
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 9.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min {rest} s".removeprefix("0 min ").removesuffix(" 0 s")
+    return f"{minutes // 60} h {minutes % 60} min".removesuffix(" 0 min")
+
+
+def ranks(numbers: Sequence[int]) -> str:
+    if len(numbers) > 6:
+        return count(len(numbers), "rank")
+    return f"rank{'s' * (len(numbers) != 1)} {', '.join(map(str, numbers))}"
+
+
+def scores(metrics: Scores, separator: str = "  ") -> str:
+    """In the form of `xgboost.train`'s lines."""
+    return separator.join(
+        f"{name}-{metric}:{value:.5f}"
+        for name, values in metrics.items()
+        for metric, value in values.items()
+    )
+
+
+def clause(text: str) -> str:
+    """Text from elsewhere, made fit to stand inside a one-line sentence."""
+    return " ".join(text.split()).rstrip(".")
+
+
+def activity(state: RunState) -> str:
+    """What the run is doing now."""
+    driver = state.driver
+    if driver.waiting_for:
+        return f"waiting for {clause(driver.waiting_for)}"
+    if driver.phase == "loading":
+        return f"loading {ranks(sorted(driver.loading))}" if driver.loading else "forming the gang"
+    if state.seconds_left is not None:
+        return f"about {duration(state.seconds_left)} left"
+    if driver.phase == "starting" and driver.workers:
+        return "reading the input"
+    return driver.phase
+
+
+def position(state: RunState) -> str:
+    return f"{state.done:,}/{state.rounds:,} rounds"
+
+
+def presence(state: RunState) -> str:
+    return f"{len(state.driver.workers)}/{state.driver.wanted} workers"
+
+
+def halt(event: Event) -> str:
+    waiting = f" Waiting for {clause(event['waiting_for'])}." if event["waiting_for"] else ""
+    return f"Halted at round {event['round']}: {clause(event['cause'])}.{waiting}"
+
+
+def resume(event: Event) -> str:
+    cost = f"{duration(event['seconds_stalled'])}, {count(event['rounds_redone'], 'round')} redone"
+    if event["planned"]:
+        return f"Moved ranks at round {event['round']} ({clause(event['cause'])}) in {cost}."
+    return f"Resumed at round {event['round']} after {cost}."
+
+
+def continuation(event: Event) -> str:
+    rounds = count(event["round"], "round")
+    if event["how"] == "finished":
+        return f"The run directory holds this run, finished after {rounds}. Returning its model."
+    if event["how"] == "extended":
+        return f"Extending the finished run in the run directory beyond its {rounds}."
+    return f"Resuming from the run directory's checkpoint, with {rounds} done."

@@ -1,0 +1,118 @@
+"""The journal: one JSON event a line, in segments.
+
+Object stores cannot append. So the open segment is written whole at each flush, and a new one
+begins once it is large.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from regrow.rundir.lease import Lease
+from regrow.rundir.redaction import storable
+from regrow.rundir.store import Store
+
+Event = dict[str, Any]
+
+FOLDER = "journal"
+FLUSH_SECONDS = 1.0
+SEGMENT_BYTES = 256 * 1024
+
+_NAME = re.compile(r"(\d+)-(\d+)\.jsonl")
+
+
+class JournalWriter:
+    def __init__(self, store: Store, lease: Lease, *, warn: Callable[[str], None]) -> None:
+        self._store = store
+        self._lease = lease
+        self._warn = warn
+        self._queue: deque[bytes] = deque()
+        self._serial = 1
+        self._segment = bytearray()
+        self._unwritten = False
+        self._failing = False
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="regrow-journal", daemon=True)
+        self._thread.start()
+
+    def record(self, event: Event) -> None:
+        self._queue.append(json.dumps(storable(event), separators=(",", ":")).encode() + b"\n")
+
+    def close(self, seconds: float) -> bool:
+        """Flush for the last time. False if that did not end in time."""
+        self._closing.set()
+        self._thread.join(seconds)
+        return not self._thread.is_alive()
+
+    def _run(self) -> None:
+        last = False
+        while not last:
+            last = self._closing.wait(FLUSH_SECONDS)
+            try:
+                self._flush()
+            except OSError as error:
+                self._report(error)
+
+    def _flush(self) -> None:
+        if self._lease.lost.is_set():
+            return
+        while self._queue:
+            self._segment += self._queue.popleft()
+            self._unwritten = True
+        if self._unwritten:
+            name = f"{FOLDER}/{self._lease.number:06}-{self._serial:06}.jsonl"
+            self._store.write(name, bytes(self._segment))
+            self._unwritten = self._failing = False
+        if len(self._segment) >= SEGMENT_BYTES:
+            self._serial += 1
+            self._segment.clear()
+
+    def _report(self, error: OSError) -> None:
+        if not self._failing:
+            self._failing = True
+            self._warn(
+                f"Could not write the journal to {self._store.name}: {self._store.explain(error)}. "
+                "Its events are kept in memory, and regrow keeps trying while the run lasts."
+            )
+
+
+class JournalReader:
+    """Follows a journal, reading again only the segment that may have grown."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._segment = (0, 0)
+        self._lines = 0
+
+    def read(self) -> list[Event]:
+        """The events since the last call."""
+        events: list[Event] = []
+        segment, done = self._segment, self._lines
+        for order, name in self._segments():
+            # What follows the last newline is empty, or a line that is not whole yet.
+            lines = (self._store.read(name) or b"").split(b"\n")[:-1]
+            skip = done if order == segment else 0
+            events.extend(_parse(lines[skip:]))
+            segment, done = order, max(skip, len(lines))
+        self._segment, self._lines = segment, done
+        return events
+
+    def _segments(self) -> list[tuple[tuple[int, int], str]]:
+        matches = filter(None, map(_NAME.fullmatch, self._store.names(FOLDER)))
+        found = [((int(match[1]), int(match[2])), f"{FOLDER}/{match[0]}") for match in matches]
+        return sorted((order, name) for order, name in found if order >= self._segment)
+
+
+def _parse(lines: list[bytes]) -> Iterator[Event]:
+    for line in lines:
+        try:
+            event = json.loads(line)
+        except ValueError:
+            continue
+        if isinstance(event, dict) and "kind" in event and "time" in event:
+            yield event

@@ -1,0 +1,45 @@
+"""The run directory as anyone else sees it, during the run or after."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from regrow.errors import RunDirError
+from regrow.rundir import checkpoints, claims, manifest
+from regrow.rundir.checkpoints import Checkpoint
+from regrow.rundir.journal import Event, JournalReader
+from regrow.rundir.store import Location, Store
+
+
+class RunReader:
+    """Reads a run directory and never writes to it."""
+
+    def __init__(self, location: Location) -> None:
+        self._store = Store(location)
+        self.name = self._store.name
+        with self._store.failures("read"):
+            stored = manifest.read(self._store)
+        if stored is None:
+            raise RunDirError(
+                f"{self.name} holds no run. Check the path; "
+                "a new run appears once its workers have read the input."
+            )
+        self.identity = stored.identity
+        self.settings = stored.settings
+        self._journal = JournalReader(self._store)
+        self._watch = claims.Watch(self._store)
+
+    def new_events(self) -> list[Event]:
+        """The journal's events since the last call. The first call returns them all."""
+        with self._store.failures("read"):
+            return self._journal.read()
+
+    def latest(self, warn: Callable[[str], None]) -> Checkpoint | None:
+        """The newest good checkpoint."""
+        with self._store.failures("read"):
+            return checkpoints.read_latest(self._store, warn)
+
+    def driver(self) -> str | None:
+        """Names the live driver, if there is one. The first call may watch for some seconds."""
+        with self._store.failures("read"):
+            return self._watch.look().driver

@@ -1,0 +1,125 @@
+"""Whole files under one folder, on a disk or in any store that `pyarrow.fs` knows."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pyarrow
+from pyarrow import fs
+
+from regrow.errors import RunDirError
+from regrow.rundir.redaction import redact
+
+Location = str | os.PathLike[str]
+
+# These publish a file only once it is whole, and for them a rename is a second copy.
+_OBJECT_STORES = ("s3", "gcs", "abfs")
+_PARTIAL = ".partial"
+
+
+class Store:
+    """Reads and writes by relative name. A failure is an `OSError`."""
+
+    def __init__(self, location: Location) -> None:
+        self._location = _as_text(location)
+        self.name = redact(self._location)
+        with self.failures("open"):
+            self._files, root = _resolve(self._location)
+        self._root = root.rstrip("/")
+
+    def names(self, folder: str = "") -> list[str]:
+        """The names in a folder, sorted. A missing folder is empty."""
+        selector = fs.FileSelector(self._path(folder).rstrip("/"), allow_not_found=True)
+        return sorted(info.base_name for info in self._files.get_file_info(selector))
+
+    def read(self, name: str) -> bytes | None:
+        """The file's bytes, or None if there is no such file."""
+        try:
+            with self._files.open_input_stream(self._path(name), compression=None) as stream:
+                return bytes(stream.read())
+        except FileNotFoundError:
+            return None
+
+    def write(self, name: str, data: bytes) -> None:
+        """Create or replace a file, so that a reader sees all of it or none."""
+        if self._files.type_name in _OBJECT_STORES:
+            self._put(self._path(name), data)
+            return
+        folder, _, base = self._path(name).rpartition("/")
+        partial = f"{folder}/.{base}{_PARTIAL}"
+        self._files.create_dir(folder)
+        try:
+            self._put(partial, data)
+            self._files.move(partial, self._path(name))
+        except OSError:
+            # On a full disk the stump would hold the very space that the next try needs.
+            with suppress(OSError):
+                self._files.delete_file(partial)
+            raise
+
+    def delete(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self._files.delete_file(self._path(name))
+
+    def sweep(self, folder: str) -> None:
+        """Delete the half-written files that a killed writer left in a folder."""
+        for name in self.names(folder):
+            if name.endswith(_PARTIAL):
+                self.delete(f"{folder}/{name}")
+
+    @contextmanager
+    def failures(self, verb: str) -> Iterator[None]:
+        """Turn the store's errors into a `RunDirError` that shows no credentials."""
+        try:
+            yield
+        except (OSError, pyarrow.ArrowException, ImportError) as error:
+            raise RunDirError(
+                f"Cannot {verb} the run directory {self.name}: {self.explain(error)}. "
+                "Check the path or URL, and the permissions."
+            ) from None
+
+    def explain(self, error: Exception) -> str:
+        """The error's text as part of a sentence, with no credentials."""
+        text = str(error).replace(self._location, self.name)
+        return redact(text).strip().rstrip(".") or type(error).__name__
+
+    def _path(self, name: str) -> str:
+        return f"{self._root}/{name}"
+
+    def _put(self, path: str, data: bytes) -> None:
+        if self._files.type_name == "local":
+            _write_to_disk(path, data)
+            return
+        with self._files.open_output_stream(path, compression=None) as stream:
+            stream.write(data)
+
+
+def _write_to_disk(path: str, data: bytes) -> None:
+    # Arrow never syncs, and without that a power cut can leave the renamed file empty.
+    with open(path, "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _as_text(location: object) -> str:
+    text = os.fspath(location) if isinstance(location, str | os.PathLike) else None
+    if not isinstance(text, str) or not text:
+        raise RunDirError(f"The run directory must be a path or a URL, not {location!r}.")
+    if re.match(r"\w{2,}:/(?!/)", text):
+        raise RunDirError(
+            "The run directory looks like a URL with a slash missing. "
+            "Pass URLs as strings: pathlib.Path turns '//' into '/'."
+        )
+    return text
+
+
+def _resolve(location: str) -> tuple[fs.FileSystem, str]:
+    if "://" not in location:
+        return fs.LocalFileSystem(), Path(location).expanduser().absolute().as_posix()
+    files, root = fs.FileSystem.from_uri(location)
+    return files, root

@@ -1,0 +1,146 @@
+"""The run directory as its driver holds it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from regrow.errors import ConfigError, RunDirError
+from regrow.rundir import checkpoints, claims, journal, manifest
+from regrow.rundir.checkpoints import Checkpoint
+from regrow.rundir.journal import Event, JournalWriter
+from regrow.rundir.lease import Lease, acquire
+from regrow.rundir.manifest import Manifest
+from regrow.rundir.redaction import storable
+from regrow.rundir.saver import Saver
+from regrow.rundir.store import Location, Store
+
+# How long `close` waits for a store that hangs: for the checkpoint, and for each small file.
+CHECKPOINT_SECONDS = 60.0
+SMALL_FILE_SECONDS = 5.0
+
+
+class RunDir:
+    """A claimed run directory. `warn` and `on_saved` are called from its threads."""
+
+    def __init__(
+        self, store: Store, lease: Lease, settings: dict[str, Any], warn: Callable[[str], None]
+    ) -> None:
+        self.name = store.name
+        self.settings = settings
+        self.on_saved: Callable[[int], None] = lambda round: None
+        self._store = store
+        self._lease = lease
+        self._warn = warn
+        self._journal = JournalWriter(store, lease, warn=warn)
+        self._saver = Saver(store, lease, warn=warn, on_saved=lambda round: self.on_saved(round))
+
+    @staticmethod
+    def check(location: Location, *, resume: str) -> None:
+        """Refuse, by reading alone, a location that `claim` would refuse whatever the run."""
+        store = Store(location)
+        with store.failures("read"):
+            _inspect(store, resume)
+
+    @classmethod
+    def claim(
+        cls,
+        location: Location,
+        *,
+        identity: dict[str, Any],
+        settings: dict[str, Any],
+        resume: str,
+        warn: Callable[[str], None],
+    ) -> RunDir:
+        """Create the run, or open the one with this `identity`, and become its only driver."""
+        store = Store(location)
+        wanted = Manifest(storable(identity), storable(settings))
+        with store.failures("use"):
+            # Once before the lease, so that a mistaken call leaves the directory untouched.
+            _find(store, wanted, resume)
+            lease = acquire(store)
+            try:
+                stored = _open(store, wanted, resume)
+            except BaseException:
+                lease.release(SMALL_FILE_SECONDS)
+                raise
+        return cls(store, lease, stored.settings, warn)
+
+    def latest(self) -> Checkpoint | None:
+        """The newest good checkpoint."""
+        with self._store.failures("read"):
+            return checkpoints.read_latest(self._store, self._warn)
+
+    def record(self, event: Event) -> None:
+        """Append to the journal. Never blocks, and any thread may call it."""
+        self._journal.record(event)
+
+    def save(self, make: Callable[[], Checkpoint]) -> None:
+        """Have `make` called, and its checkpoint written, unless a newer one comes first."""
+        self._saver.save(make)
+
+    def raise_if_lost(self) -> None:
+        if self._lease.lost.is_set():
+            raise RunDirError(
+                f"Another driver took over {self.name} while this one was paused or cut off from "
+                "it. The run goes on there; follow it with `regrow status`."
+            )
+
+    def close(self) -> None:
+        """Write what is pending and release the lease, in bounded time."""
+        try:
+            if not self._saver.close(CHECKPOINT_SECONDS):
+                self._warn(self._gave_up("the last checkpoint", CHECKPOINT_SECONDS))
+        finally:
+            flushed = self._journal.close(SMALL_FILE_SECONDS)
+            self._lease.release(SMALL_FILE_SECONDS)
+        if not flushed:
+            self._warn(self._gave_up("the end of the journal", SMALL_FILE_SECONDS))
+
+    def _gave_up(self, what: str, seconds: float) -> str:
+        return f"Gave up writing {what} after {seconds:g} s: {self.name} does not answer."
+
+
+def _open(store: Store, wanted: Manifest, resume: str) -> Manifest:
+    stored = _find(store, wanted, resume)
+    if stored is None:
+        manifest.write(store, wanted)
+    for folder in (checkpoints.FOLDER, journal.FOLDER):
+        store.sweep(folder)
+    return stored or wanted
+
+
+def _find(store: Store, wanted: Manifest, resume: str) -> Manifest | None:
+    stored = _inspect(store, resume)
+    if stored is not None:
+        manifest.require_same(store, stored, wanted.identity)
+    return stored
+
+
+def _inspect(store: Store, resume: str) -> Manifest | None:
+    if resume not in ("auto", "never", "require"):
+        raise ConfigError(f"resume must be 'auto', 'never' or 'require', not {resume!r}.")
+    # Listed first: a run that is created in between then has its manifest, and is not foreign.
+    others = [name for name in store.names() if not _may_precede_a_run(name)]
+    stored = manifest.read(store)
+    if stored is None and others:
+        raise RunDirError(
+            f"{store.name} is not a run directory, and not empty: it holds {others[0]!r}. "
+            "Choose a new or empty folder."
+        )
+    if stored is None and resume == "require":
+        raise RunDirError(
+            f"{store.name} holds no run, and resume is 'require'. "
+            "Check the path, or set resume to 'auto' to start one."
+        )
+    if stored is not None and resume == "never":
+        raise RunDirError(
+            f"{store.name} already holds a run, and resume is 'never'. "
+            "Choose another run directory, or set resume to 'auto' to go on with it."
+        )
+    return stored
+
+
+def _may_precede_a_run(name: str) -> bool:
+    # A driver killed as it began leaves its claim, and a new volume has a lost+found.
+    return name in (claims.FOLDER, "lost+found") or name.startswith(".")
