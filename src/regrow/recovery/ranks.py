@@ -230,7 +230,9 @@ class RankJob(Job):
     def _blame(self, generation: Generation) -> None:
         """Name one cause. A death explains any error: a broken collective can return garbage."""
         if generation.deaths:
-            self.suffer([replace(f, since=min(f.since, generation.since)) for f in generation.deaths])
+            self.suffer(
+                [replace(f, since=min(f.since, generation.since)) for f in generation.deaths]
+            )
         elif generation.error is not None:
             self.fail(generation.error)
         elif generation.timed_out and generation.stuck:
