@@ -63,7 +63,7 @@ class RankJob(Job):
                 self.unsettled |= self._over
             case _ if generation.phase is Phase.HALTING:
                 pass  # One cause makes every peer raise, so only the first sign counts.
-            case events.Formed():
+            case events.Formed() if generation.phase is Phase.FORMING:
                 generation.awaited.discard(event.worker)
                 if not generation.awaited:
                     self._begin(generation)
@@ -211,7 +211,7 @@ class RankJob(Job):
             generation.awaited = set(generation.hosts) & self.run.roster.keys()
             workers = tuple(sorted(generation.awaited))
             self.run.commands.append(Halt(workers, generation.number, self.round))
-        self.unsettled = True
+            self.unsettled = True
 
     def _conclude(self, generation: Generation) -> None:
         self.generation = None
@@ -222,7 +222,7 @@ class RankJob(Job):
             self._blame(generation)
         if (outage := self.run.outage) and not outage.planned and generation.formed:
             unfinished = len(generation.paused) < self._order.ranks
-            outage.rounds_redone += generation.reached - self.round + unfinished
+            outage.rounds_redone += max(generation.reached - self.round, unfinished)
         for worker in generation.worn:
             if worker in self.run.roster and not self._over:
                 self._release(worker, "too many of its threads are stuck in XGBoost")
