@@ -1,0 +1,222 @@
+"""The promises of recovery, checked against what goes into the machine and what comes out."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from regrow.errors import ClusterError, RecoveryError, UserCodeError
+from regrow.recovery import commands, events
+from tests.recovery.worker import Group, UserError, Worker
+
+if TYPE_CHECKING:
+    from tests.recovery.world import World
+
+LINK_FAULTS = ("break_link", "block_link", "hang_in_rank", "spoil_start")
+
+
+class Referee:
+    def __init__(self, world: World) -> None:
+        self.world = world
+        self.present: dict[int, dict[int, bool]] = {}
+        """For each worker not yet released, its ranks and whether it has said they are loaded."""
+        self.kept = 0
+        self.notes: list[commands.Note] = []
+        self.finishes: list[commands.Finish] = []
+        self._tickets: dict[tuple[int, int], int] = {}
+        self._blows: dict[int, object] = {}
+        self._announced: set[int] = set()
+        self._outage: dict[str, Any] | None = None
+        self._ending = self._halted = False
+
+    def noted(self, kind: str) -> list[dict[str, Any]]:
+        return [note.fields for note in self.notes if note.kind == kind]
+
+    def blame(self, workers: Iterable[Worker]) -> None:
+        """One blow struck these workers. One that the run has yet to meet is a fault apart."""
+        blow = object()
+        for worker in workers:
+            self._blows[worker.id] = blow if worker.id in self.present else object()
+
+    def hear(self, event: events.Event) -> None:
+        match event:
+            case events.Joined():
+                self.present[event.worker] = {}
+            case events.Loaded() if event.worker in self.present:
+                if self._tickets.get((event.worker, event.rank)) == event.ticket:
+                    self.present[event.worker][event.rank] = True
+            case events.Draining() if event.worker in self.world.machine.run.roster:
+                if not self.world.workers[event.worker].dead:
+                    self._announced.add(event.worker)
+            case events.RanksSubmitted():
+                self.kept = event.round
+            case events.Cancelled() | events.Failed():
+                self._ending = True
+
+    def see(self, command: commands.Command) -> None:
+        getattr(self, f"_{type(command).__name__.lower()}")(command)
+
+    def rest(self) -> None:
+        machine = self.world.machine
+        assert machine.job is None or any(True for _ in machine.deadlines()), (
+            "a wait has no deadline"
+        )
+        seen: set[object] = set()
+        for incident in machine.run.budget.incidents:
+            workers = {fault.worker for fault in incident}
+            assert not workers & self._announced, "an announced preemption was charged"
+            if workers <= self._blows.keys():
+                blows = {self._blows[worker] for worker in workers}
+                assert blows - seen, "one blow was charged twice"
+                seen |= blows
+        assert len(machine.run.budget.incidents) <= self._faults(), "a charge without a fault"
+
+    def replay(self, event: events.GenerationEvent) -> None:
+        """Deliver the event again, if its generation or its worker is history."""
+        world = self.world
+        if world.group and event.generation == world.group.number and event.worker in self.present:
+            return
+        before = self._state()
+        answer = [
+            command
+            for command in world.machine.step([event], world.now)
+            if not isinstance(command, commands.Note)
+        ]
+        assert (answer, self._state()) == ([], before), f"a stale event counted: {event}"
+
+    def close(self) -> None:
+        assert not self.present, "workers were left behind"
+
+    def _state(self) -> str:
+        job = self.world.machine.job
+        return repr(job and (job.round, job.results, job.error, getattr(job, "generation", None)))
+
+    def _faults(self) -> int:
+        blows = {blow for worker, blow in self._blows.items() if worker not in self._announced}
+        return len(blows) + sum(self.world.struck[kind] for kind in LINK_FAULTS)
+
+    # One method for each kind of command
+
+    def _runtask(self, task: commands.RunTask) -> None:
+        assert task.worker in self.present
+
+    def _load(self, load: commands.Load) -> None:
+        world, copies = self.world, self.present[load.worker]
+        self._tickets[load.worker, load.rank] = load.ticket
+        if load.rank in copies:
+            return
+        if not load.background:
+            assert not any(held.get(load.rank) for held in self.present.values()), (
+                "recovery loads a rank that is ready elsewhere"
+            )
+            hosted = world.group and world.group.hosts[load.rank] == load.worker
+            assert not hosted, "a survivor reloads"
+        copies[load.rank] = False
+        node, size = world.workers[load.worker].node, world.job.rank_bytes
+        on_node = sum(
+            len(held) for n, held in self.present.items() if world.workers[n].node == node
+        )
+        assert len(copies) * size <= world.scenario.worker_bytes, "a worker is out of memory"
+        assert on_node * size <= world.scenario.node_bytes, "a node is out of memory"
+
+    def _drop(self, drop: commands.Drop) -> None:
+        group = self.world.group
+        in_use = group and not self._halted and group.hosts[drop.rank] == drop.worker
+        assert not in_use, "a rank is dropped while it trains"
+        del self.present[drop.worker][drop.rank]
+        del self._tickets[drop.worker, drop.rank]
+
+    def _start(self, start: commands.Start) -> None:
+        assert len(start.hosts) == self.world.job.ranks
+        for rank, host in enumerate(start.hosts):
+            assert self.present.get(host, {}).get(rank), "a rank has no host that has it loaded"
+        if old := self.world.group:
+            assert self._halted, "two generations run at once"
+            assert start.generation > old.number
+            self._check_handover(old)
+        self._halted = False
+
+    def _check_handover(self, old: Group) -> None:
+        survivors = old.trusted.keys() & self.present.keys()
+        if survivors:
+            assert self.kept >= old.round - 1, "more than one round was lost"
+            assert self.kept >= max(old.trusted[n] for n in survivors), "a trusted round was lost"
+        if old.raised:
+            assert self._lost_any(old), "the user's error was retried"
+
+    def _lost_any(self, group: Group) -> bool:
+        return bool(self._blows) or any(host not in self.present for host in group.hosts)
+
+    def _pause(self, pause: commands.Pause) -> None:
+        group = self.world.group
+        assert pause.generation == group.number
+        assert pause.worker in group.hosts
+        assert self.kept > group.first, "a move came before any progress"
+
+    def _halt(self, halt: commands.Halt) -> None:
+        group = self.world.group
+        stalled = any(member.stalled for member in group.members)
+        reason = group.hurt or group.paused or group.finished or stalled or self._ending
+        assert reason, "healthy workers were interrupted"
+        assert (halt.generation, halt.since, self._halted) == (group.number, self.kept, False)
+        self._halted = True
+
+    def _keep(self, keep: commands.Keep) -> None:
+        assert keep.delta.generation == self.world.group.number, "a stale delta was kept"
+        assert keep.round > self.kept, "the trusted round went back"
+        assert keep.delta.start <= self.kept, "the kept rounds have a gap"
+        assert keep.delta.end == keep.round
+        self.kept = keep.round
+
+    def _release(self, release: commands.Release) -> None:
+        del self.present[release.worker]
+
+    def _note(self, note: commands.Note) -> None:
+        self.notes.append(note)
+        fields = note.fields
+        if note.kind == "halted":
+            # A fault during a hand-over is news, so it is told although the run stood still.
+            news = self._outage is None or (self._outage["planned"] and not fields["planned"])
+            assert news, "one outage was announced twice"
+            self._outage = fields
+        elif note.kind == "resumed":
+            assert self._outage, "a resume without a halt"
+            assert not (fields["planned"] and fields["rounds_redone"]), "a hand-over redid a round"
+            self._outage = None
+        elif note.kind == "worker_lost":
+            assert fields["worker"] in self._blows, "a healthy worker was given up"
+
+    def _finish(self, finish: commands.Finish) -> None:
+        self.finishes.append(finish)
+        job = self.world.job
+        assert not any(self.present.values()), "a matrix outlives its job"
+        if finish.error is not None:
+            assert self._is_deserved(finish.error), f"the run failed: {finish.error!r}"
+            return
+        assert self._outage is None, "a halt without a resume"
+        if isinstance(job, events.TasksSubmitted):
+            assert finish.results == {index: (job.job, index) for index in range(job.count)}
+        elif job.every_result:
+            assert finish.results == dict.fromkeys(range(job.ranks), self.world.group)
+        else:
+            assert finish.results[0] is self.world.group
+            assert self.kept == job.round + self.world.scenario.rounds
+
+    def _is_deserved(self, error: BaseException) -> bool:
+        world, scenario = self.world, self.world.scenario
+        if isinstance(error, UserError | KeyboardInterrupt):
+            return True
+        if isinstance(error, UserCodeError):
+            return world.group.hung is not None
+        if not isinstance(error, RecoveryError | ClusterError):
+            return False
+        if str(error).startswith("Gave up"):
+            return self._faults() > scenario.max_failures and not scenario.flap_seconds
+        short = len(self.present) < scenario.policy.minimum or self._room() < world.job.ranks
+        return short and world.struck["famine"] > 0
+
+    def _room(self) -> float:
+        scenario = self.world.scenario
+        nodes = Counter(self.world.workers[worker].node for worker in self.present)
+        return sum(min(scenario.node_bytes, n * scenario.worker_bytes) for n in nodes.values())
