@@ -99,7 +99,7 @@ class Progress:
 def _frame(state: RunState) -> Frame:
     parts = [words.position(state), words.presence(state)]
     if state.recoveries:
-        parts.append(words.count(state.recoveries, "recovery", "recoveries"))
+        parts.append(words.recoveries(state.recoveries))
     return Frame(
         fraction=state.done / max(state.rounds, state.done, 1),
         headline=", ".join(parts),
@@ -111,9 +111,11 @@ def _frame(state: RunState) -> Frame:
 
 def _summary(state: RunState, now: float) -> str:
     text = f"Finished {words.count(state.done, 'round')}"
+    if state.driver.first_round:
+        text += f" ({state.done - state.driver.first_round:,} new)"
     text += f" in {words.duration(now - state.driver.began)}"
     if state.recoveries:
-        recoveries = words.count(state.recoveries, "recovery", "recoveries")
+        recoveries = words.recoveries(state.recoveries)
         text += f", with {recoveries} ({words.duration(state.seconds_stalled)} stalled)"
     return f"{text}.  {words.scores(state.scores)}".rstrip()
 

@@ -26,13 +26,21 @@ class DriverState:
 
     began: float = 0.0
     phase: Phase = "starting"
+    first_round: int = 0
     wanted: int = 0
+    minimum: int = 0
     workers: set[int] = field(default_factory=set)
     loading: dict[int, int] = field(default_factory=dict)  # The worker that loads each rank.
     waiting_for: str | None = None
     halt: Event | None = None
     error: str | None = None
+    round_began: float = 0.0
     recent: deque[float] = field(default_factory=lambda: deque(maxlen=_RECENT_ROUNDS))
+
+    @property
+    def short(self) -> bool:
+        """Whether too few workers are present to train."""
+        return len(self.workers) < self.minimum
 
 
 @dataclass
@@ -71,16 +79,20 @@ class RunState:
     def _apply_to_run(self, event: Event) -> None:
         match event["kind"]:
             case "started":
-                self.driver = DriverState(began=event["time"], wanted=event["workers"])
-                self.rounds, self.done = event["rounds"], 0
+                wanted, minimum = event["workers"], event["minimum"] or event["workers"]
+                self.driver = DriverState(began=event["time"], wanted=wanted, minimum=minimum)
+                self.rounds, self.done, self.checkpoint = event["rounds"], 0, None
             case "data":
                 self.rows, self.features = event["rows"], event["features"]
                 self.ranks = event["ranks"]
             case "continuing":
-                self.done = self.checkpoint = event["round"]
+                self.done = self.checkpoint = self.driver.first_round = event["round"]
             case "round":
                 self.done, self.scores = event["round"] + 1, event["metrics"]
-                self.driver.recent.append(event["seconds"])
+                self.driver.recent.append(event["time"] - self.driver.round_began)
+                self.driver.round_began = event["time"]
+            case "generation":
+                self.driver.round_began = event["time"]
             case "checkpoint":
                 self.checkpoint = event["round"]
             case "halted" if not event["planned"]:
@@ -110,17 +122,19 @@ class RunState:
         match event["kind"]:
             case "waiting":
                 driver.phase, driver.waiting_for = "waiting", event["reason"]
-            case "loading" if not event["background"]:
+            case "worker_joined" if driver.phase == "waiting" and not driver.short:
+                driver.phase, driver.waiting_for = "recovering" if driver.halt else "starting", None
+            case "loading" if not event["background"] and not driver.short:
                 driver.phase, driver.waiting_for = "loading", None
-            case "data" if driver.phase == "waiting":
-                driver.phase, driver.waiting_for = "starting", None
             case "halted":
-                driver.phase, driver.waiting_for = "recovering", event["waiting_for"]
-                driver.halt = event
+                driver.phase = "waiting" if driver.short else "recovering"
+                driver.halt, driver.waiting_for = event, event["waiting_for"]
             case "generation":
                 driver.phase, driver.waiting_for = "training", None
             case "resumed":
-                driver.phase, driver.waiting_for, driver.halt = "training", None, None
+                # With no generation just formed, the fault came while the input was read.
+                driver.phase = "training" if driver.phase == "training" else "starting"
+                driver.halt = driver.waiting_for = None
             case "finished" | "interrupted":
                 driver.phase, driver.waiting_for = event["kind"], None
             case "failed":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 from regrow.report.state import RunState, Scores
 from regrow.rundir import Event
@@ -19,6 +20,10 @@ def duration(seconds: float) -> str:
     if minutes < 60:
         return f"{minutes} min {rest} s".removeprefix("0 min ").removesuffix(" 0 s")
     return f"{minutes // 60} h {minutes % 60} min".removesuffix(" 0 min")
+
+
+def date(time: float) -> str:
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def ranks(numbers: Sequence[int]) -> str:
@@ -38,7 +43,12 @@ def scores(metrics: Scores, separator: str = "  ") -> str:
 
 def clause(text: str) -> str:
     """Text from elsewhere, made fit to stand inside a one-line sentence."""
-    return " ".join(text.split()).rstrip(".")
+    return printable(" ".join(text.split())).rstrip(".")
+
+
+def printable(text: str) -> str:
+    """Without the control characters that would command a terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else " " for char in text)
 
 
 def activity(state: RunState) -> str:
@@ -47,7 +57,9 @@ def activity(state: RunState) -> str:
     if driver.waiting_for:
         return f"waiting for {clause(driver.waiting_for)}"
     if driver.phase == "loading":
-        return f"loading {ranks(sorted(driver.loading))}" if driver.loading else "forming the gang"
+        return (
+            f"loading {ranks(sorted(driver.loading))}" if driver.loading else "connecting the ranks"
+        )
     if state.seconds_left is not None:
         return f"about {duration(state.seconds_left)} left"
     if driver.phase == "starting" and driver.workers:
@@ -63,8 +75,13 @@ def presence(state: RunState) -> str:
     return f"{len(state.driver.workers)}/{state.driver.wanted} workers"
 
 
+def recoveries(number: int) -> str:
+    return count(number, "recovery", "recoveries")
+
+
 def halt(event: Event) -> str:
-    waiting = f" Waiting for {clause(event['waiting_for'])}." if event["waiting_for"] else ""
+    awaited = event["waiting_for"]
+    waiting = "" if awaited in (None, "nothing") else f" Waiting for {clause(awaited)}."
     return f"Halted at round {event['round']}: {clause(event['cause'])}.{waiting}"
 
 

@@ -1,0 +1,87 @@
+"""The report's numbers: learning curves, the ranks' loads and feature importance."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+
+from regrow import ubj
+from regrow.rundir import Event
+
+Curve = dict[int, float]
+"""A value for each number of rounds done."""
+
+
+class RankLoad(NamedTuple):
+    rank: int
+    cpu_seconds: float
+    times_median: float
+
+
+def curves(
+    events: Sequence[Event], history: dict[str, dict[str, list[float]]], rounds: int
+) -> dict[str, dict[str, Curve]]:
+    """By metric and then by set. A checkpoint's `history` fills what a killed driver left out."""
+    found: dict[str, dict[str, Curve]] = defaultdict(lambda: defaultdict(dict))
+    for name, metrics in history.items():
+        for metric, values in metrics.items():
+            found[metric][name] = dict(enumerate(values[:rounds], 1))
+    for event in events:
+        # Rounds beyond these were lost with a driver, and have not been redone yet.
+        if event["kind"] == "round" and event["round"] < rounds:
+            for name, scores in event["metrics"].items():
+                for metric, value in scores.items():
+                    found[metric][name][event["round"] + 1] = value
+    return found
+
+
+def round_seconds(events: Sequence[Event], rounds: int) -> Curve:
+    """How long each round took by the driver's clock, without the stalls between generations."""
+    seconds: Curve = {}
+    began = 0.0
+    for event in events:
+        if event["kind"] == "round" and event["round"] < rounds:
+            seconds[event["round"] + 1] = event["time"] - began
+        if event["kind"] in ("round", "generation"):
+            began = event["time"]
+    return seconds
+
+
+def rank_loads(events: Sequence[Event]) -> list[RankLoad]:
+    """Slowest first. A rank that died reports nothing, so each is compared only where it did."""
+    own: dict[int, float] = defaultdict(float)
+    usual: dict[int, float] = defaultdict(float)
+    for seconds in _cpu_seconds(events, "round") or _cpu_seconds(events, "busy"):
+        known = {rank: cpu for rank, cpu in enumerate(seconds) if cpu is not None}
+        middle = median(known.values()) if known else 0
+        for rank, cpu in known.items():
+            own[rank] += cpu
+            usual[rank] += middle
+    loads = [RankLoad(rank, cpu, cpu / usual[rank]) for rank, cpu in own.items() if usual[rank]]
+    return sorted(loads, key=lambda load: -load.times_median)
+
+
+def _cpu_seconds(events: Sequence[Event], kind: str) -> list[list[float | None]]:
+    return [event["seconds"] for event in events if event["kind"] == kind and event.get("seconds")]
+
+
+def total_gain(model: bytes) -> dict[str, float]:
+    """Each feature that the model splits on, most important first."""
+    learner = ubj.decode(model)["learner"]
+    booster = learner["gradient_booster"]
+    gains = np.zeros(int(learner["learner_model_param"]["num_feature"]))
+    for tree in booster.get("gbtree", booster)["model"].get("trees", ()):
+        # XGBoost 3.2 records no gains for trees with vector leaves.
+        if len(tree.get("loss_changes", ())):
+            splits = tree["left_children"] != -1
+            np.add.at(gains, tree["split_indices"][splits], tree["loss_changes"][splits])
+    names = learner.get("feature_names")
+    return {
+        names[index] if names else f"f{index}": float(gains[index])
+        for index in np.argsort(-gains, kind="stable")
+        if gains[index] > 0
+    }

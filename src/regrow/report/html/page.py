@@ -1,0 +1,209 @@
+"""Puts the report together, a section at a time."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+
+from regrow.report import figures, timeline, words
+from regrow.report.html import charts, lanes
+from regrow.report.html.markup import Content, Html, tag
+from regrow.report.status import Observer, Status, understood
+from regrow.report.timeline import Incident, Timeline
+from regrow.rundir import Checkpoint, Event, RunReader
+
+# A second guard behind the escaping: the browser runs nothing and fetches nothing.
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_MOST_BARS = 12
+_MOST_OPEN_ROWS = 12
+
+
+def render(reader: RunReader) -> str:
+    observer = Observer(reader)
+    status = observer.look()
+    warnings: list[str] = []
+    checkpoint = reader.latest(warnings.append)
+    with understood(reader.name):
+        body = tag("main", _sections(status, observer.events, checkpoint, warnings))
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", f"{_short_name(status)} · regrow"),
+        tag("style", Html(files("regrow.report.html").joinpath("style.css").read_text("utf-8"))),
+    )
+    return f"<!doctype html>\n{tag('html', head, tag('body', body), lang='en')}\n"
+
+
+def _sections(
+    status: Status, events: list[Event], checkpoint: Checkpoint | None, warnings: list[str]
+) -> Iterator[Content]:
+    times = timeline.build(events)
+    yield _header(status, events)
+    yield _tiles(status, times)
+    yield _curves(status, events, checkpoint, times.incidents)
+    if times.lanes:
+        yield _section("Workers", None, lanes.worker_lanes(times))
+    yield _recoveries(times.incidents)
+    if times.seconds:
+        yield _section("Where the time went", None, lanes.time_spent(times))
+    yield tag("div.pair", _importance(checkpoint), _slowest_ranks(events))
+    yield _parameters(events)
+    yield _warnings([e["message"] for e in events if e["kind"] == "warning"] + warnings)
+
+
+def _section(title: str, note: str | None, *content: Content) -> Html:
+    return tag("section", tag("h2", title), tag("p.note", note) if note else None, content)
+
+
+def _short_name(status: Status) -> str:
+    return status.run_dir.rstrip("/").rpartition("/")[2]
+
+
+def _header(status: Status, events: list[Event]) -> Html:
+    started = f" · started {words.date(events[0]['time'])}" if events else ""
+    return tag(
+        "header",
+        tag("p.brand", "regrow run report"),
+        tag("h1", _short_name(status), tag(f"span.badge.{status.state}", status.state)),
+        tag("p.note", status.run_dir, started),
+        tag("pre.error", status.error) if status.error else None,
+    )
+
+
+def _tiles(status: Status, times: Timeline) -> Html:
+    training = times.run.seconds().get("training", 0) / (times.seconds or 1)
+    lost = sum(lane.died is not None for lane in times.lanes)
+    stalled = words.duration(status.seconds_stalled)
+    tiles = [
+        ("Rounds", f"{status.round:,}", _rounds_note(status)),
+        ("Time", words.duration(times.seconds), f"{training:.0%} training"),
+        ("Workers", f"{status.workers_wanted:,}", f"{lost:,} lost"),
+        ("Recoveries", f"{status.recoveries:,}", f"{stalled} stalled"),
+    ]
+    if status.rows is not None:
+        tiles.append(("Rows", f"{status.rows:,}", words.count(status.features or 0, "feature")))
+    for name, scores in list(status.metrics.items())[-1:]:
+        # The last metric of the last set is the one that early stopping follows.
+        tiles += [(metric, f"{value:.5g}", f"on {name}") for metric, value in scores.items()][-1:]
+    return tag(
+        "div.tiles",
+        (
+            tag("div", tag("p", name), tag("b", value), tag("p", note))
+            for name, value, note in tiles
+        ),
+    )
+
+
+def _rounds_note(status: Status) -> str:
+    if status.state == "finished" and status.round < status.rounds:
+        return f"of {status.rounds:,}, stopped early"
+    return f"of {status.rounds:,}" + (f", {status.activity}" if status.activity else "")
+
+
+def _curves(
+    status: Status, events: list[Event], checkpoint: Checkpoint | None, incidents: list[Incident]
+) -> Html:
+    if not status.round:
+        return _section("Learning curves", "No round has been trained.")
+    history = checkpoint.state.get("history", {}) if checkpoint else {}
+    curves = figures.curves(events, history, status.round)
+    axis = charts.round_axis(status.round)
+    drawn = [
+        charts.line_chart(metric, lines, axis, incidents, zero=False)
+        for metric, lines in curves.items()
+    ]
+    pace = {"last": figures.round_seconds(events, status.round)}
+    drawn.append(charts.line_chart("seconds a round", pace, axis, incidents, zero=True))
+    note = None if curves else "The run has no evaluation sets, so it has no metrics."
+    return _section("Learning curves", note, tag("div.charts", drawn))
+
+
+def _recoveries(incidents: Sequence[Incident]) -> Html:
+    if not incidents:
+        return _section("Recoveries", "Nothing disturbed the run.")
+    rows = [_incident_row(number, incident) for number, incident in enumerate(incidents, 1)]
+    names = ("", "Cause", "Time", "Round", "Rounds redone", "Stalled")
+    heading = tag("thead", tag("tr", (tag("th", name) for name in names)))
+    first, rest = rows[:_MOST_OPEN_ROWS], rows[_MOST_OPEN_ROWS:]
+    more = tag("details", tag("summary", f"{len(rest):,} more"), tag("table.incidents", rest))
+    return _section(
+        "Recoveries", None, tag("table.incidents", heading, first), more if rest else None
+    )
+
+
+def _incident_row(number: int, incident: Incident) -> Html:
+    redone, stalled = incident.rounds_redone, incident.seconds_stalled
+    unknown = "not resumed" if redone is None else "n/a"
+    cause = words.clause(incident.cause)
+    return tag(
+        f"tr.{incident.kind}",
+        tag("td", tag("b", str(number))),
+        tag(
+            "td", "Planned: " + cause if incident.kind == "move" else cause[:1].upper() + cause[1:]
+        ),
+        tag("td", words.duration(incident.at), data_name="at"),
+        tag("td", f"{incident.round:,}", data_name="round"),
+        tag("td", "n/a" if redone is None else f"{redone:,}", data_name="redone"),
+        tag("td", unknown if stalled is None else words.duration(stalled), data_name="stalled"),
+    )
+
+
+def _importance(checkpoint: Checkpoint | None) -> Html:
+    if checkpoint is None:
+        return _section("Feature importance", "The run has no checkpoint to read a model from.")
+    gains = figures.total_gain(checkpoint.model)
+    if not gains:
+        return _section("Feature importance", "The model records no gains from splits.")
+    total, top = sum(gains.values()), list(gains.items())[:_MOST_BARS]
+    note = f"Share of the total gain after {words.count(checkpoint.round, 'round')}"
+    rows = ((name, gain, f"{gain / total:.1%}") for name, gain in top)
+    return _section("Feature importance", note + _cut(len(gains)), charts.bars(rows))
+
+
+def _slowest_ranks(events: list[Event]) -> Html:
+    loads = figures.rank_loads(events)
+    if not loads:
+        return _section("Slowest ranks", "No rank has reported its CPU time.")
+    rows = (
+        (f"rank {rank}", ratio, f"{ratio - 1:+.0%} · {words.duration(seconds)}")
+        for rank, seconds, ratio in loads[:_MOST_BARS]
+    )
+    note = "CPU time against the median rank's, and in all"
+    return _section("Slowest ranks", note + _cut(len(loads)), charts.bars(rows))
+
+
+def _cut(count: int) -> str:
+    return f": the top {_MOST_BARS} of {count:,}." if count > _MOST_BARS else "."
+
+
+def _parameters(events: list[Event]) -> Html | None:
+    latest = {event["kind"]: event for event in events}
+    if "started" not in latest:
+        return None
+    started = latest["started"]
+    run = {name: started[name] for name in ("rounds", "workers", "minimum")}
+    if data := latest.get("data"):
+        run["ranks"] = data["ranks"]
+        run |= {f"rows in {name}": f"{rows:,}" for name, rows in data["evals"].items()}
+    entries = (
+        tag("div", tag("dt", name), tag("dd", _as_text(value)))
+        for name, value in [*dict(started["params"]).items(), *run.items()]
+        if value is not None
+    )
+    return _section("Parameters", None, tag("dl", entries))
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _warnings(messages: list[str]) -> Html | None:
+    items = [
+        tag("li", message, f" ({times} times)" if times > 1 else None)
+        for message, times in Counter(messages).items()
+    ]
+    return _section("Warnings", None, tag("ul", items)) if items else None

@@ -1,0 +1,152 @@
+"""Where a run stands, as anyone who can read its directory can tell."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+
+from regrow.errors import RunDirError
+from regrow.report import words
+from regrow.report.state import RunState, Scores
+from regrow.rundir import Event, RunReader
+
+
+@dataclass(frozen=True)
+class Status:
+    """Its fields are the keys of `regrow status --json`."""
+
+    run_dir: str
+    state: str
+    activity: str | None
+    round: int
+    rounds: int
+    seconds_left: float | None
+    workers: int
+    workers_wanted: int
+    metrics: Scores
+    recoveries: int
+    seconds_stalled: float
+    last_fault: str | None
+    checkpoint: int | None
+    rows: int | None
+    features: int | None
+    ranks: int | None
+    error: str | None
+    driver: str | None
+    updated: float | None
+
+    @property
+    def live(self) -> bool:
+        return self.state in ("running", "waiting")
+
+    def as_json(self) -> str:
+        # JSON has no NaN or infinity, and a metric can be either.
+        return json.dumps(json.loads(json.dumps(asdict(self)), parse_constant=lambda _: None))
+
+    def as_line(self) -> str:
+        parts = [self.state, f"{self.round:,}/{self.rounds:,} rounds"]
+        if self.live:
+            parts += [f"{self.workers}/{self.workers_wanted} workers", self.activity or ""]
+        if self.recoveries:
+            parts.append(words.recoveries(self.recoveries))
+        return words.printable(f"{', '.join(parts)}  {words.scores(self.metrics)}".rstrip())
+
+    def as_table(self) -> str:
+        rows = (f"{name:<12}{text}" for name, text in self._rows() if text)
+        return words.printable("\n".join(row.replace("\n", "\n" + " " * 12) for row in rows))
+
+    def _rows(self) -> Iterator[tuple[str, str | None]]:
+        yield "Run", self.run_dir
+        yield "State", self._state_in_words()
+        yield "Error", self.error
+        yield "Rounds", f"{self.round:,} of {self.rounds:,}"
+        yield "Metrics", words.scores(self.metrics)
+        if self.live:
+            yield "Workers", f"{self.workers} of {self.workers_wanted}"
+        if self.rows is not None:
+            yield "Data", f"{self.rows:,} rows, {self.features} features, {self.ranks} ranks"
+        yield "Recoveries", f"{self.recoveries} ({words.duration(self.seconds_stalled)} stalled)"
+        yield "Last fault", self.last_fault
+        yield "Checkpoint", "none" if self.checkpoint is None else f"round {self.checkpoint:,}"
+        yield "Driver", self.driver
+        if self.updated is not None:
+            ago = words.duration(max(time.time() - self.updated, 0))
+            yield "Last event", f"{words.date(self.updated)} ({ago} ago)"
+
+    def _state_in_words(self) -> str:
+        if self.state == "abandoned":
+            return "abandoned: its driver is gone. The same call resumes it."
+        if self.state == "running":
+            return f"running: {self.activity}"
+        return self.activity or self.state
+
+
+class Observer:
+    """Follows one run directory. `events` holds its journal as of the last look."""
+
+    def __init__(self, reader: RunReader) -> None:
+        self.events: list[Event] = []
+        self._reader = reader
+        self._state = RunState()
+
+    def look(self) -> Status:
+        self._catch_up()
+        driver = None if self._state.ended else self._reader.driver()
+        # Again, since a driver that has just gone may have finished, not died.
+        self._catch_up()
+        return _status(self._reader.name, self._state, None if self._state.ended else driver)
+
+    def _catch_up(self) -> None:
+        events = self._reader.new_events()
+        self.events += events
+        with understood(self._reader.name):
+            for event in events:
+                self._state.apply(event)
+
+
+@contextmanager
+def understood(run_dir: str) -> Iterator[None]:
+    """Turn what an event with missing or mistyped fields raises into a `RunDirError`."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise RunDirError(
+            f"{run_dir} holds records that this regrow cannot follow ({error!r}). "
+            "They were edited, or written by a newer regrow."
+        ) from error
+
+
+def _status(name: str, state: RunState, driver: str | None) -> Status:
+    live = driver is not None
+    return Status(
+        run_dir=name,
+        state=_state_word(state, live),
+        activity=words.activity(state) if live else None,
+        round=state.done,
+        rounds=state.rounds,
+        seconds_left=state.seconds_left if live else None,
+        workers=len(state.driver.workers) if live else 0,
+        workers_wanted=state.driver.wanted,
+        metrics=state.scores,
+        recoveries=state.recoveries,
+        seconds_stalled=state.seconds_stalled,
+        last_fault=state.last_fault,
+        checkpoint=state.checkpoint,
+        rows=state.rows,
+        features=state.features,
+        ranks=state.ranks,
+        error=state.driver.error,
+        driver=driver,
+        updated=state.updated,
+    )
+
+
+def _state_word(state: RunState, live: bool) -> str:
+    if state.ended:
+        return state.driver.phase
+    if not live:
+        return "abandoned"
+    return "waiting" if state.driver.phase == "waiting" else "running"
