@@ -1,0 +1,5 @@
+import sys
+
+from regrow.cli import main
+
+sys.exit(main())

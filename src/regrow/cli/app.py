@@ -1,0 +1,61 @@
+"""Runs one command, and turns however it ends into one message and an exit status."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError, Parameter
+
+from regrow.cli.export import export
+from regrow.cli.predict import predict
+from regrow.cli.report import report
+from regrow.cli.status import status
+from regrow.cli.terminal import Terminated, tell
+from regrow.cli.train import train
+from regrow.errors import RegrowError
+
+_COMMANDS: tuple[Callable[..., None], ...] = (train, predict, status, report, export)
+_FAILURE = 1
+_MISUSE = 2
+_BY_SIGNAL = 128
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        command, bound, _ = _app().parse_args(arguments, print_error=False, exit_on_error=False)
+        command(*bound.args, **bound.kwargs)
+        sys.stdout.flush()
+    except CycloptsError as error:
+        return _end(f"{error} See `regrow --help`.", _MISUSE)
+    except RegrowError as error:
+        return _end(str(error), _FAILURE)
+    except Terminated:
+        return _end("Terminated.", _BY_SIGNAL + signal.SIGTERM)
+    except KeyboardInterrupt:
+        return _end("Interrupted.", _BY_SIGNAL + signal.SIGINT)
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _FAILURE
+    return 0
+
+
+def _app() -> App:
+    app = App(
+        name="regrow",
+        help="Distributed XGBoost training on Ray that survives dying machines.",
+        version=lambda: version("regrow"),
+        default_parameter=Parameter(negative=()),
+    )
+    for order, command in enumerate(_COMMANDS):
+        app.command(command, sort_key=order)
+    return app
+
+
+def _end(message: str, exit_status: int) -> int:
+    tell(f"regrow: {message}")
+    return exit_status

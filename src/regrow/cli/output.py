@@ -1,0 +1,56 @@
+"""The file that a command writes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow
+from pyarrow import fs
+
+from regrow.errors import ConfigError
+from regrow.rundir import redact
+
+
+class Output:
+    """A path or URL. It is checked when made, so that a slip does not cost hours of training."""
+
+    def __init__(self, location: str) -> None:
+        self.name = redact(location)
+        self._location = location
+        with self._failures():
+            if "://" in location:
+                self._files, self._path = fs.FileSystem.from_uri(location)
+            else:
+                self._files = fs.LocalFileSystem()
+                self._path = str(Path(location).expanduser().absolute())
+            self._check()
+
+    @property
+    def suffix(self) -> str:
+        return Path(self._path).suffix.lower()
+
+    def write(self, data: bytes) -> None:
+        with self._failures(), self._files.open_output_stream(self._path, compression=None) as file:
+            file.write(data)
+
+    def _check(self) -> None:
+        if self._files.get_file_info(self._path).type == fs.FileType.Directory:
+            raise OSError("it is a folder")
+        if self._files.type_name == "local":
+            path = Path(self._path)
+            if not path.parent.is_dir():
+                raise OSError(f"there is no folder {path.parent}")
+            if not os.access(path if path.exists() else path.parent, os.W_OK):
+                raise OSError("permission denied")
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, pyarrow.ArrowException, ImportError) as error:
+            cause = redact(str(error).replace(self._location, self.name)).rstrip(". \n")
+            message = f"Cannot write {self.name}: {cause}. Choose another --output."
+            raise ConfigError(message) from None

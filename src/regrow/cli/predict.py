@@ -1,0 +1,41 @@
+"""`regrow predict`"""
+
+from typing import Literal
+
+import regrow
+from regrow.cli.terminal import interrupt_on_sigterm, tell
+
+
+def predict(
+    model: str,
+    path: str,
+    /,
+    *,
+    output: str,
+    keep: list[str] | None = None,
+    kind: Literal["value", "margin", "leaf", "contribs", "interactions"] = "value",
+    workers: int | None = None,
+) -> None:
+    """Predict on the Ray cluster at RAY_ADDRESS, or else on this machine.
+
+    Args:
+        model: An XGBoost model file.
+        path: Parquet or CSV: a file, a folder or a glob, as a path or a URL.
+        output: The folder to write Parquet files to: a path or a URL.
+        keep: An input column to write beside the predictions. Repeat for more.
+        kind: The model's output, raw margins, leaf indices, or SHAP contributions or interactions.
+        workers: The number of workers. Left out, it fits the cluster.
+    """
+    interrupt_on_sigterm()
+    regrow.predict(
+        model,
+        regrow.Data(path),
+        output=output,
+        keep=keep or (),
+        workers=workers,
+        output_margin=kind == "margin",
+        pred_leaf=kind == "leaf",
+        pred_contribs=kind == "contribs",
+        pred_interactions=kind == "interactions",
+    )
+    tell(f"Wrote the predictions to {output}.")

@@ -1,0 +1,116 @@
+"""`regrow train`"""
+
+import json
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+from cyclopts import Group, Parameter
+
+import regrow
+from regrow.cli.output import Output
+from regrow.cli.terminal import interrupt_on_sigterm, tell
+from regrow.errors import ConfigError
+
+_DATA = Parameter(group=Group("Data", sort_key=1))
+_MODEL = Parameter(group=Group("Model", sort_key=2))
+_RUN = Parameter(group=Group("Run", sort_key=3))
+
+
+def train(
+    path: str,
+    /,
+    *,
+    label: Annotated[str, _DATA],
+    weight: Annotated[str | None, _DATA] = None,
+    qid: Annotated[str | None, _DATA] = None,
+    ignore: Annotated[list[str] | None, _DATA] = None,
+    evals: Annotated[list[str] | None, _DATA, Parameter(name="--eval")] = None,
+    output: Annotated[str, _MODEL] = "model.ubj",
+    param: Annotated[list[str] | None, _MODEL] = None,
+    rounds: Annotated[int, _MODEL] = 10,
+    early_stopping_rounds: Annotated[int | None, _MODEL] = None,
+    workers: Annotated[int | None, _RUN] = None,
+    min_workers: Annotated[int | None, _RUN] = None,
+    cpus_per_worker: Annotated[float | None, _RUN] = None,
+    run_dir: Annotated[str | None, _RUN] = None,
+    resume: Annotated[Literal["auto", "never", "require"], _RUN] = "auto",
+    quiet: Annotated[bool, _RUN] = False,
+) -> None:
+    """Train a model on the Ray cluster at RAY_ADDRESS, or else on this machine.
+
+    Args:
+        path: Parquet or CSV: a file, a folder or a glob, as a path or a URL.
+        label: The column to predict.
+        weight: The column of weights.
+        qid: The column of query ids, for ranking.
+        ignore: A column that is no feature. Repeat for more.
+        evals: Evaluation data. Repeat for more; the sets are named valid, valid2 and so on.
+        output: The model file to write: JSON if it ends in .json, and otherwise UBJ.
+        param: An XGBoost parameter as NAME=VALUE. Repeat for more.
+        rounds: The number of boosting rounds.
+        early_stopping_rounds: Stop once the last metric of the last evaluation set has not
+            improved for this many rounds.
+        workers: The number of workers. Left out, it fits the cluster.
+        min_workers: Go on with as few as this. Left out, training halts until all are back.
+        cpus_per_worker: Left out, an even share of the cluster.
+        run_dir: A path or URL for checkpoints and the journal. The same command resumes from it.
+        resume: Whether the run directory may, must not or must hold this run already.
+        quiet: Show no progress. Faults and warnings are still printed.
+    """
+    params = parse_params(param or ())
+    wanted = _workers(workers, min_workers, cpus_per_worker)
+    file = Output(output)
+    columns: dict[str, Any] = {"label": label, "weight": weight, "qid": qid, "ignore": ignore or ()}
+    interrupt_on_sigterm()
+    result = regrow.train(
+        params,
+        regrow.Data(path, **columns),
+        rounds,
+        evals=[(regrow.Data(source, **columns), name) for source, name in _named(evals or ())],
+        early_stopping_rounds=early_stopping_rounds,
+        verbose_eval=not quiet,
+        workers=wanted,
+        run_dir=run_dir,
+        resume=resume,
+        # `ray.init` puts a handler of its own in the place of ours.
+        on_event=lambda event: interrupt_on_sigterm(),
+    )
+    file.write(bytes(result.booster.save_raw("json" if file.suffix == ".json" else "ubj")))
+    if not quiet:
+        tell(f"Wrote {file.name}.")
+
+
+def parse_params(pairs: Iterable[str]) -> dict[str, Any]:
+    """A value is JSON if it reads as JSON, and otherwise text. Only `eval_metric` may repeat."""
+    params: dict[str, Any] = {}
+    for pair in pairs:
+        name, _, text = (part.strip() for part in pair.partition("="))
+        if not name or not text:
+            raise ConfigError(f"--param takes NAME=VALUE, such as max_depth=6, not {pair!r}.")
+        value = _value(text)
+        if name == "eval_metric":
+            params.setdefault(name, []).extend(value if isinstance(value, list) else [value])
+        elif name in params:
+            raise ConfigError(f"--param {name} is given twice. Drop one.")
+        else:
+            params[name] = value
+    return params
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def _named(sources: Iterable[str]) -> list[tuple[str, str]]:
+    return [(source, f"valid{n if n > 1 else ''}") for n, source in enumerate(sources, 1)]
+
+
+def _workers(count: int | None, minimum: int | None, cpus: float | None) -> regrow.Workers | None:
+    if count is not None:
+        return regrow.Workers(count, minimum=minimum, cpus=cpus)
+    if minimum is not None or cpus is not None:
+        raise ConfigError("--min-workers and --cpus-per-worker need --workers.")
+    return None
