@@ -42,6 +42,9 @@ class Copies:
     def is_working(self, worker: int) -> bool:
         return any(copy.ticket is not None for copy in self.on(worker).values())
 
+    def is_reading(self, worker: int) -> bool:
+        return not all(copy.loaded for copy in self.on(worker).values())
+
     def load(self, worker: int, rank: int, round_: int, *, background: bool) -> None:
         if not self.is_working(worker):
             self._run.roster[worker].progressed = self._run.now
@@ -53,27 +56,32 @@ class Copies:
         self._run.commands.append(Load(worker, rank, copy.ticket, background))
 
     def arrive(self, event: Loaded) -> bool:
-        """Returns whether the event was the awaited answer."""
+        """Returns whether there is now a loaded copy where there was none."""
         copy = self.on(event.worker).get(event.rank)
         if copy is None or copy.ticket != event.ticket:
             return False
-        if not copy.loaded:
-            self._run.note(
-                "loaded",
-                worker=event.worker,
-                rank=event.rank,
-                seconds=self._run.now - copy.asked,
-                background=copy.background,
-            )
-        copy.loaded, copy.ticket = True, None
+        copy.ticket = None
+        if copy.loaded:
+            return False
+        copy.loaded = True
+        self._run.note(
+            "loaded",
+            worker=event.worker,
+            rank=event.rank,
+            seconds=self._run.now - copy.asked,
+            background=copy.background,
+        )
         return True
+
+    def drop(self, worker: int, rank: int) -> None:
+        del self._copies[worker][rank]
+        self._run.commands.append(Drop(worker, rank))
 
     def keep_only(self, wanted: Collection[tuple[int, int]]) -> None:
         """Drop every copy but the wanted pairs of rank and worker."""
         for worker, copies in self._copies.items():
             for rank in [rank for rank in copies if (rank, worker) not in wanted]:
-                del copies[rank]
-                self._run.commands.append(Drop(worker, rank))
+                self.drop(worker, rank)
 
     def forget(self, worker: int) -> Mapping[int, Copy]:
         return self._copies.pop(worker, {})

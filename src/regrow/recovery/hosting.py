@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 
 from regrow.recovery import placement
 from regrow.recovery.copies import Copies
@@ -18,6 +19,7 @@ class Hosting:
         self._ranks = ranks
         self._rank_bytes = rank_bytes
         self._seats: list[placement.Seat] = []
+        self._chosen: list[placement.Seat] = []
         self._standby: dict[int, int] = {}
         self._standby_ready = False
         self._planned_for: object = None
@@ -38,14 +40,14 @@ class Hosting:
             for rank, worker in (*self.target.items(), *enumerate(hosts))
             if worker in run.roster and rank in self.copies.on(worker)
         }
-        chosen = placement.choose_seats(
+        self._chosen = chosen = placement.choose_seats(
             self._seats, self._ranks, previous, minimum=policy.minimum, maximum=policy.maximum
         )
         expected = min(policy.maximum, max(policy.minimum, len(chosen) + run.roster.coming))
         holders = self.copies.holders(loaded=False)
         empty = expected - len(chosen)
         self.target = placement.balance(chosen, self._ranks, previous, holders, empty)
-        self.room = sum(seat.room for seat in chosen)
+        self.room = placement.capacity(chosen)
         if policy.standby:
             staying = [seat for seat in self._seats if not run.roster[seat.worker].draining]
             self._standby = placement.standbys(staying, self.target, holders)
@@ -58,27 +60,32 @@ class Hosting:
     def rescue(self, round_: int) -> None:
         """While training stands still, load only the ranks that have no copy, and lose none."""
         loaded, held = self.copies.holders(loaded=True), self.copies.holders(loaded=False)
-        needed = {rank: worker for rank, worker in self.target.items() if not loaded[rank]}
-        for rank, worker in needed.items():
-            if worker in held[rank]:
+        space = self._space()
+        for rank, worker in self.target.items():
+            if loaded[rank] or worker in held[rank]:
                 continue
-            if not self._has_room(worker):
-                self._make_room(worker)
-            if self._has_room(worker):
-                self.copies.load(worker, rank, round_, background=False)
+            others = () if held[rank] else (seat.worker for seat in self._chosen)
+            for host in itertools.chain([worker], others):
+                if space.fits(host) or self._make_room(host, space):
+                    space.take(host)
+                    self.copies.load(host, rank, round_, background=False)
+                    break
 
     def improve(self, hosts: Sequence[int], round_: int) -> None:
-        """While training runs, prepare moves and standbys one load at a time on each worker."""
+        """While training runs, prepare moves and standbys, one read at a time on each worker."""
         wanted = [*self.target.items(), *self._standby.items()]
         self.copies.keep_only({*enumerate(hosts), *wanted})
+        space = self._space()
         behind = round_ - max(CATCH_UP_ROUNDS, round_ // 32)
         for rank, worker in wanted:
             copy = self.copies.on(worker).get(rank)
-            if copy and hosts[rank] == worker:
+            if copy is None:
+                if space.fits(worker) and not self.copies.is_reading(worker):
+                    space.take(worker)
+                    self.copies.load(worker, rank, round_, background=True)
+            elif hosts[rank] == worker:
                 copy.round = round_
-            elif not self.copies.is_working(worker) and (
-                copy.round <= behind if copy else self._has_room(worker)
-            ):
+            elif copy.ticket is None and copy.round <= behind:
                 self.copies.load(worker, rank, round_, background=True)
         self._report_standby()
 
@@ -100,18 +107,26 @@ class Hosting:
             if not (loaded if copy.loaded else held)[rank]
         }
 
-    def _has_room(self, worker: int) -> bool:
-        room = next(seat.room for seat in self._seats if seat.worker == worker)
-        return len(self.copies.on(worker)) < room
+    def _space(self) -> placement.Space:
+        taken = (seat.worker for seat in self._seats for _ in self.copies.on(seat.worker))
+        return placement.Space(self._seats, taken)
 
-    def _make_room(self, worker: int) -> None:
-        """Drop the copies that the worker is not meant to host."""
+    def _make_room(self, worker: int, space: placement.Space) -> bool:
+        """Drop second copies from the worker, then from its node, until one more fits there."""
         held = self.copies.holders(loaded=False)
-        self.copies.keep_only(
-            {
-                (rank, holder)
-                for rank, holders in held.items()
-                for holder in holders
-                if holder != worker or self.target.get(rank) == worker
-            }
-        )
+        seat = space.seats[worker]
+        neighbours = [other.worker for other in self._seats if other.node == seat.node]
+        for holder in (worker, *neighbours):
+            if holder != worker and space.held[worker] >= seat.room:
+                break
+            for rank in list(self.copies.on(holder)):
+                if holder != self._best_holder(rank, held[rank]):
+                    self.copies.drop(holder, rank)
+                    space.take(holder, -1)
+                    if space.fits(worker):
+                        return True
+        return False
+
+    def _best_holder(self, rank: int, holders: Iterable[int]) -> int:
+        copies = {w: copy for w in holders if (copy := self.copies.on(w).get(rank))}
+        return max(copies, key=lambda w: (copies[w].loaded, w == self.target.get(rank), w))

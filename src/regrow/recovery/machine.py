@@ -26,6 +26,7 @@ class Machine:
         self._recovery = policy.recovery
         self._short_since: float | None = None
         self._reported: str | None = None
+        self._cancel: events.Cancelled | None = None
         self._last_tick = 0.0
 
     def step(self, batch: Iterable[events.Event], now: float) -> list[Command]:
@@ -33,6 +34,9 @@ class Machine:
         self.run.now, self.run.commands = now, []
         for event in batch:
             self._handle(event)
+        if self.job and self._cancel:  # One that comes between jobs stops the next.
+            self.job.fail(self._cancel.error)
+            self._cancel = None
         while self.job and self.job.unsettled:
             self.job.unsettled = False
             self.job.settle()
@@ -50,6 +54,8 @@ class Machine:
             yield self.run.roster.coming_until
         if self._short_since is not None:
             yield self._short_since + self._recovery.wait_seconds
+            if self.run.now < (loud := self._short_since + QUIET_WAIT_SECONDS):
+                yield loud
         for worker, member in self.run.roster.items():
             if member.welcome > self._last_tick:
                 yield member.welcome
@@ -57,7 +63,7 @@ class Machine:
                 yield member.progressed + self._recovery.wait_seconds
 
     def _handle(self, event: events.Event) -> None:
-        run, job = self.run, self.job
+        run = self.run
         match event:
             case events.WorkerEvent():
                 if event.worker in run.roster:
@@ -68,8 +74,8 @@ class Machine:
                 self.job = TaskJob(run, event)
             case events.RanksSubmitted():
                 self.job = RankJob(run, event)
-            case events.Cancelled() if job:
-                job.fail(event.error)
+            case events.Cancelled():
+                self._cancel = self._cancel or event
             case events.Admitted():
                 run.roster.admit(event.count, run.now)
                 self._unsettle()

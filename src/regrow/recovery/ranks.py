@@ -12,12 +12,11 @@ from regrow.recovery.generation import Generation, Phase
 from regrow.recovery.hosting import Hosting
 from regrow.recovery.job import Job, Run
 from regrow.recovery.ledger import Fault, in_units, name_ranks
+from regrow.recovery.patience import Patience
 from regrow.recovery.roster import Member
 
 MOST_ABANDONED = 3
 """Stuck threads hold memory, so a worker that has collected this many is replaced."""
-ENDING_SECONDS = 2
-"""How long a job that is over waits for its workers' last words."""
 LINGER_SECONDS = 10
 """How long a hand-over that is ready waits to share its move with those still loading."""
 
@@ -36,7 +35,7 @@ class RankJob(Job):
         self._order = order
         self._hosting = Hosting(run, order.ranks, order.rank_bytes)
         self._hosts: tuple[int, ...] = ()
-        self._slowest = 0.0
+        self._patience = Patience(run.policy, order.least_round_seconds)
         self._movable_since: float | None = None
 
     # Events
@@ -61,6 +60,11 @@ class RankJob(Job):
             case events.RankFinished():
                 self.results[event.rank] = event.result
                 self.unsettled |= self._over
+            case events.RankRaised() if not (self._over or generation.timed_out):
+                # The links that an error breaks may be reported before the error itself.
+                if generation.error is None:
+                    generation.error = event.error
+                self._halt(generation)
             case _ if generation.phase is Phase.HALTING:
                 pass  # One cause makes every peer raise, so only the first sign counts.
             case events.Formed() if generation.phase is Phase.FORMING:
@@ -71,9 +75,6 @@ class RankJob(Job):
                 generation.paused.add(event.rank)
                 if len(generation.paused) == self._order.ranks:
                     self._halt(generation)
-            case events.RankRaised():
-                generation.error = event.error
-                self._halt(generation)
             case events.LinkBroke():
                 self._break(generation, event.cause, self.run.now)
 
@@ -90,7 +91,8 @@ class RankJob(Job):
         if event.round > generation.reached:
             generation.reached = event.round
             if generation.phase is Phase.RUNNING:
-                self._slowest = max(self._slowest, self.run.now - generation.since)
+                took = self.run.now - generation.since
+                self._patience.slowest_round = max(self._patience.slowest_round, took)
                 generation.since, generation.warned = self.run.now, False
         if event.delta is not None and event.round > self.round:
             self.unsettled |= self.round == generation.first_round or self.run.policy.standby
@@ -154,7 +156,7 @@ class RankJob(Job):
         if hosts and len(self.run.roster) >= policy.minimum:
             self.announce_halt("the ranks to connect")
             self._start(hosts)
-        elif self._hosting.room < self._order.ranks and not self.run.missing(policy.count):
+        elif self._hosting.room < self._order.ranks and self._has_all_it_asked_for:
             self.fail(ClusterError(f"The data does not fit: {self._memory_need()}. {_MORE_MEMORY}"))
         else:
             self._hosting.rescue(self.round)
@@ -218,6 +220,9 @@ class RankJob(Job):
         if generation.busy:
             seconds = [generation.busy.get(rank) for rank in range(self._order.ranks)]
             self.run.note("busy", generation=generation.number, seconds=seconds)
+        # A death explains any error, since a broken collective can return garbage.
+        if generation.error is not None and not generation.deaths:
+            self.fail(generation.error)
         if not self._over:
             self._blame(generation)
         if (outage := self.run.outage) and not outage.planned and generation.formed:
@@ -228,13 +233,10 @@ class RankJob(Job):
                 self._release(worker, "too many of its threads are stuck in XGBoost")
 
     def _blame(self, generation: Generation) -> None:
-        """Name one cause. A death explains any error: a broken collective can return garbage."""
         if generation.deaths:
             self.suffer(
                 [replace(f, since=min(f.since, generation.since)) for f in generation.deaths]
             )
-        elif generation.error is not None:
-            self.fail(generation.error)
         elif generation.timed_out and generation.stuck:
             self.fail(self._stuck_error(generation))
         elif generation.symptom:
@@ -246,8 +248,8 @@ class RankJob(Job):
 
     def _stuck_error(self, generation: Generation) -> UserCodeError:
         return UserCodeError(
-            f"Round {self.round} took over {self._round_seconds:.0f} s, and user code was still "
-            f"running on {name_ranks(generation.stuck)}. If it needs that long, raise "
+            f"Round {self.round} took over {self._patience.round_seconds:.0f} s, and user code was "
+            f"still running on {name_ranks(generation.stuck)}. If it needs that long, raise "
             f"Recovery.round_seconds. It was here:\n{generation.stuck[min(generation.stuck)]}"
         )
 
@@ -255,9 +257,9 @@ class RankJob(Job):
 
     def deadlines(self) -> Iterator[float]:
         if generation := self.generation:
-            yield generation.since + self._patience(generation)
+            yield generation.since + self._patience.seconds(generation.phase, ending=self._over)
             if generation.phase is Phase.RUNNING and not generation.warned:
-                yield generation.since + self._warning_seconds
+                yield generation.since + self._patience.warning_seconds
             if generation.phase is Phase.RUNNING and self._movable_since is not None:
                 yield self._movable_since + LINGER_SECONDS
 
@@ -266,7 +268,7 @@ class RankJob(Job):
         if generation is None:
             return ()
         self.unsettled |= self._has_lingered
-        patience = self._patience(generation)
+        patience = self._patience.seconds(generation.phase, ending=self._over)
         if now < generation.since + patience:
             self._warn_if_slow(generation)
         elif generation.phase is Phase.FORMING:
@@ -284,32 +286,15 @@ class RankJob(Job):
         return ()
 
     def _warn_if_slow(self, generation: Generation) -> None:
-        slow = self.run.now >= generation.since + self._warning_seconds
-        if slow and generation.phase is Phase.RUNNING and not generation.warned:
+        slow, stuck = self._patience.warning_seconds, self._patience.round_seconds
+        watched = generation.phase is Phase.RUNNING and not generation.warned
+        if watched and self.run.now >= generation.since + slow:
             generation.warned = True
             self.run.note(
                 "warning",
-                message=f"Round {generation.reached} has taken {self._warning_seconds:.0f} s so "
-                f"far. It counts as stuck at {self._round_seconds:.0f} s (Recovery.round_seconds).",
+                message=f"Round {generation.reached} has taken {slow:.0f} s so far. "
+                f"It counts as stuck at {stuck:.0f} s (Recovery.round_seconds).",
             )
-
-    def _patience(self, generation: Generation) -> float:
-        policy = self.run.policy
-        silence = policy.recovery.silence_seconds
-        if generation.phase is Phase.FORMING:
-            return 2 * silence + 3 * self._slowest + policy.port_seconds
-        if generation.phase is Phase.RUNNING:
-            return self._round_seconds
-        return ENDING_SECONDS if self._over else 2 * silence
-
-    @property
-    def _round_seconds(self) -> float:
-        chosen = self.run.policy.recovery.round_seconds
-        return chosen or max(self._order.least_round_seconds, 20 * self._slowest)
-
-    @property
-    def _warning_seconds(self) -> float:
-        return self._round_seconds / (2 if self.run.policy.recovery.round_seconds else 6)
 
     @property
     def _has_lingered(self) -> bool:
@@ -323,6 +308,12 @@ class RankJob(Job):
         if self._order.every_result:
             return self.error is not None or len(self.results) == self._order.ranks
         return self.error is not None or 0 in self.results
+
+    @property
+    def _has_all_it_asked_for(self) -> bool:
+        """Once a job has trained, the cluster is known to have had room, and may have it again."""
+        run = self.run
+        return not (self._hosts or run.roster.coming or run.missing(run.policy.count))
 
     def _memory_need(self) -> str:
         return (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 from regrow.recovery.placement import Seat
@@ -52,17 +51,13 @@ class Roster(dict[int, Member]):
             self._last_flap = now
 
     def seats(self, ranks: int, rank_bytes: int, now: float) -> list[Seat]:
-        by_node = defaultdict(list)
-        for worker, member in self.items():
-            by_node[member.node].append(worker)
-        seats = []
-        for node, workers in by_node.items():
-            for index, worker in enumerate(workers):
-                member = self[worker]
-                room = ranks
-                if rank_bytes:
-                    share, odd = divmod(int(member.node_bytes // rank_bytes), len(workers))
-                    own = self._policy.worker_bytes / rank_bytes
-                    room = int(min(ranks, share + (index < odd), own))
-                seats.append(Seat(worker, node, room, member.draining or now < member.welcome))
-        return seats
+        ample = ranks * len(self)
+
+        def room(size: float) -> int:
+            return int(min(ample, size / rank_bytes)) if rank_bytes else ample
+
+        own = room(self._policy.worker_bytes)
+        return [
+            Seat(worker, m.node, own, room(m.node_bytes), m.draining or now < m.welcome)
+            for worker, m in self.items()
+        ]
