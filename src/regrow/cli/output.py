@@ -11,14 +11,14 @@ import pyarrow
 from pyarrow import fs
 
 from regrow.errors import ConfigError
-from regrow.rundir import redact
+from regrow.rundir.redaction import redact, redact_location
 
 
 class Output:
     """A path or URL. It is checked when made, so that a slip does not cost hours of training."""
 
     def __init__(self, location: str) -> None:
-        self.name = redact(location)
+        self.name = redact_location(location)
         self._location = location
         with self._failures():
             if "://" in location:

@@ -16,6 +16,11 @@ def redact(text: str) -> str:
     return _QUERY.sub(r"\1", _USER_INFO.sub("", text))
 
 
+def redact_location(location: str) -> str:
+    """Like `redact`, for a whole path or URL, in which a space does not end the URL."""
+    return redact(re.sub(r"\s", "%20", location)) if "://" in location else location
+
+
 def storable(value: Any) -> Any:
     """Return `value` as it will read back from JSON, with every string in it redacted."""
     return _redact_all(json.loads(json.dumps(value, default=_plain)))

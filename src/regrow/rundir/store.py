@@ -12,7 +12,7 @@ import pyarrow
 from pyarrow import fs
 
 from regrow.errors import RunDirError
-from regrow.rundir.redaction import redact
+from regrow.rundir.redaction import redact, redact_location
 
 Location = str | os.PathLike[str]
 
@@ -26,7 +26,7 @@ class Store:
 
     def __init__(self, location: Location) -> None:
         self._location = _as_text(location)
-        self.name = redact(self._location)
+        self.name = redact_location(self._location)
         with self.failures("open"):
             self._files, root = _resolve(self._location)
         self._root = root.rstrip("/")
@@ -114,6 +114,12 @@ def _as_text(location: object) -> str:
         raise RunDirError(
             "The run directory looks like a URL with a slash missing. "
             "Pass URLs as strings: pathlib.Path turns '//' into '/'."
+        )
+    # Arrow would take the key for the bucket, and send the rest of the secret as a path.
+    if re.match(r"s3://[^/:@]*:[^@]*/.*@", text):
+        raise RunDirError(
+            "The secret key in the run directory's URL holds a '/'. "
+            "Write it as %2F, or pass it in AWS_SECRET_ACCESS_KEY."
         )
     return text
 

@@ -1,0 +1,69 @@
+import errno
+import logging
+import os
+import threading
+import uuid
+
+import pytest
+from pyarrow import fs
+
+from regrow.rundir.store import Store
+from tests.rundir.support import KEY, SECRET, hurry
+
+
+@pytest.fixture(autouse=True)
+def _short_waits(monkeypatch):
+    hurry(monkeypatch.setattr)
+
+
+@pytest.fixture(scope="package")
+def s3_endpoint():
+    from moto.server import ThreadedMotoServer
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    endpoint = f"127.0.0.1:{server.get_host_and_port()[1]}"
+    fs.S3FileSystem(
+        access_key=KEY,
+        secret_key=SECRET,
+        region="us-east-1",
+        scheme="http",
+        endpoint_override=endpoint,
+        allow_bucket_creation=True,
+    ).create_dir("runs")
+    yield endpoint
+    server.stop()
+
+
+@pytest.fixture
+def s3_url(s3_endpoint):
+    options = f"region=us-east-1&scheme=http&endpoint_override={s3_endpoint}"
+    return f"s3://{KEY}:{SECRET}@runs/{uuid.uuid4().hex}/run?{options}"
+
+
+@pytest.fixture(params=["disk", "s3"])
+def location(request, tmp_path):
+    return request.getfixturevalue("s3_url") if request.param == "s3" else str(tmp_path / "run")
+
+
+@pytest.fixture
+def store(location):
+    return Store(location)
+
+
+@pytest.fixture
+def full(monkeypatch):
+    """While set, the journal and checkpoints find no space. On a disk they leave a stump."""
+    switch = threading.Event()
+    put = Store._put
+
+    def put_or_fail(self, path, data):
+        if not switch.is_set() or "/claims/" in path:
+            return put(self, path, data)
+        if self._files.type_name == "local":
+            put(self, path, data[: len(data) // 2])
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(Store, "_put", put_or_fail)
+    return switch

@@ -1,0 +1,63 @@
+import traceback
+from contextlib import closing
+
+import pytest
+
+from regrow import RunDirError
+from regrow.rundir import RunDir, RunReader, redact
+from regrow.rundir.store import Store
+from tests.rundir.support import KEY, SECRET, claim, save
+
+
+@pytest.mark.parametrize(
+    ("text", "clean"),
+    [
+        ("s3://key:secret@bucket/run", "s3://bucket/run"),
+        ("s3://key:se/cr+et@bucket/run", "s3://bucket/run"),
+        ("s3://key:p@ss@bucket/run", "s3://bucket/run"),
+        ("gs://token@bucket/run", "gs://bucket/run"),
+        ("abfs://account/run?sv=1&sig=secret", "abfs://account/run"),
+        ("Read 's3://k:s@a/x?t=1' and s3://k:s@b/y.", "Read 's3://a/x' and s3://b/y."),
+        ("s3://bucket/me@home/run", "s3://bucket/me@home/run"),
+        ("/data/me@home/what?.csv", "/data/me@home/what?.csv"),
+    ],
+)
+def test_urls_lose_their_credentials_and_nothing_else(text, clean):
+    assert redact(text) == clean
+
+
+def test_no_file_holds_credentials(s3_url):
+    with closing(claim(s3_url, identity={"data": [s3_url]}, settings={s3_url: 1})) as run:
+        run.record({"time": 0, "kind": "failed", "message": f"Cannot read '{s3_url}'."})
+        save(run, 1)
+    store = Store(s3_url)
+    names = [f"{f}/{name}" for f in ("claims", "journal", "checkpoints") for name in store.names(f)]
+    assert len(names) == 4
+    everything = b"".join(map(store.read, ["run.json", *names])).decode() + RunReader(s3_url).name
+    assert "s3://runs/" in everything
+    assert KEY not in everything
+    assert SECRET not in everything
+
+
+def test_new_credentials_resume_the_same_run(s3_url):
+    claim(s3_url, identity={"data": s3_url}).close()
+    rotated = s3_url.replace(SECRET, "rotated")
+    with closing(claim(rotated, identity={"data": rotated}, resume="require")) as run:
+        assert run.name == redact(s3_url)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda url: url.replace("@runs/", "@no-such-bucket/"), lambda url: url + "&misspelt=1"],
+    ids=["bucket", "option"],
+)
+def test_no_error_shows_credentials(s3_url, spoil):
+    with pytest.raises(RunDirError, match="run directory s3://") as caught:
+        claim(spoil(s3_url))
+    assert SECRET not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_url_that_cannot_be_parsed_shows_no_credentials():
+    with pytest.raises(RunDirError) as caught:
+        RunDir.check(f"nosuch://{KEY}:two words/{SECRET}@bucket/run", resume="auto")
+    assert SECRET not in str(caught.value)
