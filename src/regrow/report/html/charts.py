@@ -97,7 +97,7 @@ def line_chart(
         for n, line in enumerate(points.values())
     )
     keys = (
-        tag(f"span.key.c{n % _COLOURS}", f"{name} ", tag("b", f"{curve[max(curve)]:.5g}"))
+        tag(f"span.key.c{n % _COLOURS}", f"{name} ", tag("b", f"{curve[max(curve)]:.4g}"))
         for n, (name, curve) in enumerate(lines.items())
         if curve
     )

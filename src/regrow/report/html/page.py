@@ -88,7 +88,7 @@ def _tiles(status: Status, times: Timeline) -> Html:
         tiles.append(("Rows", f"{status.rows:,}", words.count(status.features or 0, "feature")))
     for name, scores in list(status.metrics.items())[-1:]:
         # The last metric of the last set is the one that early stopping follows.
-        tiles += [(metric, f"{value:.5g}", f"on {name}") for metric, value in scores.items()][-1:]
+        tiles += [(metric, f"{value:.4g}", f"on {name}") for metric, value in scores.items()][-1:]
     return tag(
         "div.tiles",
         (
@@ -116,7 +116,7 @@ def _curves(
         charts.line_chart(metric, lines, axis, incidents, zero=False)
         for metric, lines in curves.items()
     ]
-    pace = {"last": figures.round_seconds(events, status.round)}
+    pace = {"latest": figures.round_seconds(events, status.round)}
     drawn.append(charts.line_chart("seconds a round", pace, axis, incidents, zero=True))
     note = None if curves else "The run has no evaluation sets, so it has no metrics."
     return _section("Learning curves", note, tag("div.charts", drawn))
@@ -126,7 +126,7 @@ def _recoveries(incidents: Sequence[Incident]) -> Html:
     if not incidents:
         return _section("Recoveries", "Nothing disturbed the run.")
     rows = [_incident_row(number, incident) for number, incident in enumerate(incidents, 1)]
-    names = ("", "Cause", "Time", "Round", "Rounds redone", "Stalled")
+    names = ("", "Cause", "At", "Round", "Rounds redone", "Stalled")
     heading = tag("thead", tag("tr", (tag("th", name) for name in names)))
     first, rest = rows[:_MOST_OPEN_ROWS], rows[_MOST_OPEN_ROWS:]
     more = tag("details", tag("summary", f"{len(rest):,} more"), tag("table.incidents", rest))
@@ -172,7 +172,7 @@ def _slowest_ranks(events: list[Event]) -> Html:
         (f"rank {rank}", ratio, f"{ratio - 1:+.0%} · {words.duration(seconds)}")
         for rank, seconds, ratio in loads[:_MOST_BARS]
     )
-    note = "CPU time against the median rank's, and in all"
+    note = "CPU time, compared with the median rank's"
     return _section("Slowest ranks", note + _cut(len(loads)), charts.bars(rows))
 
 
@@ -185,7 +185,8 @@ def _parameters(events: list[Event]) -> Html | None:
     if "started" not in latest:
         return None
     started = latest["started"]
-    run = {name: started[name] for name in ("rounds", "workers", "minimum")}
+    run = {name: started[name] for name in ("rounds", "workers")}
+    run["fewest workers"] = started["minimum"]
     if data := latest.get("data"):
         run["ranks"] = data["ranks"]
         run |= {f"rows in {name}": f"{rows:,}" for name, rows in data["evals"].items()}

@@ -1,0 +1,122 @@
+"""The commands that only read a run directory."""
+
+import json
+import subprocess
+import sys
+import threading
+
+import pytest
+import xgboost
+
+from regrow.cli import main, status
+from regrow.rundir import RunReader
+from tests.report import models
+from tests.report.story import Story, eventful
+from tests.rundir.support import hurry, until
+
+
+@pytest.fixture
+def booster():
+    return models.train(names=["a", "b", "c"])
+
+
+@pytest.fixture
+def run(tmp_path, booster, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return eventful().write("run", models.as_checkpoint(booster))
+
+
+def test_status_prints_a_table(run, capsys):
+    assert main(["status", run]) == 0
+    assert capsys.readouterr().out.splitlines()[:-1] == [
+        "Run         run",
+        "State       finished",
+        "Rounds      30 of 30",
+        "Metrics     valid-logloss:0.03333",
+        "Data        12,345 rows, 3 features, 2 ranks",
+        "Recoveries  2 (10 s stalled)",
+        "Last fault  worker 0 (rank 0) was silent for 2 s",
+        "Checkpoint  round 30",
+    ]
+
+
+def test_watching_prints_each_change_until_the_run_ends(tmp_path, capsys, monkeypatch):
+    hurry(monkeypatch.setattr)
+    monkeypatch.setattr(status, "WATCH_SECONDS", 0.01)
+    story, lines = Story().start().train(3), []
+
+    def last_state():
+        lines.extend(capsys.readouterr().out.splitlines())
+        return lines and json.loads(lines[-1])["state"]
+
+    with story.drive(tmp_path) as run:
+        until(RunReader(tmp_path).new_events)
+        watcher = threading.Thread(
+            target=main, args=[["status", "--json", "--watch", str(tmp_path)]]
+        )
+        watcher.start()
+        until(lambda: last_state() == "running")
+        run.record(story.kill(1).events[-2])
+        run.record(story.events[-1])
+        until(lambda: last_state() == "waiting")
+        run.record(story.finish().events[-1])
+    watcher.join()
+    assert last_state() == "finished"
+    assert len(set(lines)) == len(lines)
+
+
+def test_export_writes_the_model_of_a_failed_run(tmp_path, booster):
+    story = Story().start().train(7).note("failed", error="ClusterError", message="No machines.")
+    run, model = story.write(tmp_path / "run", models.as_checkpoint(booster)), tmp_path / "m.ubj"
+    assert main(["export", run, "--output", model.as_uri()]) == 0
+    assert xgboost.Booster(model_file=model).save_raw() == booster.save_raw()
+
+
+def test_export_says_so_when_no_checkpoint_is_good(run, tmp_path, capsys):
+    next(tmp_path.glob("run/checkpoints/*.ubj")).write_bytes(b"torn")
+    assert main(["export", run]) == 1
+    warning, error = capsys.readouterr().err.splitlines()
+    assert "torn or corrupt" in warning
+    assert "holds no good checkpoint" in error
+    assert not (tmp_path / "model.ubj").exists()
+
+
+@pytest.mark.parametrize("arguments", ["--help", "status run", "report run", "export run"])
+def test_neither_ray_nor_xgboost_is_imported(run, arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "regrow.cli", *arguments.split()]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "cyclopts" in imported
+    assert not imported & {"ray", "xgboost"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "exit_status", "words"),
+    [
+        ("statu run", 2, 'Did you mean "status"?'),
+        ("status", 2, "RUN_DIR"),
+        ("status nowhere", 1, "nowhere holds no run"),
+        ("status nosuch://key:secret@bucket/run", 1, "run directory nosuch://bucket/run"),
+        ("status run nosuch://key:secret@bucket/run", 2, "nosuch://bucket/run"),
+        ("report run --output nowhere/report.html", 1, "there is no folder"),
+        ("report run --output run", 1, "it is a folder"),
+        ("export run --output nosuch://key:secret@bucket/m", 1, "Cannot write nosuch://bucket/m"),
+        ("export run --output model.json", 1, "End --output in .ubj"),
+        ("train data", 2, "--label"),
+        ("train data --label y --rounds many", 2, "--rounds"),
+        ("train data --label y --workers 0", 1, "at least 1"),
+        ("train data --label y --min-workers 2", 1, "need --workers"),
+        ("train data --label y --param max_depth", 1, "NAME=VALUE"),
+        ("train data --label y --param eta=1 --param eta=2", 1, "given twice"),
+        ("train data --label y --output nowhere/model.ubj", 1, "there is no folder"),
+        ("predict model.ubj data", 2, "--output"),
+    ],
+)
+def test_an_error_is_one_line_and_a_status(run, capsys, arguments, exit_status, words):
+    assert main(arguments.split()) == exit_status
+    out, err = capsys.readouterr()
+    [line] = err.splitlines()
+    assert line.startswith("regrow: ")
+    assert words in line
+    assert "secret" not in line
+    assert out == ""

@@ -1,0 +1,97 @@
+import json
+import math
+
+import pytest
+
+from regrow import RunDirError
+from regrow.report.status import Observer
+from regrow.rundir import RunReader
+from tests.report.story import Story, eventful
+from tests.rundir.support import until
+
+
+def look(story, path, *, alive=False):
+    if not alive:
+        return Observer(RunReader(story.write(path))).look()
+    with story.drive(path):
+        until(lambda: len(RunReader(path).new_events()) == len(story.events))
+        return Observer(RunReader(path)).look()
+
+
+def test_a_running_run_says_when_it_will_end(tmp_path):
+    status = look(Story().start(100).train(10).kill(1).replace(60).train(10), tmp_path, alive=True)
+    assert (status.state, status.round, status.rounds) == ("running", 20, 100)
+    assert (status.workers, status.workers_wanted) == (2, 2)
+    assert status.seconds_left == 80, "The stall says nothing about the pace."
+    assert "running: about 1 min 20 s left" in status.as_table()
+
+
+def test_a_waiting_run_says_what_died_and_what_it_waits_for(tmp_path):
+    status = look(Story().start().train(10).kill(1), tmp_path, alive=True)
+    assert (status.state, status.workers, status.seconds_left) == ("waiting", 1, None)
+    assert status.activity == "waiting for 1 more worker with 1 CPU"
+    assert status.last_fault == "worker 1 (rank 1) died"
+
+
+def test_a_finished_run_says_what_its_faults_cost(tmp_path):
+    status = look(eventful(), tmp_path)
+    assert (status.state, status.round, status.checkpoint) == ("finished", 30, 30)
+    assert (status.recoveries, status.seconds_stalled) == (2, 10)
+    assert status.metrics == {"valid": {"logloss": 1 / 30}}
+
+
+def test_a_failed_run_shows_its_error(tmp_path):
+    story = Story().start().train(3).note("failed", error="DataError", message="Bad\nlabel.")
+    status = look(story, tmp_path)
+    assert (status.state, status.error) == ("failed", "DataError: Bad\nlabel.")
+    assert "Error       DataError: Bad\n            label." in status.as_table()
+
+
+def test_a_run_whose_driver_went_without_a_word_is_abandoned(tmp_path):
+    status = look(Story().start().train(3), tmp_path)
+    assert (status.state, status.round, status.workers) == ("abandoned", 3, 0)
+    assert (status.driver, status.seconds_left) == (None, None)
+
+
+def test_an_interrupted_run_is_not_called_abandoned(tmp_path):
+    assert look(Story().start().train(3).note("interrupted"), tmp_path).state == "interrupted"
+
+
+def test_a_failed_run_that_is_started_again_is_running_from_its_checkpoint(tmp_path):
+    story = Story().start().train(9).note("failed", error="ClusterError", message="No machines.")
+    status = look(story.start(how="resumed", kept=5), tmp_path, alive=True)
+    assert (status.state, status.round, status.error) == ("running", 5, None)
+
+
+def test_every_moment_of_a_run_has_a_status(tmp_path):
+    story, states = eventful(), []
+    with Story().drive(tmp_path) as run:
+        observer = Observer(RunReader(tmp_path))
+        for count, event in enumerate(story.events, 1):
+            run.record(event)
+            until(lambda count=count: observer.look() and len(observer.events) == count)
+            status = observer.look()
+            assert status.state in status.as_table()
+            if states[-1:] != [status.state]:
+                states.append(status.state)
+    assert states == ["running", "waiting", "running", "waiting", "running", "finished"]
+
+
+def test_the_json_is_strict_when_a_metric_is_not_a_number(tmp_path):
+    text = look(Story().start().train(1, math.nan), tmp_path).as_json()
+    assert json.loads(text)["metrics"] == {"valid": {"logloss": None}}
+
+
+def test_a_journal_cannot_command_the_terminal(tmp_path):
+    story = Story(eval_name="\x1b[2J").start().train(1).kill(0, "\x1b]0;title\x07")
+    status = look(story, tmp_path)
+    assert not {"\x1b", "\x07"} & set(status.as_table() + status.as_line() + status.as_json())
+
+
+def test_events_of_unknown_kinds_are_passed_over(tmp_path):
+    assert look(Story().start().note("novelty").train(2).finish(), tmp_path).round == 2
+
+
+def test_an_event_with_fields_missing_is_a_clear_error(tmp_path):
+    with pytest.raises(RunDirError, match="cannot follow"):
+        look(Story().start().note("round"), tmp_path)
