@@ -1,0 +1,171 @@
+"""Builds a rank's matrix from its piece of an input, alone and with the frozen bins."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from regrow.boosting.categories import without_categories
+from regrow.data import Batch, Encoding, Piece, Reference, release_memory
+from regrow.data.arrays import stack
+
+_ROW_FIELDS = ("label", "weight", "base_margin", "qid", "label_lower_bound", "label_upper_bound")
+
+
+class Bins:
+    """The frozen bins in XGBoost's form. Build it outside any communicator."""
+
+    def __init__(
+        self, reference: Reference, encoding: Encoding, *, max_bin: int, threads: int
+    ) -> None:
+        self.encoding = encoding
+        self.max_bin = max_bin
+        self.matrix = xgboost.QuantileDMatrix(
+            reference.features,
+            weight=reference.weight,
+            feature_types=encoding.types,
+            enable_categorical=True,
+            max_bin=max_bin,
+            nthread=threads,
+        )
+
+
+def build_matrix(
+    piece: Piece,
+    bins: Bins,
+    *,
+    threads: int,
+    plain: bool = False,
+    cache_dir: str | os.PathLike[str] | None = None,
+    start_model: xgboost.Booster | None = None,
+    on_batch: Callable[[], object] = lambda: None,
+) -> xgboost.DMatrix:
+    """Read the piece into a matrix. Call it outside any communicator.
+
+    Args:
+        plain: Keep the raw values, as `approx` needs.
+        cache_dir: An existing folder in which to keep the matrix, instead of memory.
+        start_model: Its margins, predicted from the raw rows, become the base margin.
+        on_batch: Called for each batch read. What it raises ends the build.
+    """
+    reader = _Reader(piece, _predictor(start_model, threads), on_batch)
+    types = bins.encoding.types
+    options: dict[str, Any] = {"nthread": threads, "enable_categorical": True}
+    matrix: xgboost.DMatrix
+    if plain:
+        matrix = xgboost.DMatrix(stack(list(reader.features())), feature_types=types, **options)
+    else:
+        external = cache_dir is not None and piece.rows > 0
+        prefix = os.path.join(cache_dir, "matrix") if cache_dir and external else None
+        kind = xgboost.ExtMemQuantileDMatrix if external else xgboost.QuantileDMatrix
+        feed = _Feed(reader.features, types, prefix)
+        try:
+            matrix = kind(feed, ref=bins.matrix, max_bin=bins.max_bin, **options)
+        finally:
+            feed.close()
+    matrix.set_info(feature_names=bins.encoding.names, **reader.take_row_fields())
+    if piece.feature_weights is not None:
+        matrix.set_info(feature_weights=piece.feature_weights)
+    release_memory()
+    return matrix
+
+
+def matrix_bytes(
+    piece: Piece, encoding: Encoding, *, max_bin: int, plain: bool, external: bool, outputs: int
+) -> int:
+    """An estimate of the memory that training on the piece takes."""
+    most_bins = max([max_bin, *map(len, encoding.categories.values())])
+    code = 1 if most_bins <= 256 else 2 if most_bins <= 65_536 else 4
+    # XGBoost keeps the bins by row and by column. A sparse matrix needs their positions too.
+    entry = 4 + code + 8 if piece.sparse else 2 * code
+    if plain:
+        entry += 16  # the raw values with their positions, by row and by column
+    elif external:
+        entry = 0
+    row = 24 + 20 * outputs  # offsets and partitions; labels, gradients and predictions
+    bins = min(encoding.width * max_bin, piece.entries + encoding.width)
+    histograms = 16 * bins * 64  # a gradient pair for each bin, in each node of a depth-6 tree
+    return piece.entries * entry + piece.rows * row + histograms
+
+
+def _predictor(model: xgboost.Booster | None, threads: int) -> xgboost.Booster | None:
+    if model is not None:
+        model = without_categories(model)
+        model.set_param({"nthread": threads})
+    return model
+
+
+class _Reader:
+    """Reads the features as often as asked, and keeps everything else from the first pass."""
+
+    def __init__(
+        self, piece: Piece, start_model: xgboost.Booster | None, on_batch: Callable[[], object]
+    ) -> None:
+        self._piece = piece
+        self._start_model = start_model
+        self._on_batch = on_batch
+        self._fields: dict[str, list[np.ndarray]] = {}
+        self._noted = 0  # batches
+
+    def features(self) -> Iterator[Any]:
+        for number, batch in enumerate(self._piece.batches()):
+            self._on_batch()
+            if number == self._noted:
+                self._note(batch)
+            yield batch.features
+
+    def take_row_fields(self) -> dict[str, Any]:
+        fields = {name: np.concatenate(self._fields.pop(name)) for name in list(self._fields)}
+        if (qid := fields.pop("qid", None)) is not None:
+            _, starts, fields["group"] = np.unique(qid, return_index=True, return_counts=True)
+            if "weight" in fields:
+                fields["weight"] = fields["weight"][starts]
+        return fields
+
+    def _note(self, batch: Batch) -> None:
+        fields = {name: getattr(batch, name) for name in _ROW_FIELDS}
+        if self._start_model is not None and batch.rows:
+            fields["base_margin"] = self._start_model.inplace_predict(
+                batch.features,
+                predict_type="margin",
+                base_margin=batch.base_margin,
+                validate_features=False,
+            )
+        for name, values in fields.items():
+            if values is not None:
+                self._fields.setdefault(name, []).append(values)
+        self._noted += 1
+
+
+class _Feed(xgboost.DataIter):
+    def __init__(
+        self, read: Callable[[], Iterator[Any]], types: list[str] | None, cache_prefix: str | None
+    ) -> None:
+        super().__init__(cache_prefix, on_host=False)
+        self._read = read
+        self._types = types
+        self._batches: Iterator[Any] | None = None
+        self._error: BaseException | None = None
+
+    def reset(self) -> None:
+        self._batches = None
+
+    def next(self, input_data: Callable[..., None]) -> bool:
+        self._batches = self._batches or self._read()
+        try:
+            if self._error is None and (features := next(self._batches, None)) is not None:
+                input_data(data=features, feature_types=self._types)
+                return True
+        except BaseException as error:  # XGBoost crashes on one that is not an Exception
+            self._error = error
+        return False
+
+    def close(self) -> None:
+        self.reset()
+        self._temporary_data = None  # XGBoost asserts this when the iterator is freed
+        if self._error is not None:
+            raise self._error from self._error.__cause__

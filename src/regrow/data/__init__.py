@@ -1,0 +1,29 @@
+"""Inputs: their sources, columns, row ranges and bins. Nothing here knows XGBoost."""
+
+from regrow.data.batch import Batch
+from regrow.data.encoding import Encoding
+from regrow.data.heap import release_memory
+from regrow.data.opening import Opened, needs_ray, open_input
+from regrow.data.pieces import Input, Piece
+from regrow.data.preparation import Prepared, prepare, prepare_for_prediction
+from regrow.data.reference import Reference
+from regrow.data.runner import LocalRunner, Runner
+from regrow.data.spec import Data
+
+__all__ = [
+    "Batch",
+    "Data",
+    "Encoding",
+    "Input",
+    "LocalRunner",
+    "Opened",
+    "Piece",
+    "Prepared",
+    "Reference",
+    "Runner",
+    "needs_ray",
+    "open_input",
+    "prepare",
+    "prepare_for_prediction",
+    "release_memory",
+]

@@ -1,0 +1,146 @@
+"""The first look at an input, on the driver, while the cluster's CPUs are still free."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from regrow.data.arrays import dense_column
+from regrow.data.sources.base import Source
+from regrow.data.sources.csv import CsvSource
+from regrow.data.sources.csv_text import COMPRESSED
+from regrow.data.sources.files import File
+from regrow.data.sources.listing import list_files
+from regrow.data.sources.memory import MemorySource, is_instance, numbers, to_table
+from regrow.data.sources.parquet import ParquetSource
+from regrow.data.spec import ROLES, Data
+from regrow.errors import DataError
+
+
+@dataclass(frozen=True, eq=False)
+class Opened:
+    data: Data
+    source: Source
+    roles: Mapping[str, tuple[str, ...]]  # the columns of each role that is in use
+    arrays: Mapping[str, pa.Array]  # roles that were given as arrays, under made-up column names
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    """Tells which columns may be read, so that the others can hold anything."""
+
+    features: frozenset[str] | None
+    ignored: frozenset[str]
+    roles: frozenset[str]
+
+    def __call__(self, name: str) -> bool:
+        listed = self.features is None or name in self.features
+        return name in self.roles or (listed and name not in self.ignored)
+
+
+def needs_ray(data: Data) -> bool:
+    """Whether Ray must be connected before `open_input`."""
+    return _is_dataset(data.source) or _all(_items(data.source), _is_reference)
+
+
+def open_input(data: Data, *, need_label: bool = True) -> Opened:
+    """List the files, check what is cheap to check, and pin what cannot be read twice.
+
+    Without `need_label` the input is for prediction, and of the roles only `base_margin` is read.
+    """
+    if need_label and data.label is None and data.label_lower_bound is None:
+        raise DataError("The data has no label. Name its column, as in Data(source, label='y').")
+    roles, arrays = {}, {}
+    for role in ROLES if need_label else ("base_margin",):
+        if (value := getattr(data, role)) is None:
+            continue
+        roles[role] = column_names(value) or (f"<{role}>",)
+        if not column_names(value):
+            arrays[f"<{role}>"] = _role_array(role, value)
+    wanted = _Wanted(
+        None if data.features is None else frozenset(data.features),
+        frozenset(data.ignore),
+        frozenset(name for names in roles.values() for name in names),
+    )
+    return Opened(data, _open_source(data, wanted, training=need_label), roles, arrays)
+
+
+def column_names(role: Any) -> tuple[str, ...]:
+    """The columns that a role names. An array names none."""
+    if isinstance(role, str | int):
+        return (str(role),)
+    is_names = isinstance(role, list | tuple) and _all(role, lambda name: isinstance(name, str))
+    return tuple(role) if is_names else ()
+
+
+def _open_source(data: Data, wanted: _Wanted, *, training: bool) -> Source:
+    source = list(data.source) if isinstance(data.source, Iterator) else data.source
+    items = _items(source)
+    if not items:
+        raise DataError("The list of sources is empty.")
+    if _all(items, lambda item: isinstance(item, str | os.PathLike)):
+        listing = list_files(items, data.filesystem)
+        if _is_parquet(listing.files):
+            return ParquetSource(listing)
+        return CsvSource(listing, data, wanted, training=training)
+    if _is_dataset(source) or _all(items, _is_reference):
+        from regrow.data.sources import objects
+
+        if _is_dataset(source):
+            return objects.pin_dataset(source, wanted)
+        return objects.pin_references(items, wanted)
+    if not _all(items, lambda item: len(getattr(item, "shape", ())) == 2):
+        items = [source]  # one table, or a list of rows
+    return MemorySource([to_table(item, wanted) for item in items])
+
+
+def _is_parquet(files: Sequence[File]) -> bool:
+    formats = {_format(file.path): file for file in files}
+    if "Parquet" in formats and "CSV" in formats:
+        raise DataError(
+            f"The input mixes Parquet ({formats['Parquet'].path}) with CSV "
+            f"({formats['CSV'].path}). Choose one with a glob, such as '*.parquet'."
+        )
+    if set(formats) != {None}:
+        return "Parquet" in formats
+    return bool(files[0].fetch(lambda handle: handle.read(4)) == b"PAR1")
+
+
+def _format(path: str) -> str | None:
+    suffixes = [suffix for suffix in path.lower().split(".") if suffix not in COMPRESSED]
+    if suffixes[-1] in ("parquet", "parq", "pq"):
+        return "Parquet"
+    return "CSV" if suffixes[-1] in ("csv", "tsv") else None
+
+
+def _role_array(role: str, value: Any) -> pa.Array:
+    if role == "qid":
+        try:
+            return pa.array(np.asarray(value).reshape(-1), from_pandas=True)
+        except pa.ArrowException as error:
+            raise DataError(f"qid must be all numbers or all text: {error}.") from None
+    array = numbers(value, role)
+    if array.ndim not in (1, 2) or 0 in array.shape[1:]:
+        raise DataError(f"{role} has shape {array.shape}. Give a column name or a value per row.")
+    return pa.array(array) if array.ndim == 1 else dense_column(array)
+
+
+def _items(source: Any) -> Sequence[Any]:
+    return source if isinstance(source, list | tuple) else [source]
+
+
+def _all(items: Sequence[Any], test: Any) -> bool:
+    return bool(items) and all(map(test, items))
+
+
+def _is_dataset(value: Any) -> bool:
+    return is_instance(value, "ray.data", "Dataset")
+
+
+def _is_reference(value: Any) -> bool:
+    return is_instance(value, "ray", "ObjectRef")

@@ -1,0 +1,126 @@
+"""An input that is ready to be read, and the pieces that ranks read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from regrow.data.arrays import stack
+from regrow.data.batch import Batch, Layout
+from regrow.data.queries import Groups, even_edges
+from regrow.data.sources.base import Part, cut
+
+_WINDOW_BYTES = 32 << 20
+_MOST_WINDOWS = 8
+
+
+@dataclass(frozen=True)
+class Queries:
+    """The query groups of a piece."""
+
+    first: int  # the number of groups in earlier pieces
+    starts: np.ndarray  # each group's first row in the piece, and then the number of rows
+    ids: pa.Array | None  # None if the parts hold exactly these rows, in order
+
+    def numbers(self, start: int, stop: int) -> np.ndarray:
+        within = np.searchsorted(self.starts, np.arange(start, stop), side="right") - 1
+        return (self.first + within).astype(np.uint32)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A range of an input's rows. For ranking, of its rows stably sorted by query."""
+
+    start: int
+    rows: int
+    entries: int  # about how many feature values are stored
+    layout: Layout
+    parts: Sequence[Part]
+    feature_weights: np.ndarray | None = None
+    queries: Queries | None = None
+
+    @property
+    def sparse(self) -> bool:
+        return self.layout.form == "sparse"
+
+    def batches(self) -> Iterator[Batch]:
+        """The rows, read afresh. An empty piece yields one empty batch of the right shape."""
+        if not self.rows:
+            yield self.layout.empty()
+            return
+        queries, done = self.queries, 0
+        if queries and queries.ids is not None:
+            batches = self._sorted(queries.ids, queries.starts)
+        else:
+            batches = map(self.layout.decode, self.layout.read(self.parts))
+        for batch in batches:
+            yield replace(batch, qid=queries.numbers(done, done + batch.rows)) if queries else batch
+            done += batch.rows
+
+    def _sorted(self, ids: pa.Array, starts: np.ndarray) -> Iterator[Batch]:
+        """Scattered groups are gathered a few at a time, at the price of a pass for each lot."""
+        count = min(_MOST_WINDOWS, 1 + 4 * self.entries // _WINDOW_BYTES, len(ids))
+        for first, last in pairwise(even_edges(starts, count)):
+            found, places = [], []
+            for rows in self.layout.read(self.parts):
+                place = pc.index_in(self.layout.queries(rows), value_set=ids[first:last])
+                if place.null_count < len(place):
+                    chosen = replace(rows, batch=rows.batch.filter(place.is_valid()))
+                    found.append(self.layout.decode(chosen))
+                    places.append(place.drop_null().to_numpy())
+            order = np.argsort(np.concatenate(places), kind="stable")
+            fields: dict[str, Any] = {
+                name: stack([getattr(batch, name) for batch in found])
+                for name in ("features", *self.layout.roles)
+            }
+            found.clear()
+            for at in range(0, len(order), self.layout.batch_rows):
+                taken = order[at : at + self.layout.batch_rows]
+                yield Batch(**{name: values[taken] for name, values in fields.items()})
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    rows: int
+    entries: int
+    fingerprint: str  # of the values read; empty for prediction, which makes no pass beforehand
+    layout: Layout
+    parts: Sequence[Part]
+    feature_weights: np.ndarray | None = None
+    groups: Groups | None = None
+
+    def split(self, count: int) -> list[Piece]:
+        """Pieces of equal rows, as nearly as whole query groups allow. The last may be empty."""
+        if self.groups is not None:
+            return self._split_groups(self.groups, count)
+        each, extra = divmod(self.rows, count)
+        bounds = [number * each + min(number, extra) for number in range(count + 1)]
+        return [
+            self._piece(start, stop, parts)
+            for (start, stop), parts in zip(pairwise(bounds), cut(self.parts, bounds), strict=True)
+        ]
+
+    def _split_groups(self, groups: Groups, count: int) -> list[Piece]:
+        starts = groups.starts
+        edges = even_edges(starts, count)
+        bounds = starts[edges].tolist()
+        parts = cut(self.parts, bounds) if groups.in_order else [list(self.parts)] * count
+        pieces = []
+        for number, (first, last) in enumerate(pairwise(edges)):
+            ids = None if groups.in_order else pa.concat_arrays([groups.ids[first:last]])
+            queries = Queries(first, starts[first : last + 1] - starts[first], ids)
+            pieces.append(self._piece(bounds[number], bounds[number + 1], parts[number], queries))
+        return pieces
+
+    def _piece(
+        self, start: int, stop: int, parts: Sequence[Part], queries: Queries | None = None
+    ) -> Piece:
+        rows = stop - start
+        entries = self.entries * rows // max(self.rows, 1)
+        return Piece(start, rows, entries, self.layout, parts, self.feature_weights, queries)

@@ -1,0 +1,161 @@
+"""From opened inputs to row ranges, one encoding and frozen bins."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from regrow.data.arrays import cast_column
+from regrow.data.encoding import Encoding, codes
+from regrow.data.heap import release_memory
+from regrow.data.layout import Plan, plan
+from regrow.data.opening import Opened
+from regrow.data.pieces import Input
+from regrow.data.queries import Groups
+from regrow.data.reference import Reference
+from regrow.data.runner import LocalRunner, Runner
+from regrow.data.sources.base import Part
+from regrow.data.sources.memory import numbers, table_parts
+from regrow.data.summary import Summary
+from regrow.data.survey import Chunk, Findings, chunks, survey
+from regrow.data.vocabulary import Vocabulary
+from regrow.errors import DataError
+
+
+@dataclass(frozen=True)
+class Prepared:
+    inputs: list[Input]
+    encoding: Encoding
+    reference: Reference
+
+
+def prepare(
+    opened: Sequence[Opened], runner: Runner, *, max_bin: int, known: Encoding | None = None
+) -> Prepared:
+    """Check every row of every input in one pass. The first input gives categories and bins.
+
+    `known` is a starting model's encoding. Its categories keep their codes, and new ones follow.
+    """
+    training = plan(opened[0], runner, known)
+    feature_weights = _feature_weights(opened[0], training.layout.encoding.width)
+    plans = {opened[0]: training}
+    for other in opened:
+        if other not in plans:
+            plans[other] = plan(other, runner, training.layout.encoding)
+    for number, planned in enumerate(plans.values()):
+        _check_usable(planned, training, "An evaluation set" if number else "The training data")
+
+    findings = _survey_all(plans, runner, max_bin)
+    encoding, highest = _encode(training, findings[opened[0]], is_new=known is None)
+    reference = _reference(training, findings[opened[0]], max_bin).with_codes(highest)
+    inputs = {key: _input(key, plans[key], findings.pop(key), encoding) for key in plans}
+    if feature_weights is not None:
+        inputs[opened[0]] = _with_feature_weights(inputs[opened[0]], feature_weights)
+    release_memory()
+    return Prepared([inputs[key] for key in opened], encoding, reference)
+
+
+def prepare_for_prediction(
+    opened: Opened, runner: Runner, encoding: Encoding, keep: Sequence[str] = ()
+) -> Input:
+    """Match the input's columns to a model's features. `keep` columns come in `Batch.kept`."""
+    planned = plan(opened, runner, encoding, (keep,) if isinstance(keep, str) else keep)
+    return Input(planned.rows, planned.rows * encoding.width, "", planned.layout, planned.parts)
+
+
+def _check_usable(planned: Plan, training: Plan, what: str) -> None:
+    if not planned.rows:
+        raise DataError(f"{what} has no rows.")
+    if (planned.layout.qid is None) != (training.layout.qid is None):
+        raise DataError("Give qid for the training data and every evaluation set, or for none.")
+    own, first = planned.layout.roles.get("label"), training.layout.roles.get("label")
+    if own and first and own.width != first.width:
+        raise DataError(f"{what} has {own.width} labels a row, and training has {first.width}.")
+
+
+def _survey_all(
+    plans: Mapping[Opened, Plan], runner: Runner, max_bin: int
+) -> dict[Opened, list[Findings]]:
+    work = {
+        key: chunks(planned.layout, planned.parts, None if number else max_bin)
+        for number, (key, planned) in enumerate(plans.items())
+    }
+    findings: dict[Opened, list[Findings]] = {}
+    # Rows that are here already would cost more to send than to survey.
+    for in_driver, chosen in (True, LocalRunner(pa.cpu_count())), (False, runner):
+        keys = [key for key in work if key.source.in_driver == in_driver]
+        items: list[Chunk] = [chunk for key in keys for chunk in work[key]]
+        results = iter(chosen.map(survey, items) if items else ())
+        findings |= {key: list(islice(results, len(work[key]))) for key in keys}
+    return findings
+
+
+def _encode(
+    training: Plan, findings: Sequence[Findings], *, is_new: bool
+) -> tuple[Encoding, dict[int, float]]:
+    """The encoding with its category lists, and each column's highest code in use."""
+    draft = training.layout.encoding
+    categories, highest = dict(draft.categories), {}
+    for index, first in findings[0].vocabularies.items():
+        vocabulary: Vocabulary = sum((found.vocabularies[index] for found in findings[1:]), first)
+        if is_new and index in training.guessed:
+            vocabulary.check_repeats()
+        categories[index] = vocabulary.after(categories[index])
+        highest[index] = float(codes(vocabulary.used, categories[index]).max(initial=0))
+    return replace(draft, categories=categories), highest
+
+
+def _reference(training: Plan, findings: Sequence[Findings], max_bin: int) -> Reference:
+    if whole := [batch for found in findings for batch in found.whole]:
+        return Reference.of_rows(whole)
+    summary = Summary.merge([found.summary for found in findings if found.summary])
+    width, sparse = training.layout.encoding.width, training.layout.form == "sparse"
+    return Reference.of_summary(summary, width, max_bin, sparse=sparse)
+
+
+def _input(key: Opened, planned: Plan, findings: Sequence[Findings], encoding: Encoding) -> Input:
+    layout, parts = replace(planned.layout, encoding=encoding), planned.parts
+    groups = None
+    if layout.qid is not None:
+        groups = Groups.merge([found.groups for found in findings if found.groups])
+        if key.source.in_driver and not groups.in_order:
+            parts, groups = _sorted_by_query(planned), replace(groups, in_order=True)
+    contents = (planned.rows, encoding.names, list(layout.roles), [f.checksum for f in findings])
+    entries = sum(found.entries for found in findings)
+    return Input(planned.rows, entries, _digest(contents), layout, parts, groups=groups)
+
+
+def _sorted_by_query(planned: Plan) -> list[Part]:
+    """Sort rows that are in memory here, so that each piece need carry only its own."""
+    layout = planned.layout
+    stored = list(layout.read(planned.parts))
+    order = pc.sort_indices(pa.concat_arrays([layout.queries(rows) for rows in stored]))
+    columns = [
+        pa.chunked_array([cast_column(rows.batch, name, kind) for rows in stored]).take(order)
+        for name, kind in planned.types.items()
+    ]
+    return table_parts("the sorted data", pa.table(columns, list(planned.types)))
+
+
+def _feature_weights(opened: Opened, width: int) -> np.ndarray | None:
+    if opened.data.feature_weights is None:
+        return None
+    weights = numbers(opened.data.feature_weights, "feature_weights").astype(np.float32)
+    if weights.shape != (width,) or not (np.isfinite(weights) & (weights >= 0)).all():
+        raise DataError(f"feature_weights must be {width} numbers, none of them negative.")
+    return weights
+
+
+def _with_feature_weights(training: Input, weights: np.ndarray) -> Input:
+    fingerprint = _digest((training.fingerprint, weights.tolist()))
+    return replace(training, feature_weights=weights, fingerprint=fingerprint)
+
+
+def _digest(contents: object) -> str:
+    return hashlib.sha256(repr(contents).encode()).hexdigest()[:32]

@@ -1,0 +1,1 @@
+"""Sources of rows. Each kind is one module that follows the protocol in `base`."""

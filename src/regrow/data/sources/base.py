@@ -1,0 +1,149 @@
+"""The protocol that every source follows."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from regrow.data.runner import Runner
+
+PART_ROWS = 65_536
+
+
+class Block(Protocol):
+    """A run of rows that any worker can read, any number of times, with the same result."""
+
+    def read(
+        self, columns: Sequence[str], start: int, stop: int, size: int
+    ) -> Iterator[pa.RecordBatch]:
+        """Yield these columns of rows `start` to `stop`, at most `size` rows at a time."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """Rows `start` to `stop` of a block, with the columns that are kept outside the block."""
+
+    name: str  # for errors: a file's path
+    block: Block
+    start: int
+    stop: int
+    first_row: int = 0  # the block's place in its file
+    constants: Mapping[str, pa.Scalar] = field(default_factory=dict)  # from key=value folders
+    beside: pa.RecordBatch | None = None  # roles given as arrays, for these rows
+
+    @property
+    def rows(self) -> int:
+        return self.stop - self.start
+
+    def cut(self, start: int, stop: int) -> Part:
+        beside = None if self.beside is None else self.beside[start:stop]
+        return replace(self, start=self.start + start, stop=self.start + stop, beside=beside)
+
+    def read(self, columns: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
+        beside = set() if self.beside is None else set(self.beside.schema.names)
+        stored = [name for name in columns if name not in beside and name not in self.constants]
+        outside = [name for name in columns if name in beside or name in self.constants]
+        done = 0
+        for batch in self.block.read(stored, self.start, self.stop, size):
+            rows = len(batch)
+            for name in outside:
+                batch = batch.append_column(name, self._outside(name, done, rows))
+            done += rows
+            yield batch
+
+    def _outside(self, name: str, start: int, rows: int) -> pa.Array:
+        if self.beside is None or name in self.constants:
+            return pa.repeat(self.constants[name], rows)
+        return self.beside.column(name).slice(start, rows)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Arrow pickles the whole of a slice's buffers, so copy out the rows that are needed.
+        state = dict(vars(self))
+        if self.beside is not None:
+            state["beside"] = _compact(self.beside)
+        if isinstance(self.block, TableBlock):
+            block = TableBlock(_compact(self.block.table[self.start : self.stop]))
+            state.update(block=block, start=0, stop=self.rows)
+            state["first_row"] += self.start
+        return state
+
+
+@dataclass(frozen=True)
+class TableBlock:
+    """Rows in memory."""
+
+    table: pa.Table
+
+    def read(
+        self, columns: Sequence[str], start: int, stop: int, size: int
+    ) -> Iterator[pa.RecordBatch]:
+        table = self.table.select(columns)
+        for at in range(start, stop, size):
+            yield from table[at : min(at + size, stop)].combine_chunks().to_batches()
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a source holds."""
+
+    schemas: Mapping[str, pa.Schema]  # by the name of the file or block
+    parts: Sequence[Part]
+    hidden: frozenset[str] = frozenset()  # columns that are features only if asked for
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What is known about the columns, for sources that must infer their types."""
+
+    numbers: frozenset[str] = frozenset()
+    text: frozenset[str] = frozenset()
+    unchecked: frozenset[str] = frozenset()  # not features, so any text will do
+
+
+class Source(Protocol):
+    @property
+    def in_driver(self) -> bool:
+        """Whether the rows are in this process, so that a pass is best made here."""
+
+    def scan(self, runner: Runner, expected: Expected) -> Contents:
+        """Count the rows and find the types, on the runner if that takes a pass."""
+
+
+def window(
+    batches: Iterable[pa.RecordBatch], start: int, stop: int, size: int
+) -> Iterator[pa.RecordBatch]:
+    """Rows `start` to `stop` of a stream, at most `size` at a time."""
+    for batch in batches:
+        for at in range(max(start, 0), min(stop, len(batch)), size):
+            yield batch.slice(at, min(size, stop - at))
+        start, stop = start - len(batch), stop - len(batch)
+        if stop <= 0:
+            return
+
+
+def cut(parts: Sequence[Part], bounds: Sequence[int]) -> list[list[Part]]:
+    """The parts that hold the rows between each two neighbouring bounds."""
+    starts = [0, *accumulate(part.rows for part in parts)]
+    return [
+        [
+            parts[i].cut(max(start, starts[i]) - starts[i], min(stop, starts[i + 1]) - starts[i])
+            for i in range(bisect_right(starts, start) - 1, bisect_left(starts, stop))
+            if start < stop and parts[i].rows
+        ]
+        for start, stop in pairwise(bounds)
+    ]
+
+
+def _compact(rows: pa.Table | pa.RecordBatch) -> Any:
+    if isinstance(rows, pa.RecordBatch):
+        columns = [pa.concat_arrays([column]) for column in rows.columns]
+    elif rows.get_total_buffer_size() > 1.1 * rows.nbytes:
+        columns = [pa.concat_arrays(column.chunks) for column in rows.columns]
+    else:
+        return rows
+    return type(rows).from_arrays(columns, schema=rows.schema)

@@ -1,0 +1,133 @@
+"""Decides what a CSV column holds from all of its cells, and refuses what is ambiguous."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from regrow.errors import DataError
+
+NULLS = (
+    *("", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "\\N"),
+    *("NULL", "null", "None", "NaN", "nan", "-NaN", "-nan"),
+)
+TRUE, FALSE = ("true", "True", "TRUE"), ("false", "False", "FALSE")
+
+_NUMBER = r"^[+-]?((\d+{0}?\d*|{0}\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
+# As a spreadsheet shows them: 1,5  1 234.5  12%  $3  (4)  and with a typographic minus.
+_DRESSED = r"^[(+\-\x{2212}'\p{Sc}\s]*\d[\d.,'\x{2019}\s\p{Zs}]*([eE][+-]?\d+)?[%)\-\p{Sc}]*$"
+_DATE = (
+    r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d\d?:\d\d(:\d\d)?"
+    r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4})([T ].*)?$"
+)
+
+
+@dataclass(frozen=True)
+class Stray:
+    """A cell that is not a number."""
+
+    value: str
+    path: str
+    row: int
+
+
+@dataclass(frozen=True)
+class Tally:
+    """How many of a column's cells are of each kind."""
+
+    filled: int = 0
+    whole: int = 0
+    numbers: int = 0  # the whole ones too
+    dressed: int = 0
+    flags: int = 0
+    dates: int = 0
+    stray: Stray | None = None
+
+    def __add__(self, other: Tally) -> Tally:
+        return Tally(
+            self.filled + other.filled,
+            self.whole + other.whole,
+            self.numbers + other.numbers,
+            self.dressed + other.dressed,
+            self.flags + other.flags,
+            self.dates + other.dates,
+            self.stray or other.stray,
+        )
+
+    def below(self, rows: int) -> Tally:
+        """The tally of cells that have this many rows above them."""
+        stray = self.stray and replace(self.stray, row=self.stray.row + rows)
+        return replace(self, stray=stray)
+
+    @property
+    def type(self) -> pa.DataType:
+        kinds = (0, pa.null()), (self.whole, pa.int64()), (self.numbers, pa.float64())
+        counted = (*kinds, (self.flags, pa.bool_()))
+        return next((kind for count, kind in counted if count == self.filled), pa.string())
+
+    def check(self, name: str, *, numeric: bool) -> None:
+        """Refuse a column that would become categories by accident."""
+        if self.stray is None or self.type != pa.string():
+            return
+        value = self.stray.value
+        where = f"Column {name!r} has {value[:60]!r} in row {self.stray.row} of {self.stray.path}"
+        otherwise = f"pass categorical=[{name!r}] or ignore=[{name!r}]"
+        if 2 * self.dates > self.filled:
+            raise DataError(
+                f"{where}: it holds dates or times, which XGBoost cannot use. "
+                f"Turn them into numbers (a weekday, days since a start), or {otherwise}."
+            )
+        if not numeric and 2 * (self.numbers + self.dressed + self.flags) < self.filled:
+            return
+        if self.dressed:
+            raise DataError(
+                f"{where}, which is not a plain number. For decimal commas, pass "
+                "csv={'decimal': ','}. Remove thousands separators, units and currency signs, "
+                f"or {otherwise}."
+            )
+        raise DataError(
+            f"{where}, where a number is expected. Correct it, or pass missing={value[:60]!r} if "
+            "it means no value" + ("." if numeric else f", or {otherwise}.")
+        )
+
+
+def clean(cells: pa.Array, nulls: tuple[str, ...]) -> pa.Array:
+    """Text without its padding, and null where it says so."""
+    cells = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(cells, pa.array(nulls)), None, cells)
+
+
+def tally_text(cells: pa.Array, decimal: str, path: str) -> Tally:
+    encoded = cells.dictionary_encode()
+    values, counts = encoded.dictionary, pc.value_counts(encoded.indices.drop_null()).field(1)
+
+    def count(chosen: pa.Array) -> int:
+        return int(pc.sum(counts.filter(chosen)).as_py() or 0)
+
+    def matching(pattern: str) -> pa.Array:
+        return pc.match_substring_regex(values, pattern)
+
+    numbers = matching(_NUMBER.format(f"[{decimal}]"))
+    flags = pc.is_in(values, pa.array(TRUE + FALSE))
+    plain = numbers if count(numbers) >= count(flags) else flags
+    strays = values.filter(pc.invert(plain))[:1].to_pylist()
+    return Tally(
+        filled=len(cells) - cells.null_count,
+        whole=count(matching(r"^-?\d{1,18}$")),
+        numbers=count(numbers),
+        dressed=count(pc.and_not(matching(_DRESSED), numbers)),
+        flags=count(flags),
+        dates=count(matching(_DATE)),
+        stray=Stray(strays[0], path, pc.index(cells, strays[0]).as_py() + 1) if strays else None,
+    )
+
+
+def convert(cells: pa.Array, kind: pa.DataType, decimal: str) -> pa.Array:
+    """Clean text as the type that its tally chose."""
+    if kind == pa.null():
+        return pa.nulls(len(cells))
+    if kind == pa.float64() and decimal != ".":
+        cells = pc.replace_substring(cells, decimal, ".")
+    return cells.cast(kind)

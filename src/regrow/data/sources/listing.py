@@ -1,0 +1,147 @@
+"""Turns paths, folders, globs and URIs into files, and key=value folders into columns."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.fs
+from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType
+
+from regrow.data.runner import LocalRunner
+from regrow.data.sources.base import Contents, Expected
+from regrow.data.sources.files import File, patiently
+from regrow.errors import DataError
+
+REQUESTS = LocalRunner(16)  # a store answers many small requests at once
+_GLOB = re.compile(r"[*?\[]")
+_NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
+
+
+@dataclass(frozen=True)
+class Listing:
+    files: Sequence[File]
+    outer_keys: frozenset[str]  # key=value folders that the user spelt out, the same for all files
+
+    def with_folders(self, contents: Contents, expected: Expected) -> Contents:
+        """Add a column for each key of the key=value folders, unless the file has that column."""
+        keys = dict.fromkeys(key for file in self.files for key in file.folders)
+        columns = {key: self._column(key, expected) for key in keys}
+        schemas, constants, hidden = dict(contents.schemas), {}, set(contents.hidden)
+        for number, file in enumerate(self.files):
+            if (schema := schemas.get(file.path)) is None:
+                continue
+            added = [key for key in file.folders if not schema.get_all_field_indices(key)]
+            constants[file.path] = {key: columns[key][number] for key in added}
+            for key in added:
+                schemas[file.path] = schemas[file.path].append(pa.field(key, columns[key].type))
+            hidden |= self.outer_keys.intersection(added)
+        parts = [replace(part, constants=constants[part.name]) for part in contents.parts]
+        return Contents(schemas, parts, frozenset(hidden))
+
+    def _column(self, key: str, expected: Expected) -> pa.Array:
+        values = [file.folders.get(key, _NULL_FOLDER) for file in self.files]
+        text = pa.array([None if value == _NULL_FOLDER else value for value in values], pa.string())
+        for kind in () if key in expected.text else (pa.int64(), pa.float64(), pa.bool_()):
+            try:
+                return text.cast(kind)
+            except pa.ArrowInvalid:
+                continue
+        return text
+
+
+def list_files(paths: Sequence[str | os.PathLike[str]], filesystem: Any) -> Listing:
+    """Paths keep their order. The files of a folder or glob come in order of name."""
+    if filesystem is not None and not isinstance(filesystem, FileSystem):
+        filesystem = pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(filesystem))
+    stores: dict[str, tuple[FileSystem, str]] = {}
+    places = [_locate(os.fspath(path), filesystem, stores) for path in paths]
+    found = REQUESTS.map(lambda place: patiently(lambda: _expand(*place), place[1]), places)
+    files = [
+        File(store, info.path, info.size, info.mtime_ns, _folders(info.path.rpartition("/")[0]))
+        for (store, _), infos in zip(places, found, strict=True)
+        for info in infos
+    ]
+    shared = set.intersection(*(set(path.split("/")) for _, path in places))
+    outer = _folders("/".join(name for name in shared if not _GLOB.search(name)))
+    return Listing(files, frozenset(outer))
+
+
+def _locate(
+    path: str, given: FileSystem | None, stores: dict[str, tuple[FileSystem, str]]
+) -> tuple[FileSystem, str]:
+    scheme, is_uri, rest = path.partition("://")
+    if given is not None and not isinstance(given, pyarrow.fs.LocalFileSystem):
+        return given, (rest if is_uri else path).rstrip("/")
+    if not is_uri or scheme == "file":
+        local = unquote(rest) if is_uri else os.path.expanduser(path)
+        return pyarrow.fs.LocalFileSystem(), os.path.abspath(local)
+    place = re.split(r"\?\w+=", rest)[0]
+    host, _, key = place.partition("/")
+    # One store serves a whole bucket, and Arrow never sees a glob or a space in the key.
+    root = f"{scheme}://{host}/_{rest.removeprefix(place)}"
+    if root not in stores:
+        try:
+            stores[root] = FileSystem.from_uri(root)
+        except (OSError, ImportError, ValueError, pa.ArrowException) as error:
+            shown = f"{scheme}://{host.rpartition('@')[2]}"
+            reason = str(error).replace(root, shown)  # a URI may hold a password
+            raise DataError(f"Cannot open {shown}: {reason}. Try filesystem=.") from None
+    store, probe = stores[root]
+    return store, (probe.removesuffix("_") + key).rstrip("/")
+
+
+def _expand(store: FileSystem, path: str) -> list[FileInfo]:
+    info = store.get_file_info(path)
+    if info.type == FileType.File:
+        return [info]
+    names = path.split("/")
+    fixed = len(names)
+    if info.type == FileType.NotFound:
+        fixed = next((i for i, name in enumerate(names) if _GLOB.search(name)), -1)
+        if fixed < 0:
+            raise DataError(f"There is no file or folder {path}.")
+    infos = _walk(store, "/".join(names[:fixed]) or "/", names[fixed:])
+    if not infos:
+        raise DataError(f"There are no data files in {path}.")
+    return sorted({info.path: info for info in infos}.values(), key=lambda info: info.path)
+
+
+def _walk(store: FileSystem, folder: str, pattern: Sequence[str]) -> list[FileInfo]:
+    """The data files that match the pattern, or lie in a folder that does."""
+    deep = not pattern or pattern[0] == "**"
+    infos = store.get_file_info(FileSelector(folder, allow_not_found=True, recursive=deep))
+    found = []
+    for info in infos:
+        names = info.path[len(folder) :].strip("/").split("/")
+        if any(map(_is_hidden, names)) and names != list(pattern[:1]):
+            continue
+        if info.type == FileType.File and _matches(names, pattern):
+            found.append(info)
+        elif info.type == FileType.Directory and not deep and fnmatchcase(names[0], pattern[0]):
+            found += _walk(store, info.path, pattern[1:])
+    return found
+
+
+def _matches(names: Sequence[str], pattern: Sequence[str]) -> bool:
+    if not pattern or not names:
+        return not pattern
+    if pattern[0] == "**":
+        return any(_matches(names[skip:], pattern[1:]) for skip in range(len(names)))
+    return fnmatchcase(names[0], pattern[0]) and _matches(names[1:], pattern[1:])
+
+
+def _is_hidden(name: str) -> bool:
+    marker = name.startswith("_") and "=" not in name
+    return marker or name.startswith(".") or name.endswith((".crc", "$folder$"))
+
+
+def _folders(folder: str) -> dict[str, str]:
+    pairs = (name.split("=", 1) for name in folder.split("/") if "=" in name)
+    return {unquote(key): unquote(value) for key, value in pairs}

@@ -1,0 +1,98 @@
+"""Ray Datasets and lists of object references. The rows stay in the object store."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+import ray
+
+from regrow.data.runner import Runner
+from regrow.data.sources.base import Contents, Expected, Part, TableBlock
+from regrow.data.sources.memory import Wanted, to_table
+from regrow.errors import DataError
+
+_FETCH_SECONDS = 120
+_REMEDY = "Write the data to Parquet and train on the files, which can always be read again."
+
+
+@dataclass(frozen=True)
+class ObjectSource:
+    references: Sequence[Any]
+    wanted: Wanted
+    owner: object = None  # Ray Data frees a dataset's blocks with the dataset
+    in_driver = False
+
+    def scan(self, runner: Runner, expected: Expected) -> Contents:
+        blocks = [
+            _Object(f"block {number} of the data", reference, self.wanted)
+            for number, reference in enumerate(self.references)
+        ]
+        described = runner.map(_Object.describe, blocks)
+        schemas, parts = {}, []
+        for block, (schema, rows, checksum) in zip(blocks, described, strict=True):
+            if rows or schema.names:  # Ray Data's empty blocks have no columns
+                schemas[block.name] = schema
+                parts.append(Part(block.name, replace(block, checksum=checksum), 0, rows))
+        return Contents(schemas, parts)
+
+
+def pin_dataset(dataset: Any, wanted: Wanted) -> ObjectSource:
+    """Run the dataset now: it needs CPUs, and a second run may give other rows or another order."""
+    pinned = dataset.materialize()
+    bundles = pinned.iter_internal_ref_bundles()
+    return ObjectSource([ref for bundle in bundles for ref in bundle.block_refs], wanted, pinned)
+
+
+def pin_references(references: Sequence[Any], wanted: Wanted) -> ObjectSource:
+    """Wait for the tasks behind the references, which need CPUs."""
+    distinct = list(set(references))
+    ray.wait(distinct, num_returns=len(distinct), fetch_local=False)
+    return ObjectSource(list(references), wanted)
+
+
+@dataclass(frozen=True)
+class _Object:
+    name: str
+    reference: Any
+    wanted: Wanted
+    checksum: int | None = None
+
+    def describe(self) -> tuple[pa.Schema, int, int]:
+        table = self._fetch()
+        return table.schema, len(table), _checksum(table)
+
+    def read(
+        self, columns: Sequence[str], start: int, stop: int, size: int
+    ) -> Iterator[pa.RecordBatch]:
+        table = self._fetch()
+        # Ray makes a lost object again by running its task again, which may give other rows.
+        if _checksum(table) != self.checksum:
+            raise DataError(
+                f"The pinned rows of {self.name} were lost, and Ray rebuilt them differently. "
+                + _REMEDY
+            )
+        return TableBlock(table).read(columns, start, stop, size)
+
+    def _fetch(self) -> pa.Table:
+        try:
+            return to_table(ray.get(self.reference, timeout=_FETCH_SECONDS), self.wanted)
+        except ray.exceptions.RayTaskError as error:
+            raise DataError(f"The task that makes {self.name} failed: {error}") from None
+        except ray.exceptions.RayError as error:
+            raise DataError(
+                f"The pinned rows of {self.name} were lost from Ray's object store "
+                f"({type(error).__name__}). {_REMEDY}"
+            ) from None
+
+
+def _checksum(table: pa.Table) -> int:
+    value = len(table)
+    for column in table.columns:
+        for chunk in column.chunks:
+            for buffer in filter(None, chunk.buffers()):
+                value = zlib.crc32(buffer, value)
+    return value

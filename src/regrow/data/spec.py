@@ -1,0 +1,113 @@
+"""The description of an input."""
+
+from __future__ import annotations
+
+import codecs
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from numbers import Real
+from typing import Any
+
+from regrow.errors import ConfigError
+
+ROLES = ("label", "weight", "base_margin", "qid", "label_lower_bound", "label_upper_bound")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Data:
+    """Describes an input, and reads nothing yet.
+
+    Each role (`label`, `weight`, `base_margin`, `qid` and the label bounds) is a column name, or an
+    array with a value for each row. For several outputs, give a list of names or a 2-D array.
+
+    Args:
+        source: Parquet or CSV (a file, folder, glob or URI, or a list of those), a NumPy array,
+            a SciPy sparse matrix, a pandas, Polars or Arrow table, a Ray Dataset, or a list of
+            tables, arrays or Ray object references.
+        features: The feature columns, in order. By default, every column with no role.
+        ignore: Columns that are not features.
+        categorical: Columns to treat as categories although they hold numbers, or look like
+            numbers or identifiers. Other text and `category` columns need no mention.
+        missing: A number that stands for a missing feature value, or a word that does in CSV.
+        feature_weights: For each feature, its weight in column sampling.
+        csv: How to read CSV: `delimiter`, `decimal`, `encoding`, `skip_rows` and `names`.
+        filesystem: The `pyarrow.fs` or fsspec file system that holds the paths.
+    """
+
+    source: Any
+    label: Any = None
+    _: KW_ONLY
+    features: Sequence[str] | None = None
+    ignore: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    weight: Any = None
+    base_margin: Any = None
+    qid: Any = None
+    label_lower_bound: Any = None
+    label_upper_bound: Any = None
+    missing: float | str | None = None
+    feature_weights: Any = None
+    csv: Mapping[str, Any] | None = None
+    filesystem: Any = None
+
+    def __post_init__(self) -> None:
+        if self.features is not None:
+            object.__setattr__(self, "features", _names("features", self.features))
+        object.__setattr__(self, "ignore", _names("ignore", self.ignore))
+        object.__setattr__(self, "categorical", _names("categorical", self.categorical))
+        if not isinstance(self.missing, Real | str | None):
+            raise ConfigError(f"missing must be one number or word, not {self.missing!r}.")
+        if (self.label_lower_bound is None) != (self.label_upper_bound is None):
+            raise ConfigError("Give both label_lower_bound and label_upper_bound, or neither.")
+        CsvOptions.of(self)
+
+    def __repr__(self) -> str:
+        source = repr(self.source) if isinstance(self.source, str) else type(self.source).__name__
+        label = f", label={self.label!r}" if isinstance(self.label, str) else ""
+        return f"Data({source}{label})"
+
+
+@dataclass(frozen=True)
+class CsvOptions:
+    delimiter: str | None = None
+    decimal: str = "."
+    encoding: str = "utf-8"
+    skip_rows: int = 0
+    names: Sequence[str] | None = None
+
+    @classmethod
+    def of(cls, data: Data) -> CsvOptions:
+        known = [field.name for field in fields(cls)]
+        for key in data.csv or {}:
+            if key not in known:
+                raise ConfigError(f"csv has no option {key!r}. It takes {', '.join(known)}.")
+        return cls(**(data.csv or {}))
+
+    def __post_init__(self) -> None:
+        if self.delimiter is not None and len(str(self.delimiter).encode()) != 1:
+            raise ConfigError(f"The CSV delimiter must be one character, not {self.delimiter!r}.")
+        if self.decimal not in (".", ","):
+            raise ConfigError(f"The CSV decimal mark must be '.' or ',', not {self.decimal!r}.")
+        if not isinstance(self.skip_rows, int) or self.skip_rows < 0:
+            raise ConfigError(f"skip_rows must be a number of lines, not {self.skip_rows!r}.")
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError:
+            raise ConfigError(f"{self.encoding!r} is not a text encoding. Try 'cp1252'.") from None
+
+
+def missing_number(data: Data) -> float:
+    """The number that stands for a missing value, besides NaN."""
+    try:
+        return math.nan if data.missing is None else float(data.missing)
+    except ValueError:
+        return math.nan
+
+
+def _names(argument: str, value: Any) -> tuple[str, ...]:
+    if isinstance(value, str):
+        return (value,)
+    if not isinstance(value, Iterable | None):
+        raise ConfigError(f"{argument} must be a list of column names, not {value!r}.")
+    return () if value is None else tuple(map(str, value))

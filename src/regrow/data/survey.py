@@ -1,0 +1,128 @@
+"""The one pass before training: it checks every row, and gathers what the bins need."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from regrow.data.arrays import column_of
+from regrow.data.batch import Batch, Layout, Rows
+from regrow.data.heap import release_memory
+from regrow.data.queries import Groups
+from regrow.data.sources.base import PART_ROWS, Part
+from regrow.data.summary import Summariser, Summary
+from regrow.data.vocabulary import Vocabulary
+
+WHOLE_ROWS = 50_000
+_MOST_CHUNKS = 256
+_MOST_SUMMARY_VALUES = 1 << 25
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """The unit of the survey. Its extent depends on the input alone, never on the workers."""
+
+    layout: Layout
+    parts: Sequence[Part]
+    number: int
+    input_rows: int
+    max_bin: int | None  # None unless the bins come from this input
+
+
+@dataclass
+class Findings:
+    checksum: int = 0
+    entries: int = 0  # feature values that are stored: all of them, unless the input is sparse
+    vocabularies: dict[int, Vocabulary] = field(default_factory=dict)
+    groups: Groups | None = None
+    summary: Summary | None = None
+    whole: list[tuple[Any, np.ndarray | None, pa.Array | None]] = field(default_factory=list)
+
+
+def chunks(layout: Layout, parts: Sequence[Part], max_bin: int | None) -> list[Chunk]:
+    rows = sum(part.rows for part in parts)
+    # The driver holds every chunk's summary at once.
+    values = 1 if layout.form == "sparse" else layout.encoding.width * 2 * (max_bin or 1)
+    count = max(1, min(_MOST_CHUNKS, rows // PART_ROWS, _MOST_SUMMARY_VALUES // values))
+    runs: dict[int, list[Part]] = {}
+    start = 0
+    for part in parts:
+        runs.setdefault((start + part.rows // 2) * count // rows, []).append(part)
+        start += part.rows
+    return [Chunk(layout, run, number, rows, max_bin) for number, run in runs.items()]
+
+
+def survey(chunk: Chunk) -> Findings:
+    findings = _survey(chunk)
+    release_memory()
+    return findings
+
+
+def _survey(chunk: Chunk) -> Findings:
+    layout, found, groups = chunk.layout, Findings(), []
+    summariser = None
+    if chunk.max_bin and chunk.input_rows > WHOLE_ROWS:
+        summariser = Summariser(max_bin=chunk.max_bin, rows=chunk.input_rows, seed=chunk.number)
+    for rows in layout.read(chunk.parts):
+        batch = layout.decode(rows)
+        _check_finite(layout, rows, batch.features)
+        found.entries += batch.features.size
+        found.checksum = _checksum(layout, rows, batch, found.checksum)
+        ids = None if layout.qid is None else layout.queries(rows)
+        if ids is not None:
+            groups.append(Groups.of(ids, batch.weight))
+        if summariser:
+            summariser.add(batch.features, batch.weight)
+        elif chunk.max_bin:
+            found.whole.append((batch.features, batch.weight, ids))
+        if chunk.max_bin and layout.form == "columns":
+            _add_categories(found.vocabularies, layout, rows)
+    found.groups = Groups.merge(groups) if groups else None
+    found.summary = summariser.result() if summariser else None
+    return found
+
+
+def _add_categories(vocabularies: dict[int, Vocabulary], layout: Layout, rows: Rows) -> None:
+    for index, known in layout.encoding.categories.items():
+        name = layout.features[index]
+        found = Vocabulary.of(name, column_of(rows.batch, name), known.type)
+        vocabularies[index] = vocabularies[index] + found if index in vocabularies else found
+
+
+def _check_finite(layout: Layout, rows: Rows, features: Any) -> None:
+    dense = isinstance(features, np.ndarray)
+    if not (infinite := np.isinf(features if dense else features.data)).any():
+        return
+    if dense:
+        row, column = np.argwhere(infinite)[0]
+    else:
+        entries, first = features.tocoo(), infinite.argmax()
+        row, column = entries.row[first], entries.col[first]
+    name = repr(layout.features[column]) if layout.form == "columns" else column
+    raise rows.error(
+        row,
+        f"a value in column {name} that is infinite, or too large for float32. "
+        "Replace it, or pass missing=float('inf').",
+    )
+
+
+def _checksum(layout: Layout, rows: Rows, batch: Batch, value: int) -> int:
+    features = batch.features
+    dense = isinstance(features, np.ndarray)
+    arrays = [features] if dense else [features.indptr, features.indices, features.data]
+    arrays += [getattr(batch, role) for role in layout.roles]
+    # Categories have no codes yet, and neither have query ids.
+    names = [layout.features[i] for i in layout.encoding.categories if layout.form == "columns"]
+    for name in names if layout.qid is None else [*names, layout.qid.name]:
+        column = column_of(rows.batch, name).dictionary_encode()
+        arrays.append(column.indices.fill_null(0).to_numpy())
+        arrays.append(column.is_null().to_numpy(zero_copy_only=False))
+        value = zlib.crc32(repr(column.dictionary.to_pylist()).encode(), value)
+    for array in arrays:
+        value = zlib.crc32(array.ravel("K").data, value)
+    return value

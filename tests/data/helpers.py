@@ -1,0 +1,82 @@
+"""Loads inputs as a run would, in one process."""
+
+import pickle
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import xgboost
+
+from regrow.boosting.categories import with_encoding
+from regrow.boosting.matrices import Bins, build_matrix
+from regrow.data import Data, open_input, prepare, prepare_for_prediction
+from regrow.data.arrays import stack
+
+
+@dataclass
+class PicklingRunner:
+    """Sends everything through pickle, as a gang does."""
+
+    workers: int = 1
+    passes: int = 0
+
+    def map(self, fn, items):
+        self.passes += 1
+        fn, items = shipped((fn, items))
+        return [shipped(fn(item)) for item in items]
+
+
+def shipped(value):
+    return pickle.loads(pickle.dumps(value))
+
+
+def load(*inputs, max_bin=256, known=None, runner=None):
+    opened = [open_input(data) for data in inputs]
+    return prepare(opened, runner or PicklingRunner(), max_bin=max_bin, known=known)
+
+
+def for_prediction(data, encoding, keep=()):
+    opened = open_input(data, need_label=False)
+    return prepare_for_prediction(opened, PicklingRunner(), encoding, keep)
+
+
+def gather(ready, field="features", pieces=1):
+    batches = [batch for piece in ready.split(pieces) for batch in shipped(piece).batches()]
+    return stack([getattr(batch, field) for batch in batches])
+
+
+def read(source, field="features", pieces=1, label="y", **options):
+    return gather(load(Data(source, label, **options)).inputs[0], field, pieces)
+
+
+def matrix_of(prepared, max_bin=256, piece=None, **options):
+    bins = Bins(shipped(prepared.reference), prepared.encoding, max_bin=max_bin, threads=1)
+    piece = piece or prepared.inputs[0].split(1)[0]
+    return build_matrix(shipped(piece), bins, threads=1, **options)
+
+
+def boost(matrix, rounds=4, **params):
+    return xgboost.train({"nthread": 1, **params}, matrix, rounds)
+
+
+def fit(data, rounds=4, **params):
+    prepared = load(data)
+    return with_encoding(boost(matrix_of(prepared), rounds, **params), prepared.encoding)
+
+
+def oracle(features, label=None, **options):
+    return xgboost.QuantileDMatrix(features, label, enable_categorical=True, nthread=1, **options)
+
+
+def frame(rows=200, seed=0):
+    random = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {
+            "size": random.normal(size=rows).round(4),
+            "count": random.integers(0, 50, rows),
+            "city": random.choice(["Oslo", "Lima", "Rome", "Kyiv", "Bern", "Doha"], rows),
+        }
+    )
+    table.loc[::7, "size"] = np.nan
+    table["y"] = (table["count"] / 50 + table["city"].isin(["Lima", "Bern"])).round(2)
+    return table

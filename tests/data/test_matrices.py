@@ -1,0 +1,129 @@
+import numpy as np
+import pytest
+import scipy.sparse
+import xgboost
+from numpy.testing import assert_array_equal
+
+from regrow import DataError
+from regrow.boosting.categories import model_encoding
+from regrow.boosting.matrices import matrix_bytes
+from regrow.data import Data
+from tests.data.helpers import boost, fit, frame, load, matrix_of, oracle
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(size=(3000, 5)).astype(np.float32)
+X[RANDOM.random(X.shape) < 0.1] = np.nan
+Y = np.nan_to_num(X[:, 0]) + RANDOM.random(3000)
+QID = np.repeat(np.arange(150), 20)
+SURVIVAL = {"label_lower_bound": np.exp(Y), "label_upper_bound": np.where(Y > 1, np.inf, np.exp(Y))}
+
+TASKS = {
+    "plain": ({"label": Y}, {}),
+    "weights": ({"label": Y, "weight": RANDOM.exponential(size=3000)}, {}),
+    "base margin": ({"label": Y, "base_margin": RANDOM.random(3000)}, {}),
+    "missing": ({"label": Y, "missing": float(X[1, 1])}, {}),
+    "outputs": ({"label": np.c_[Y, -Y, Y**2]}, {"multi_strategy": "multi_output_tree"}),
+    "classes": (
+        {"label": QID % 3, "base_margin": RANDOM.random((3000, 3))},
+        {"objective": "multi:softprob", "num_class": 3},
+    ),
+    "survival": (SURVIVAL, {"objective": "survival:aft"}),
+    "ranking": ({"label": Y > 1, "qid": QID}, {"objective": "rank:ndcg"}),
+    "group weights": (
+        {"label": Y > 1, "qid": QID, "weight": RANDOM.random(150)},
+        {"objective": "rank:ndcg"},
+    ),
+    "feature weights": (
+        {"label": Y, "feature_weights": [5, 1, 1, 0.1, 3]},
+        {"colsample_bynode": 0.5, "seed_per_iteration": True},
+    ),
+}
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_small_input_gives_xgboosts_own_model(task):
+    roles, params = TASKS[task]
+    expected = boost(oracle(X, **roles), **params)
+    assert fit(Data(X, **roles), **params).save_raw() == expected.save_raw()
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("kind", ["memory", "plain", "external"])
+def test_an_empty_piece_has_the_right_shape(task, kind, tmp_path):
+    roles, _ = TASKS[task]
+    prepared = load(Data(X, **roles))
+    empty = prepared.inputs[0].split(3001)[-1]
+    cache = tmp_path if kind == "external" else None
+    matrix = matrix_of(prepared, piece=empty, plain=kind == "plain", cache_dir=cache)
+    assert (matrix.num_row(), matrix.num_col()) == (0, 5)
+
+
+def test_a_plain_matrix_trains_with_approx():
+    matrix = matrix_of(load(Data(X, Y)), plain=True)
+    expected = boost(xgboost.DMatrix(X, Y), tree_method="approx")
+    assert boost(matrix, tree_method="approx").save_raw() == expected.save_raw()
+
+
+@pytest.mark.parametrize("task", ["weights", "group weights", "outputs"])
+def test_external_memory_gives_the_same_model_and_leaves_no_files(task, tmp_path):
+    roles, params = TASKS[task]
+    prepared = load(Data([X[:1000], X[1000:]], **roles))
+    matrix = matrix_of(prepared, cache_dir=tmp_path)
+    assert isinstance(matrix, xgboost.ExtMemQuantileDMatrix)
+    assert boost(matrix, **params).save_raw() == boost(matrix_of(prepared), **params).save_raw()
+    assert list(tmp_path.iterdir())
+    del matrix
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_starting_models_margins_come_from_the_raw_rows():
+    start = fit(Data(frame(seed=1), "y"))
+    table = frame(1000, seed=2)
+    prepared = load(Data(table, "y"), known=model_encoding(start), max_bin=4)
+    matrix = matrix_of(prepared, max_bin=4, start_model=start)
+    features = table.drop(columns="y").astype({"city": "category"})
+    assert_array_equal(matrix.get_base_margin(), start.inplace_predict(features))
+
+
+def test_a_sparse_matrix_gives_xgboosts_own_model():
+    sparse = scipy.sparse.random(2000, 50, 0.1, "csr", np.float32, 0)
+    sparse.data[::9] = 0
+    label = sparse @ np.arange(50)
+    assert fit(Data(sparse, label)).save_raw() == boost(oracle(sparse, label)).save_raw()
+
+
+@pytest.mark.parametrize("failing_call", range(1, 7))
+@pytest.mark.parametrize("external", [False, True])
+def test_what_on_batch_raises_comes_out_of_any_pass(failing_call, external, tmp_path):
+    class Cancelled(BaseException):
+        pass
+
+    calls = iter(range(1, 100))
+
+    def on_batch():
+        if next(calls) == min(failing_call, 4 if external else 6):
+            raise Cancelled
+
+    prepared = load(Data([X[:1000], X[1000:]], Y))
+    with pytest.raises(Cancelled):
+        matrix_of(prepared, on_batch=on_batch, cache_dir=tmp_path if external else None)
+
+
+def test_a_data_error_keeps_its_type(tmp_path):
+    frame().to_parquet(tmp_path / "a.parquet")
+    prepared = load(Data(tmp_path, "y"))
+    frame(300).to_parquet(tmp_path / "a.parquet")
+    with pytest.raises(DataError, match=r"a\.parquet changed"):
+        matrix_of(prepared)
+
+
+def test_the_estimate_orders_the_kinds_of_matrix():
+    prepared = load(Data(X, Y))
+    [piece] = prepared.inputs[0].split(1)
+
+    def estimate(**options):
+        options = {"max_bin": 256, "plain": False, "external": False, "outputs": 1} | options
+        return matrix_bytes(piece, prepared.encoding, **options)
+
+    assert estimate(external=True) < estimate() < estimate(plain=True)
+    assert estimate() < min(estimate(outputs=3), estimate(max_bin=1024))
