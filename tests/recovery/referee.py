@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -13,7 +15,9 @@ from tests.recovery.worker import Group, UserError, Worker
 if TYPE_CHECKING:
     from tests.recovery.world import World
 
-LINK_FAULTS = ("break_link", "block_link", "hang_in_rank", "spoil_start")
+LINK_FAULTS = ("break_link", "block_link", "block_start", "hang_in_rank", "spoil_start")
+PROMPT_SECONDS = 4
+CALM_SECONDS = 15
 
 
 class Referee:
@@ -22,13 +26,17 @@ class Referee:
         self.present: dict[int, dict[int, bool]] = {}
         """For each worker not yet released, its ranks and whether it has said they are loaded."""
         self.kept = 0
+        self.settled = False
         self.notes: list[commands.Note] = []
         self.finishes: list[commands.Finish] = []
         self._tickets: dict[tuple[int, int], int] = {}
         self._blows: dict[int, object] = {}
         self._announced: set[int] = set()
         self._outage: dict[str, Any] | None = None
-        self._ending = self._halted = False
+        self._halted = False
+        self._stirred = 0.0
+        self._ending: float | None = None
+        """When the job was cancelled, or its data was found bad."""
 
     def noted(self, kind: str) -> list[dict[str, Any]]:
         return [note.fields for note in self.notes if note.kind == kind]
@@ -40,37 +48,53 @@ class Referee:
             self._blows[worker.id] = blow if worker.id in self.present else object()
 
     def hear(self, event: events.Event) -> None:
+        if isinstance(event, events.RankFinished) and self._is_calm():
+            self._check_settled()
+        if not isinstance(event, events.Trusted | events.Loaded):
+            self._stirred = self.world.now
         match event:
             case events.Joined():
                 self.present[event.worker] = {}
             case events.Loaded() if event.worker in self.present:
                 if self._tickets.get((event.worker, event.rank)) == event.ticket:
                     self.present[event.worker][event.rank] = True
-            case events.Draining() if event.worker in self.world.machine.run.roster:
-                if not self.world.workers[event.worker].dead:
-                    self._announced.add(event.worker)
+            case events.Draining() if not self.world.workers[event.worker].dead:
+                self._announced.add(event.worker)
             case events.RanksSubmitted():
                 self.kept = event.round
-            case events.Cancelled() | events.Failed():
-                self._ending = True
+            case events.Cancelled() if self._ending is None:
+                self._ending = self.world.now
+            case events.Failed() if self._ending is None and self._is_heeded(event):
+                self._ending = self.world.now
 
     def see(self, command: commands.Command) -> None:
         getattr(self, f"_{type(command).__name__.lower()}")(command)
 
-    def rest(self) -> None:
-        machine = self.world.machine
-        assert machine.job is None or any(True for _ in machine.deadlines()), (
+    def rest(self, *, ticked: bool) -> None:
+        """Check the machine between two steps."""
+        machine, now = self.world.machine, self.world.now
+        deadlines = list(machine.deadlines())
+        assert machine.job is None or min(deadlines, default=math.inf) < math.inf, (
             "a wait has no deadline"
         )
-        seen: set[object] = set()
-        for incident in machine.run.budget.incidents:
-            workers = {fault.worker for fault in incident}
-            assert not workers & self._announced, "an announced preemption was charged"
-            if workers <= self._blows.keys():
-                blows = {self._blows[worker] for worker in workers}
-                assert blows - seen, "one blow was charged twice"
-                seen |= blows
-        assert len(machine.run.budget.incidents) <= self._faults(), "a charge without a fault"
+        assert not (ticked and min(deadlines, default=math.inf) <= now), (
+            "a deadline passed unheeded"
+        )
+        if self._ending is not None:
+            assert now < self._ending + PROMPT_SECONDS or not machine.job, "the end is slow to come"
+        if incidents := machine.run.budget.incidents:
+            self._check_charges([{fault.worker for fault in faults} for faults in incidents])
+
+    def _check_charges(self, incidents: list[set[int | None]]) -> None:
+        assert not set().union(*incidents) & self._announced, "an announced preemption was charged"
+        assert len(incidents) <= self._faults(), "a charge without a fault"
+        blows = [
+            {self._blows[worker] for worker in workers}
+            for workers in incidents
+            if workers <= self._blows.keys()
+        ]
+        apart = any(len(set(picks)) == len(picks) for picks in itertools.product(*blows))
+        assert apart, "one blow was charged twice"
 
     def replay(self, event: events.GenerationEvent) -> None:
         """Deliver the event again, if its generation or its worker is history."""
@@ -88,13 +112,39 @@ class Referee:
     def close(self) -> None:
         assert not self.present, "workers were left behind"
 
+    def _is_calm(self) -> bool:
+        world = self.world
+        hidden = world.fate.struck["flap"] or any(
+            worker.stalled or not worker.is_up for worker in map(world.workers.get, self.present)
+        )
+        return world.now > self._stirred + CALM_SECONDS and not hidden
+
+    def _check_settled(self) -> None:
+        """Left in peace, a run ends up evenly spread, off its draining nodes, with standbys."""
+        world, policy = self.world, self.world.scenario.policy
+        staying = self.present.keys() - self._announced
+        if len(staying) < policy.minimum or self._room(staying) < 3 * world.job.ranks:
+            return
+        hosted, workers = Counter(world.group.hosts), min(len(staying), policy.maximum)
+        assert staying == self.present.keys(), "a draining worker is still there"
+        assert len(hosted) == min(workers, world.job.ranks), "a worker is left idle"
+        assert max(hosted.values()) == math.ceil(world.job.ranks / workers), "the load is uneven"
+        copies = Counter(rank for held in self.present.values() for rank in held if held[rank])
+        wanted = 2 if policy.standby and len(staying) > 1 else 1
+        assert set(copies.values()) == {wanted}, "a rank has too few copies, or too many"
+        self.settled = True
+
+    def _is_heeded(self, event: events.Failed) -> bool:
+        job = self.world.machine.job
+        return event.worker in self.present and job is not None and job.number == event.job
+
     def _state(self) -> str:
         job = self.world.machine.job
         return repr(job and (job.round, job.results, job.error, getattr(job, "generation", None)))
 
     def _faults(self) -> int:
         blows = {blow for worker, blow in self._blows.items() if worker not in self._announced}
-        return len(blows) + sum(self.world.struck[kind] for kind in LINK_FAULTS)
+        return len(blows) + sum(self.world.fate.struck[kind] for kind in LINK_FAULTS)
 
     # One method for each kind of command
 
@@ -142,11 +192,10 @@ class Referee:
         if survivors:
             assert self.kept >= old.round - 1, "more than one round was lost"
             assert self.kept >= max(old.trusted[n] for n in survivors), "a trusted round was lost"
+        if old.paused and not old.hurt and len(survivors) == len(old.members):
+            assert self.kept == old.round, "a planned move lost a round"
         if old.raised:
-            assert self._lost_any(old), "the user's error was retried"
-
-    def _lost_any(self, group: Group) -> bool:
-        return bool(self._blows) or any(host not in self.present for host in group.hosts)
+            assert len(survivors) < len(old.members), "the user's error was retried"
 
     def _pause(self, pause: commands.Pause) -> None:
         group = self.world.group
@@ -157,8 +206,8 @@ class Referee:
     def _halt(self, halt: commands.Halt) -> None:
         group = self.world.group
         stalled = any(member.stalled for member in group.members)
-        reason = group.hurt or group.paused or group.finished or stalled or self._ending
-        assert reason, "healthy workers were interrupted"
+        reason = group.hurt or group.paused or group.finished or stalled
+        assert reason or self._ending is not None, "healthy workers were interrupted"
         assert (halt.generation, halt.since, self._halted) == (group.number, self.kept, False)
         self._halted = True
 
@@ -184,6 +233,8 @@ class Referee:
             assert self._outage, "a resume without a halt"
             assert not (fields["planned"] and fields["rounds_redone"]), "a hand-over redid a round"
             self._outage = None
+        elif note.kind == "generation":
+            assert self.world.group.formed, "a generation counts as running before it formed"
         elif note.kind == "worker_lost":
             assert fields["worker"] in self._blows, "a healthy worker was given up"
 
@@ -194,6 +245,7 @@ class Referee:
         if finish.error is not None:
             assert self._is_deserved(finish.error), f"the run failed: {finish.error!r}"
             return
+        assert self._ending is None, "a job outlived its cancelling"
         assert self._outage is None, "a halt without a resume"
         if isinstance(job, events.TasksSubmitted):
             assert finish.results == {index: (job.job, index) for index in range(job.count)}
@@ -212,11 +264,17 @@ class Referee:
         if not isinstance(error, RecoveryError | ClusterError):
             return False
         if str(error).startswith("Gave up"):
-            return self._faults() > scenario.max_failures and not scenario.flap_seconds
-        short = len(self.present) < scenario.policy.minimum or self._room() < world.job.ranks
-        return short and world.struck["famine"] > 0
+            return self._faults() > scenario.max_failures
+        if str(error).startswith("The data does not fit"):
+            return world.group is None and self._room(self.present) < world.job.ranks
+        short = (
+            len(self.present) < scenario.policy.minimum
+            or self._room(self.present) < world.job.ranks
+        )
+        return short and world.fate.struck["famine"] > 0
 
-    def _room(self) -> float:
+    def _room(self, workers: Iterable[int]) -> float:
         scenario = self.world.scenario
-        nodes = Counter(self.world.workers[worker].node for worker in self.present)
-        return sum(min(scenario.node_bytes, n * scenario.worker_bytes) for n in nodes.values())
+        nodes = Counter(self.world.workers[worker].node for worker in workers)
+        size = sum(min(scenario.node_bytes, n * scenario.worker_bytes) for n in nodes.values())
+        return size / (self.world.job.rank_bytes or 1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from regrow.config import Recovery, Workers
 from regrow.recovery.events import RanksSubmitted, TasksSubmitted
@@ -12,7 +12,7 @@ from regrow.recovery.policy import Policy, default_ranks
 
 RECOVERY = {"wait_seconds": 60, "silence_seconds": 6, "round_seconds": 20}
 
-# The name of each blow is a method of `World`.
+# The name of each blow is a method of `Fate`.
 BLOWS = {
     "kill": 8,
     "kill_newest": 4,
@@ -22,6 +22,9 @@ BLOWS = {
     "freeze_node": 1,
     "break_link": 2,
     "block_link": 1,
+    "block_start": 1,
+    "hiccup": 3,
+    "flap": 1.5,
     "stall_reads": 1,
     "spoil_start": 2,
     "drain": 5,
@@ -43,7 +46,7 @@ MOMENTS = {
     "Halt": 3,
     "Release": 2,
     "last round": 1,
-    "Finish": 0.5,
+    "Finish": 1,
 }
 
 
@@ -72,8 +75,10 @@ class Scenario:
     worker_bytes: float = math.inf
     supply_seconds: tuple[float, ...] = (1,)
     """How long a replacement may take to come. Infinity is never."""
-    flap_seconds: float | None = None
-    """If set, the last node kills each of its workers about this soon, for ever."""
+    notice_seconds: tuple[float, ...] = (0.5, 3, 30)
+    """How long a node may live on after its preemption notice."""
+    flap_seconds: float = 2
+    """About how long a worker lives on a flapping node."""
 
     @property
     def policy(self) -> Policy:
@@ -89,8 +94,8 @@ class Scenario:
         )
 
 
-def training(workers: Workers, *blows: Blow, **options) -> Scenario:
-    job = RanksSubmitted(0, workers.ranks or default_ranks(workers))
+def training(workers: Workers, *blows: Blow, rank_bytes: int = 0, **options) -> Scenario:
+    job = RanksSubmitted(0, workers.ranks or default_ranks(workers), rank_bytes=rank_bytes)
     return Scenario(workers, (job,), blows, **options)
 
 
@@ -114,10 +119,11 @@ def draw(seed: int) -> Scenario:
         tuple(_draw_blow(rng) for _ in range(rng.randint(1, 6))),
         seed,
         impatient=True,
-        rounds=rng.choice([3, 12, 30]),
+        rounds=rng.choices([3, 12, 30, 90], [4, 4, 3, 1])[0],
         max_failures=rng.choice([0, 1, 5, 5, 5, 5]),
         per_node=per_node,
         supply_seconds=rng.choice([(0.1,), (0.1, 2), (1, 4, 15), (1, 1, math.inf)]),
+        flap_seconds=rng.choice([0.3, 2, 5]),
         **memory,
     )
 
@@ -136,12 +142,11 @@ def _draw_workers(rng: random.Random) -> Workers:
 
 
 def _draw_jobs(rng: random.Random, ranks: int) -> tuple[TasksSubmitted | RanksSubmitted, ...]:
-    if rng.random() < 0.15:
-        return tuple(
-            RanksSubmitted(job, ranks, rank_bytes=1, every_result=True) for job in range(3)
-        )
-    tasks = [TasksSubmitted(job, rng.randrange(7)) for job in range(rng.randrange(3))]
-    return (*tasks, RanksSubmitted(len(tasks), ranks, round=rng.choice([0, 0, 9]), rank_bytes=1))
+    tasks = [TasksSubmitted(0, rng.randrange(7)) for _ in range(rng.randrange(3))]
+    train = RanksSubmitted(0, ranks, round=rng.choice([0, 0, 9]), rank_bytes=1)
+    call = RanksSubmitted(0, ranks, rank_bytes=1, every_result=True)
+    rest = rng.choices([[train], [call] * 3, [train, *tasks, train], [call, train]], [7, 1, 1, 1])
+    return tuple(replace(job, job=number) for number, job in enumerate([*tasks, *rest[0]]))
 
 
 def _draw_blow(rng: random.Random) -> Blow:

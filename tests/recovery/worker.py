@@ -39,20 +39,25 @@ class Group:
         self.first = self.round = self.sent = world.referee.kept
         self.trusted = dict.fromkeys(start.hosts, self.round)
         self.joined = 0
-        self.stopped = self.voted = self.paused = self.finished = self.raised = False
+        self.formed = self.stopped = self.voted = self.paused = self.finished = self.raised = False
         self.hurt = False
         """Whether a fault has touched it."""
         self.hung: Worker | None = None
 
+    def __repr__(self) -> str:
+        return f"Group({self.number})"
+
     def join(self) -> None:
         self.joined += 1
         if self.joined == len(self.members) and self._is_whole():
+            self.formed = True
             for member in self.members:
                 member.send(events.Formed(member.id, self.number))
             self._go_on()
 
     def snap(self, *, garbage: bool = False) -> None:
         """Most peers of a broken link raise, and the others hang."""
+        garbage &= not self.stopped
         self.hurt = self.stopped = True
         rng = self.world.rng
         for member in self.members:
@@ -77,7 +82,7 @@ class Group:
             self._say(lambda worker, rank: events.RankPaused(worker, self.number, rank))
         else:
             if self.round + 1 == last:
-                self.world.reach("last round")
+                self.world.fate.reach("last round")
             self.world.after(ROUND_SECONDS, self._end_round)
 
     def _end_round(self) -> None:
@@ -122,6 +127,7 @@ class Worker:
         self.world, self.id, self.node = world, number, node
         self.dead = self.frozen = self.stalled = self.draining = self.replaced = False
         self.group: Group | None = None
+        self.muted_until = 0.0
         self.outbox: list[events.Event] = []
         self._copies: dict[int, list[bool]] = {}
         self._abandoned = 0
@@ -142,19 +148,29 @@ class Worker:
             self._act(action, args)
 
     def tell(self, order: commands.Command, context: object) -> None:
-        self._last_order = max(self._last_order, self.world.now + self.world.latency())
+        self._last_order = max(self._last_order, self.world.now + self._delay())
         self.world.at(self._last_order, self._act, self._obey, (order, context))
 
     def send(self, event: events.Event) -> None:
         if not self.outbox:
-            self.after(self.world.latency(), self.flush)
+            self.after(self._delay(), self._flush)
         self.outbox.append(event)
 
-    def heartbeat(self) -> events.Heard:
+    def beat(self) -> None:
+        if not self.is_up or self.world.now < self.muted_until:
+            return
+        self.world.post(self._heard())
+        if group := self.group:
+            self.send(events.Trusted(self.id, group.number, group.trusted[self.id]))
+
+    def _heard(self) -> events.Heard:
         return events.Heard(self.id, progressed=not self.stalled)
 
-    def flush(self) -> None:
-        self.world.post(self.heartbeat(), *self.outbox)
+    def _delay(self) -> float:
+        return max(0, self.muted_until - self.world.now) + self.world.latency()
+
+    def _flush(self) -> None:
+        self.world.post(self._heard(), *self.outbox)
         self.outbox = []
 
     def _act(self, action: Callable, args: tuple) -> None:
@@ -196,7 +212,7 @@ class Worker:
             self._read(job, answer)
 
     def _read(self, job: int, answer: Callable[[], None]) -> None:
-        if self.world.bad_data:
+        if self.world.fate.bad_data:
             self.send(events.Failed(self.id, job, UserError("bad data")))
         elif not self.stalled:
             self.after(self.world.rng.uniform(0.2, 1.5), answer)

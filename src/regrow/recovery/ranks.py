@@ -86,7 +86,7 @@ class RankJob(Job):
         self.unsettled = True
 
     def _trust(self, generation: Generation, event: events.Trusted) -> None:
-        if generation.phase is Phase.FORMING:
+        if generation.phase is Phase.FORMING and event.round > generation.first_round:
             self._begin(generation)  # A round proves what the late notices would have said.
         if event.round > generation.reached:
             generation.reached = event.round
