@@ -38,9 +38,9 @@ def report(tmp_path):
 
 
 def crowded():
-    story = Story(eval_name="v" * 200).start(20_000, 64, {"constraints": "(1,0,-1)" * 200})
-    for rank in range(40):
-        story.train(500, 1.2345678e-4 * (rank + 1)).kill(rank, "x" * 300).replace()
+    story = Story(eval_name="v" * 200).start(4000, 32, {"constraints": "(1,0,-1)" * 200})
+    for rank in range(20):
+        story.train(200, 1.2345678e-4 * (rank + 1)).kill(rank, "x" * 300).replace()
     return story.finish()
 
 

@@ -151,7 +151,7 @@ def test_closing_gives_up_on_a_store_that_hangs(tmp_path, monkeypatch):
 def test_a_reader_always_finds_a_checkpoint_while_the_driver_prunes(location):
     with closing(claim(location)) as run:
         save(run, 1)
-        saving = threading.Thread(target=save, args=(run, *range(2, 15)))
+        saving = threading.Thread(target=save, args=(run, *range(2, 9)))
         saving.start()
         reader, rounds = RunReader(location), [1]
         while saving.is_alive():

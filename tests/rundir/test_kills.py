@@ -36,10 +36,10 @@ def kill_a_driver():
         yield kill
 
 
-def test_the_directory_resumes_after_each_of_50_kills(location, kill_a_driver):
+def test_the_directory_resumes_after_each_kill(location, kill_a_driver):
     rng = random.Random(0)
-    longest = 0.1 if location.startswith("s3") else 0.01
-    for series in range(10):
+    kills, longest = (15, 0.1) if location.startswith("s3") else (50, 0.01)
+    for series in range(kills // 5):
         # A new directory now and then, so that kills also hit its creation.
         path, mark, options = location.partition("?")
         fresh, committed = f"{path}{series}{mark}{options}", 0

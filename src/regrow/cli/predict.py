@@ -3,7 +3,7 @@
 from typing import Literal
 
 import regrow
-from regrow.cli.terminal import interrupt_on_sigterm, tell
+from regrow.cli.terminal import tell
 
 
 def predict(
@@ -26,7 +26,6 @@ def predict(
         kind: The model's output, raw margins, leaf indices, or SHAP contributions or interactions.
         workers: The number of workers. Left out, it fits the cluster.
     """
-    interrupt_on_sigterm()
     regrow.predict(
         model,
         regrow.Data(path),
