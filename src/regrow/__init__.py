@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from regrow import chaos
 from regrow.config import Network, Recovery, Workers
 from regrow.errors import (
     ClusterError,
@@ -35,6 +36,7 @@ __all__ = [
     "RunDirError",
     "UserCodeError",
     "Workers",
+    "chaos",
     "context",
     "predict",
     "train",

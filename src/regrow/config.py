@@ -54,7 +54,7 @@ class Workers:
             check_whole("Workers.maximum", self.maximum, least=self.count)
         if self.ranks is not None:
             check_whole("Workers.ranks", self.ranks, least=1)
-        _check_positive("Workers", cpus=self.cpus, memory=self.memory)
+        check_positive("Workers", cpus=self.cpus, memory=self.memory)
         if self.cpus is not None and self.cpus > 1 and self.cpus % 1:
             raise ConfigError(f"Workers.cpus above 1 must be a whole number, not {self.cpus}.")
         if self.standby and (self.maximum or self.count) + self.spares < 2:
@@ -68,7 +68,7 @@ class Workers:
         for name, amount in (self.resources or {}).items():
             if name in ("CPU", "GPU", "memory"):
                 raise ConfigError(f"Workers.resources is for custom resources, not {name!r}.")
-            _check_positive("Workers", **{f"resources[{name!r}]": amount})
+            check_positive("Workers", **{f"resources[{name!r}]": amount})
 
     def _check_placement(self) -> None:
         if self.placement not in STRATEGIES and not hasattr(type(self.placement), "bundle_specs"):
@@ -102,7 +102,7 @@ class Recovery:
         for name in ("wait_seconds", "silence_seconds", "checkpoint_seconds"):
             if getattr(self, name) is None:
                 raise ConfigError(f"Recovery.{name} must be a positive number, not None.")
-        _check_positive(
+        check_positive(
             "Recovery",
             wait_seconds=self.wait_seconds,
             silence_seconds=self.silence_seconds,
@@ -139,6 +139,20 @@ class Network:
                 )
 
 
+def as_workers(workers: int | Workers | None) -> Workers | None:
+    if isinstance(workers, Workers | None):
+        return workers
+    check_whole("workers", workers, least=1)
+    return Workers(int(workers))
+
+
+def check_kind(name: str, value: object, *kinds: type) -> None:
+    """Raise `ConfigError` unless `value` is of one of the kinds, or `None`."""
+    if value is not None and not isinstance(value, kinds):
+        expected = " or ".join(kind.__name__ for kind in kinds)
+        raise ConfigError(f"{name} must be a {expected}, not {value!r}.")
+
+
 def check_whole(name: str, value: object, *, least: int, most: int | None = None) -> None:
     """Raise `ConfigError` unless `value` is a whole number within the bounds."""
     whole = isinstance(value, Integral) and not isinstance(value, bool)
@@ -147,7 +161,7 @@ def check_whole(name: str, value: object, *, least: int, most: int | None = None
         raise ConfigError(f"{name} must be a whole number, {bounds}, not {value!r}.")
 
 
-def _check_positive(owner: str, **values: object) -> None:
+def check_positive(owner: str, **values: object) -> None:
     for name, value in values.items():
         if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
             raise ConfigError(f"{owner}.{name} must be a positive number, not {value!r}.")

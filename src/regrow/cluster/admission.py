@@ -53,7 +53,9 @@ def _size(shape: Shape) -> int:
 
 
 def _pin(shape: Shape, node: str) -> PlacementGroup:
-    return placement_group([dict(shape.bundle)], bundle_label_selector=[{NODE_LABEL: node}])
+    selector = [{NODE_LABEL: node}]
+    group: PlacementGroup = placement_group([dict(shape.bundle)], bundle_label_selector=selector)
+    return group
 
 
 def _wait(groups: Sequence[PlacementGroup], seconds: float, closed: threading.Event) -> bool:

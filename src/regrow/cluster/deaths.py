@@ -43,7 +43,7 @@ def _install_filter() -> None:
         if not (data.get("pid") == "raylet" and any(map(_is_ours, data.get("lines", ())))):
             original(data, *args, **kwargs)
 
-    ray_worker.print_to_stdstream = filtered  # type: ignore[assignment]
+    ray_worker.print_to_stdstream = filtered
 
 
 def _is_ours(line: str) -> bool:

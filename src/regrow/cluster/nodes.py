@@ -12,13 +12,13 @@ Resources = Mapping[str, float]
 
 def totals() -> dict[str, Resources]:
     """The resources of each living node."""
-    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    nodes = ray.nodes()
     return {node["NodeID"]: node["Resources"] for node in nodes if node["Alive"]}
 
 
 def idle() -> dict[str, Resources]:
     """The unreserved resources of each node that takes new work. They lag by a moment."""
-    free = state.available_resources_per_node()  # type: ignore[no-untyped-call]
+    free = state.available_resources_per_node()
     leaving = draining()
     return {node: resources for node, resources in free.items() if node not in leaving}
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import functools
+import itertools
 import re
 import sys
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
-from xgboost import collective
+from xgboost import collective, config_context, set_config
 from xgboost.core import XGBoostError
 from xgboost.libpath import find_lib_path
 
@@ -27,20 +26,24 @@ class BrokenVote(XGBoostError):
 
 
 def join(tracker: Address, rank: int, port: int | None) -> None:
-    _mute_native_noise()
+    # XGBoost keeps its log's destination and level for each thread, and its own threads copy the
+    # level when they start.
+    ctypes.CDLL(find_lib_path()[0]).XGBRegisterLogCallback(_log)
     extra = {} if port is None else {"dmlc_worker_port": port}
-    collective.init(
-        dmlc_tracker_uri=tracker.host,
-        dmlc_tracker_port=tracker.port,
-        dmlc_task_id=f"{rank:06}",  # Ranks are given out in the order of these strings.
-        dmlc_timeout=_NO_TIMEOUT,
-        dmlc_retry=1,
-        **extra,
-    )
+    with config_context(verbosity=0):
+        collective.init(
+            dmlc_tracker_uri=tracker.host,
+            dmlc_tracker_port=tracker.port,
+            dmlc_task_id=f"{rank:06}",  # Ranks are given out in the order of these strings.
+            dmlc_timeout=_NO_TIMEOUT,
+            dmlc_retry=1,
+            **extra,
+        )
 
 
 def leave() -> None:
     """Free the communicator. Its goodbye to the tracker, which is gone by now, always fails."""
+    set_config(verbosity=0)
     with suppress(XGBoostError):
         collective.finalize()
 
@@ -68,7 +71,7 @@ def gather(part: bytes) -> list[memoryview]:
     whole = np.zeros(edges[-1] // 8 + 1, np.uint64)
     whole.view(np.uint8)[edges[rank] : edges[rank + 1]] = np.frombuffer(part, np.uint8)
     merged = collective.allreduce(whole, collective.Op.BITWISE_OR).view(np.uint8).data
-    return [merged[start:stop] for start, stop in zip(edges, edges[1:], strict=False)]
+    return [merged[start:stop] for start, stop in itertools.pairwise(edges)]
 
 
 def link_failure(error: BaseException | None) -> str | None:
@@ -87,14 +90,7 @@ def native_message(error: BaseException) -> str:
     return str(error).partition("Stack trace:")[0].strip()
 
 
-@functools.cache
-def _mute_native_noise() -> Any:
-    """Returns the callback, which the cache keeps alive."""
-
-    @ctypes.CFUNCTYPE(None, ctypes.c_char_p)  # type: ignore[untyped-decorator]
-    def log(raw: bytes) -> None:
-        if not _NOISE.search(message := raw.decode(errors="replace")):
-            print(message, file=sys.stderr)
-
-    ctypes.CDLL(find_lib_path()[0]).XGBRegisterLogCallback(log)
-    return log
+@ctypes.CFUNCTYPE(None, ctypes.c_char_p)  # type: ignore[untyped-decorator]
+def _log(raw: bytes) -> None:
+    if not _NOISE.search(message := raw.decode(errors="replace")):
+        print(message, file=sys.stderr)

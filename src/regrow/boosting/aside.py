@@ -1,0 +1,38 @@
+"""Steps outside the communicator, which belongs to the rank's own thread."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self, TypeVar
+
+import xgboost
+
+T = TypeVar("T")
+
+
+class Aside:
+    """A thread on which XGBoost acts as on a single machine.
+
+    Inside a communicator, making a matrix or configuring a booster is a collective call, which
+    hangs unless every rank makes it.
+    """
+
+    def __init__(self) -> None:
+        # The driver has already shown XGBoost's warnings about the parameters.
+        self._pool = ThreadPoolExecutor(1, "regrow-aside", lambda: xgboost.set_config(verbosity=0))
+
+    def __call__(self, work: Callable[[], T]) -> T:
+        return self._pool.submit(contextvars.copy_context().run, work).result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown(wait=False)
+
+
+def aside(work: Callable[[], T]) -> T:
+    with Aside() as thread:
+        return thread(work)

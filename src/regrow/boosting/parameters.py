@@ -1,0 +1,154 @@
+"""Checks XGBoost's parameters on the driver, and reads what they mean for a distributed run."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xgboost
+from xgboost import Booster
+from xgboost.core import XGBoostError
+
+from regrow.boosting.recipe import Recipe
+from regrow.errors import ConfigError
+from regrow.gang.failure import explain
+
+Params = Mapping[str, Any] | Sequence[tuple[str, Any]]
+StartModel = Booster | str | os.PathLike[str] | bytearray | bytes
+
+XGBOOST = tuple(int(part) for part in xgboost.__version__.split(".")[:2])
+DROPOUT = ("rate_drop", "one_drop")
+_CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
+_SAMPLING = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What the parameters come to, once XGBoost has added defaults and resolved aliases."""
+
+    max_bin: int
+    outputs: int
+    approx: bool
+    dropout: bool
+    sampling: bool
+    metrics: tuple[str, ...]
+    threads: int | None
+
+
+def listed(params: Params | None) -> tuple[tuple[str, Any], ...]:
+    """The parameters as pairs of plain values, with a pair for each metric."""
+    try:
+        pairs = [(name, value) for name, value in _items(params or {}) if value is not None]
+    except (TypeError, ValueError):
+        pairs = [(None, None)]
+    if not all(isinstance(name, str) for name, _ in pairs):
+        raise ConfigError(f"params must be a dict of XGBoost's parameters, not {params!r}.")
+    flat = []
+    for name, value in pairs:
+        plain = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+        if callable(plain):
+            argument = "custom_metric" if name == "eval_metric" else "obj"
+            raise ConfigError(f"params[{name!r}] cannot be a function. Pass it as {argument}=.")
+        several = name == "eval_metric" and isinstance(plain, list | tuple)
+        flat += [(name, item) for item in (plain if several else [plain])]
+    return tuple(flat)
+
+
+def open_model(model: StartModel) -> Booster:
+    if hasattr(model, "get_booster"):
+        model = model.get_booster()
+    if isinstance(model, Booster):
+        return model
+    if not isinstance(model, str | os.PathLike | bytearray | bytes):
+        raise ConfigError(f"A model must be a Booster or a file, not {type(model).__name__}.")
+    source = bytearray(model) if isinstance(model, bytes) else model
+    try:
+        return Booster(model_file=source)
+    except XGBoostError as error:
+        what = "the model's bytes" if isinstance(source, bytearray) else f"the model {source}"
+        raise ConfigError(f"Cannot load {what}: {explain(error).splitlines()[0]}") from None
+
+
+def inspect(recipe: Recipe, start: Booster | None) -> Traits:
+    """Let XGBoost judge the parameters, and refuse those that cannot run distributed."""
+    given = dict(recipe.params)
+    if not str(given.get("device", "cpu")).startswith("cpu"):
+        raise ConfigError(f"regrow trains on CPUs only, and device is {given['device']!r}.")
+    # Constraints may name features, which are not known yet.
+    known = Recipe(tuple(p for p in recipe.params if p[0] not in _CONSTRAINTS), recipe.config)
+    width: dict[str, Any] = {} if start else {"num_feature": 1}
+    try:
+        model = start.save_raw() if start else None
+        booster = known.booster(model, validate_parameters=True, **width)
+    except XGBoostError as error:
+        raise ConfigError(f"XGBoost refused the parameters: {explain(error)}") from None
+    learner = json.loads(booster.save_config())["learner"]
+    flat = dict(_leaves(learner))
+    updaters = flat.get("updater_seq", "")
+    _refuse_undistributable(learner, flat, updaters)
+    threads = int(given.get("nthread", given.get("n_jobs", 0)))
+    return Traits(
+        max_bin=int(flat["max_bin"]),
+        outputs=max(int(flat["num_class"]), flat.get("quantile_alpha", "").count(",") + 1),
+        approx=updaters == "grow_histmaker",
+        dropout=flat["booster"] == "dart" or any(float(flat.get(name, 0)) for name in DROPOUT),
+        sampling=any(float(flat[name]) < 1 for name in _SAMPLING),
+        metrics=tuple(metric["name"] for metric in learner["metrics"]),
+        threads=threads if threads > 0 else None,
+    )
+
+
+def with_positions(recipe: Recipe, names: Sequence[str] | None, width: int) -> Recipe:
+    """Turn the feature names in constraints into positions."""
+    positions = {name: position for position, name in enumerate(names or ())}
+
+    def position(parameter: str, feature: str | int) -> int:
+        if feature in positions or (isinstance(feature, int) and 0 <= feature < width):
+            return feature if isinstance(feature, int) else positions[feature]
+        raise ConfigError(f"{parameter} names {feature!r}, which is not a feature.")
+
+    def resolve(name: str, value: Any) -> Any:
+        if name not in _CONSTRAINTS or isinstance(value, str):
+            return value
+        if name == "interaction_constraints":
+            return str([[position(name, feature) for feature in group] for group in value])
+        if isinstance(value, Mapping):
+            signs = {position(name, feature): sign for feature, sign in value.items()}
+            value = [signs.get(index, 0) for index in range(width)]
+        return f"({','.join(str(sign) for sign in value)})"
+
+    return Recipe(tuple((n, resolve(n, value)) for n, value in recipe.params), recipe.config)
+
+
+def _refuse_undistributable(learner: dict[str, Any], flat: dict[str, str], updaters: str) -> None:
+    reasons = {
+        "booster='gblinear' builds no trees, and ranks would each fit their own rows. Use "
+        "'gbtree'": flat["booster"] == "gblinear",
+        "process_type='update' rewrites earlier trees, which recovery takes as final. Use "
+        "xgboost.train": flat.get("process_type") == "update",
+        f"The updater {updaters!r} needs all rows in one place. Use tree_method='hist' or "
+        "'approx'": updaters not in ("grow_quantile_histmaker", "grow_histmaker"),
+        "survival:cox compares each row with all others, which ranks cannot do apart. Use "
+        "survival:aft": learner["objective"]["name"] == "survival:cox",
+        "lambdarank_unbiased learns its bias on each rank apart, and cannot resume. Leave it "
+        "out": flat.get("lambdarank_unbiased") == "1",
+    }
+    for reason, applies in reasons.items():
+        if applies:
+            raise ConfigError(f"{reason}.")
+
+
+def _items(params: Params) -> Iterable[Any]:
+    return params.items() if isinstance(params, Mapping) else params
+
+
+def _leaves(node: dict[str, Any]) -> Iterable[tuple[str, str]]:
+    for name, value in node.items():
+        if isinstance(value, dict):
+            yield from _leaves(value)
+        elif isinstance(value, str):
+            yield name, value

@@ -1,0 +1,52 @@
+"""How to make a booster with the run's parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xgboost import Booster, DMatrix
+
+from regrow.boosting.snapshot import Overrides
+
+LOAD_CONFIG = "load_config"
+"""Stands in the overrides for a call of that method."""
+UNUSED_INTERCEPT: dict[str, Any] = {"base_score": 0.5}
+"""For a booster whose margins are given. Every objective accepts it, and none is then fitted."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    params: tuple[tuple[str, Any], ...]
+    config: str | None = None
+    """The configuration of the booster that training continues. The parameters go on top."""
+
+    def booster(
+        self,
+        model: bytearray | None,
+        overrides: Overrides = (),
+        matrices: Sequence[DMatrix] = (),
+        **settings: Any,
+    ) -> Booster:
+        """A configured booster. Call it outside the communicator."""
+        booster = Booster(cache=matrices, model_file=model)
+        if self.config:
+            booster.load_config(self.config)
+        settings = {"validate_parameters": False, **settings}
+        booster.set_param([*self.params, *settings.items()])
+        booster.save_config()
+        override(booster, overrides, **settings)
+        return booster
+
+
+def override(booster: Booster, overrides: Overrides, **settings: Any) -> None:
+    """Apply what callbacks have set, except where it contradicts the `settings`."""
+    for name, value in overrides:
+        if name == LOAD_CONFIG:
+            booster.load_config(value)
+        else:
+            booster.set_param(name, value)
+        booster.set_param(settings)
+        # Configured at each step, or a parameter's alias would win by its place in the alphabet.
+        booster.save_config()

@@ -1,0 +1,98 @@
+"""Faults to rehearse on a run's own workers: `train(..., chaos=[Kill(2, round=14)])`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar, Literal, get_args
+
+from regrow.config import check_positive, check_whole
+from regrow.errors import ConfigError
+
+__all__ = ["AtRandom", "Exit", "Freeze", "Kill"]
+
+Action = Literal["kill", "exit", "freeze"]
+Phase = Literal["starting", "loading", "forming", "recovering"]
+
+
+@dataclass(frozen=True)
+class Planned:
+    """Strikes the worker of one rank, once.
+
+    Args:
+        round: When the rank begins this round.
+        phase: Or else when it is first in this phase. Workers that are `"starting"` have no
+            ranks yet, so there `rank` counts the workers in the order of their arrival.
+    """
+
+    action: ClassVar[Action]
+    rank: int
+    _: KW_ONLY
+    round: int | None = None
+    phase: Phase | None = None
+
+    def __post_init__(self) -> None:
+        name = type(self).__name__
+        check_whole(f"{name}.rank", self.rank, least=0)
+        if (self.round is None) == (self.phase is None):
+            raise ConfigError(f"{name} needs either a round or a phase.")
+        if self.round is not None:
+            check_whole(f"{name}.round", self.round, least=0)
+        elif self.phase not in get_args(Phase):
+            phases = ", ".join(get_args(Phase))
+            raise ConfigError(f"{name}.phase must be one of {phases}, not {self.phase!r}.")
+
+    def __str__(self) -> str:
+        return f"{self.action}:{self.rank}@{self.phase or self.round}"
+
+
+class Kill(Planned):
+    """SIGKILL, as when a machine is taken away."""
+
+    action = "kill"
+
+
+class Exit(Planned):
+    """The process exits with status 1."""
+
+    action = "exit"
+
+
+class Freeze(Planned):
+    """SIGSTOP, as when a machine hangs. It is found after `Recovery.silence_seconds`."""
+
+    action = "freeze"
+
+
+@dataclass(frozen=True)
+class AtRandom:
+    """Strikes any worker, in any phase, until the run ends.
+
+    Args:
+        seconds: The mean time between faults.
+        seed: Fixes the times, the actions and the choice of workers.
+        actions: Those to choose from.
+    """
+
+    seconds: float
+    _: KW_ONLY
+    seed: int = 0
+    actions: Sequence[Action] = ("kill",)
+
+    def __post_init__(self) -> None:
+        check_positive("AtRandom", seconds=self.seconds or 0)
+        check_whole("AtRandom.seed", self.seed, least=0)
+        if not self.actions or not set(self.actions) <= set(get_args(Action)):
+            actions = ", ".join(get_args(Action))
+            raise ConfigError(f"AtRandom.actions must be some of {actions}, not {self.actions!r}.")
+
+
+Fault = Planned | AtRandom
+
+
+def checked(faults: Sequence[Fault] | None) -> Sequence[Fault]:
+    if not isinstance(faults, list | tuple | None) or not all(
+        isinstance(fault, Fault) for fault in faults or ()
+    ):
+        raise ConfigError(f"chaos must be a list of faults from regrow.chaos, not {faults!r}.")
+    return faults or ()

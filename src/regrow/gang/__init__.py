@@ -1,0 +1,1 @@
+"""Runs a function on every rank inside an XGBoost communicator, through faults."""

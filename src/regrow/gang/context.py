@@ -1,0 +1,50 @@
+"""Tells the user's code where it is running."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from regrow.errors import RegrowError
+
+if TYPE_CHECKING:
+    from regrow.gang.link import Link
+
+
+class Context:
+    """One rank's place in a run."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    @property
+    def rank(self) -> int:
+        return self._link.rank
+
+    @property
+    def world_size(self) -> int:
+        """The number of ranks. It never changes during a run."""
+        return self._link.world_size
+
+    @property
+    def generation(self) -> int:
+        """A number that grows with each fault or move."""
+        return self._link.generation
+
+    def send(self, item: Any) -> None:
+        """Add `item` to this rank's messages, once, however often the round is redone."""
+        self._link.send(item)
+
+
+current: ContextVar[Context] = ContextVar("regrow_context")
+
+
+def context() -> Context:
+    """The calling rank's context, inside a callback, objective, metric or gang function."""
+    try:
+        return current.get()
+    except LookupError:
+        raise RegrowError(
+            "regrow.context() works only on a rank: in a callback, objective, metric "
+            "or gang function, and on the thread that called it."
+        ) from None

@@ -1,0 +1,98 @@
+"""Carries out the state machine's commands."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from regrow.cluster import connection
+from regrow.cluster.fleet import Fleet
+from regrow.collective.tracker import Tracker
+from regrow.config import Network
+from regrow.gang import orders
+from regrow.gang.failure import Failure
+from regrow.gang.jobs import Job, Ranks, Tasks
+from regrow.gang.journal import Journal
+from regrow.gang.sabotage import Saboteur
+from regrow.recovery import commands
+
+
+class Dispatcher:
+    def __init__(
+        self, fleet: Fleet, network: Network, journal: Journal, saboteur: Saboteur
+    ) -> None:
+        self.job: Job | None = None
+        self.hosts: dict[int, str] = {}
+        """The address of each worker."""
+        self._fleet = fleet
+        self._network = network
+        self._journal = journal
+        self._saboteur = saboteur
+        self._tracker_host = network.tracker_host or connection.driver_address()
+        self._tracker: Tracker | None = None
+
+    def carry_out(self, command: commands.Command) -> None:
+        tell, job = self._fleet.tell, self.job
+        match command:
+            case commands.Note():
+                self._journal.note(command.kind, **command.fields)
+            case commands.RunTask() if isinstance(job, Tasks):
+                tell(command.worker, orders.RunTask(job.number, job.work, command.index))
+            case commands.Load(worker, rank, ticket, background) if isinstance(job, Ranks):
+                state = job.shared_state()
+                tell(worker, orders.Load(job.number, job.program, state, rank, ticket, background))
+            case commands.Drop():
+                tell(command.worker, orders.Drop(command.rank))
+            case commands.Start() if isinstance(job, Ranks):
+                self._start(command, job)
+            case commands.Pause():
+                tell(command.worker, orders.Pause(command.generation))
+            case commands.Halt():
+                self.close_tracker()
+                for worker in command.workers:
+                    tell(worker, orders.Halt(command.generation, command.since))
+            case commands.Keep() if isinstance(job, Ranks):
+                job.keep(command.delta)
+            case commands.Release():
+                del self.hosts[command.worker]
+                self._fleet.release(command.worker, silent=command.silent)
+            case commands.Finish():
+                self.finish(command.results, command.error)
+            case _:
+                raise AssertionError(f"{command} does not fit the job {job}")
+        self._saboteur.watch(command)
+
+    def finish(self, results: dict[int, Any], error: BaseException | Failure | None) -> None:
+        job, self.job = self.job, None
+        if job and error is None:
+            job.done.set_result(results)
+        elif job and error is not None:
+            job.done.set_exception(error.error() if isinstance(error, Failure) else error)
+
+    def close_tracker(self) -> None:
+        tracker, self._tracker = self._tracker, None
+        if tracker:
+            tracker.close()
+
+    def _start(self, command: commands.Start, job: Ranks[Any]) -> None:
+        # A straggler from the last generation must not find the new tracker, if there is a choice.
+        ports = list(self._network.tracker_ports or [0])
+        turn = command.generation % len(ports)
+        self._tracker = Tracker(self._tracker_host, ports[turn:] + ports[:turn], job.count)
+        address, state, traps = self._tracker.address, job.shared_state(), self._saboteur.traps()
+        for worker, ranks in self._share_ports(command.hosts).items():
+            order = orders.Start(command.generation, address, job.count, ranks, state, traps)
+            self._fleet.tell(worker, order)
+
+    def _share_ports(self, workers: Sequence[int]) -> dict[int, dict[int, Sequence[int] | None]]:
+        """Each worker's ranks, with ports that no other rank on their host will try."""
+        by_host = defaultdict(list)
+        for rank, worker in enumerate(workers):
+            by_host[self.hosts[worker]].append(rank)
+        ports = self._network.worker_ports
+        shares: dict[int, dict[int, Sequence[int] | None]] = defaultdict(dict)
+        for ranks in by_host.values():
+            for place, rank in enumerate(ranks):
+                shares[workers[rank]][rank] = ports[place :: len(ranks)] if ports else None
+        return shares

@@ -1,0 +1,159 @@
+"""Keeps a training run in its run directory, and takes it up again."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+from regrow.boosting.forest import Forest
+from regrow.boosting.plan import Plan
+from regrow.boosting.snapshot import Memo, Scores, Snapshot, Step
+from regrow.errors import RunDirError
+from regrow.gang.journal import Journal
+from regrow.rundir import Checkpoint, RunDir
+from regrow.training.request import Request
+
+_NO_EFFECT = ("nthread", "n_jobs", "verbosity", "validate_parameters")
+
+
+@dataclass(frozen=True)
+class Basis:
+    """What a model was grown on."""
+
+    data: dict[str, Any]
+    """The row count and fingerprint of each input."""
+    bins: str
+    foreign_rounds: int = 0
+    """The run's first rounds, if they were grown on other bins."""
+
+
+class Record:
+    def __init__(self, request: Request, ranks: int, seconds: float, journal: Journal) -> None:
+        assert request.run_dir is not None
+        self._journal = journal
+        self._seconds = seconds
+        self._rounds = request.rounds
+        self._dir = RunDir.claim(
+            request.run_dir,
+            identity=_identity(request),
+            settings={"ranks": ranks},
+            resume=request.resume,
+            warn=journal.warn,
+        )
+        self.ranks: int = self._dir.settings["ranks"]
+        self._dir.on_saved = lambda round_: journal.note("checkpoint", round=round_)
+        journal.listeners.append(lambda _: self._dir.raise_if_lost())
+        self._found: Checkpoint | None = None
+        self._saved: tuple[int, bool] = 0, False
+        self._saved_at = -math.inf
+
+    def look(self) -> None:
+        """Read the newest checkpoint."""
+        self._found = found = self._dir.latest()
+        if found and found.round > self._rounds:
+            raise RunDirError(
+                f"{self._dir.name} already holds {found.round} rounds, and num_boost_round is "
+                f"{self._rounds}. Ask for at least as many, and slice the model if you want fewer."
+            )
+        # A call with the wrong data must not turn a finished run into a failed one.
+        if not (found and _is_finished(found, found.state["rounds"])):
+            self._journal.store_in(self._dir.record)
+
+    def take_up(self, basis: Basis, start: Forest | None) -> tuple[Snapshot, Basis]:
+        """Where the run stands, once the data has proved to be the same."""
+        found = self._found
+        if found is None:
+            return Snapshot(), basis
+        stored = Basis(**found.state["basis"])
+        self._require_same_data(stored, basis)
+        self._journal.store_in(self._dir.record)
+        how = "extended" if _is_finished(found, found.state["rounds"]) else "resumed"
+        how = "finished" if _is_finished(found, self._rounds) else how
+        self._journal.note("continuing", how=how, round=found.round)
+        if stored.bins != basis.bins and how != "finished":
+            self._journal.warn(
+                "The data is the same, but this version of regrow or XGBoost bins it differently. "
+                "Training goes on, and the model may differ slightly from an undisturbed run's."
+            )
+            stored = Basis(basis.data, basis.bins, found.round)
+        state = _snapshot(found, start)
+        self._saved = state.round, state.stopped
+        return state, stored
+
+    def save(self, plan: Plan, basis: Basis, state: Snapshot, *, now: bool = False) -> None:
+        """Have a checkpoint written in the background, if one is due."""
+        due = now or time.monotonic() >= self._saved_at + self._seconds
+        if due and state.round and (state.round, state.stopped) != self._saved:
+            self._saved, self._saved_at = (state.round, state.stopped), time.monotonic()
+            self._dir.save(partial(_checkpoint, plan, basis, state))
+
+    def close(self) -> None:
+        self._dir.close()
+
+    def _require_same_data(self, stored: Basis, basis: Basis) -> None:
+        lines = []
+        for name, now in basis.data.items():
+            if (before := stored.data[name])["rows"] != now["rows"]:
+                lines.append(f"  {name} had {before['rows']:,} rows, and now has {now['rows']:,}\n")
+            elif before != now:
+                lines.append(f"  {name} has as many rows, but other contents, files or columns\n")
+        if lines:
+            raise RunDirError(
+                f"{self._dir.name} holds a run with other data:\n{''.join(lines)}"
+                "Undo the change to resume that run, or choose another run directory."
+            )
+
+
+def _identity(request: Request) -> dict[str, Any]:
+    params = request.params_by_name()
+    return {
+        "params": {name: value for name, value in params.items() if name not in _NO_EFFECT},
+        "evals": list(request.eval_sets),
+        "obj": request.obj is not None,
+        "custom_metric": request.custom_metric is not None,
+        "early_stopping_rounds": request.early_stopping_rounds or None,
+        "maximize": request.maximize,
+        "xgb_model": request.start and Forest.of(request.start.save_raw()).digest(),
+    }
+
+
+def _is_finished(checkpoint: Checkpoint, rounds: int) -> bool:
+    return bool(checkpoint.state["stopped"]) or checkpoint.round >= rounds
+
+
+def _checkpoint(plan: Plan, basis: Basis, state: Snapshot) -> Checkpoint:
+    model = plan.model_so_far(state)
+    assert model is not None
+    document = {
+        "rounds": plan.rounds,
+        "stopped": state.stopped,
+        "history": state.history(),
+        "memos": [asdict(memo) for memo in state.memos],
+        "basis": asdict(basis),
+    }
+    return Checkpoint(state.round, bytes(model.save_raw()), document)
+
+
+def _snapshot(checkpoint: Checkpoint, start: Forest | None) -> Snapshot:
+    forest, document = Forest.of(checkpoint.model), checkpoint.state
+    layers = forest.layers[len(start.layers) if start else 0 :]
+    steps = tuple(
+        Step(layer, _scores(document["history"], len(layers) - index))
+        for index, layer in enumerate(layers)
+    )
+    memos = tuple(
+        Memo(tuple(map(tuple, memo["overrides"])), memo["attributes"], memo["callbacks"])
+        for memo in document["memos"]
+    )
+    return Snapshot(0, steps, forest.head, memos, document["stopped"])
+
+
+def _scores(history: dict[str, dict[str, list[float]]], back: int) -> Scores:
+    """Counted from the end, since a callback may have added a metric on the way."""
+    return {
+        name: {metric: values[-back] for metric, values in metrics.items() if len(values) >= back}
+        for name, metrics in history.items()
+    }

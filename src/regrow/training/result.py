@@ -1,0 +1,35 @@
+"""What `train` returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from xgboost import Booster
+
+from regrow.boosting.snapshot import History
+
+
+@dataclass(frozen=True)
+class Recovered:
+    """One fault, or several that overlapped, and what it cost."""
+
+    cause: str
+    ranks: list[int]
+    round: int
+    """The round from which training went on."""
+    rounds_redone: int
+    seconds_stalled: float
+
+
+@dataclass(frozen=True)
+class Result:
+    booster: Booster
+    history: History = field(repr=False)
+    """The metrics of each round, shaped like XGBoost's `evals_result`."""
+    rows: int
+    """The training rows. Every round saw each of them once."""
+    ranks: int
+    recoveries: list[Recovered]
+    messages: list[list[Any]] = field(repr=False)
+    """For each rank, what it gave to `context().send`."""

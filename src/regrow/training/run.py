@@ -1,0 +1,181 @@
+"""One call of `train`, from its first event to its last."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import os
+import uuid
+from contextlib import ExitStack, closing, suppress
+
+from regrow.boosting.parameters import XGBOOST
+from regrow.boosting.plan import Plan, UserCode
+from regrow.boosting.rounds import Ending
+from regrow.boosting.scratch import Scratch
+from regrow.boosting.snapshot import Snapshot
+from regrow.cluster.objects import Shared
+from regrow.cluster.shape import shape_for
+from regrow.config import Network, Recovery, as_workers
+from regrow.errors import ConfigError, RegrowError
+from regrow.gang.crew import Crew, check_network
+from regrow.gang.failure import user_code
+from regrow.gang.jobs import Ranks
+from regrow.gang.journal import Journal
+from regrow.recovery.policy import default_ranks
+from regrow.report import Metrics, Progress
+from regrow.rundir import Event
+from regrow.training.preparation import Preparation, open_inputs
+from regrow.training.record import Record
+from regrow.training.request import Request
+from regrow.training.result import Recovered, Result
+
+
+class Run:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._recovery = request.recovery or Recovery()
+        self._network = check_network(request.network or Network())
+        self._workers = as_workers(request.workers)
+        self._journal = Journal([self._count_recovery], stored=request.run_dir is not None)
+        self._recoveries: list[Recovered] = []
+        self._record: Record | None = None
+        self._done = 0
+
+    def train(self) -> Result:
+        request, journal = self._request, self._journal
+        name = os.fspath(request.run_dir) if request.run_dir else uuid.uuid4().hex[:8]
+        with closing(Progress(request.verbose_eval)) as progress, closing(Metrics(name)) as gauges:
+            journal.listeners += [progress, gauges, self._tell_user]
+            try:
+                result = self._train()
+                journal.note("finished", rounds=self._done)
+            except BaseException as error:
+                self._note_failure(error)
+                self._close_record()
+                with suppress(RegrowError):  # The first error is the one to raise.
+                    journal.deliver()
+                raise
+            self._close_record()
+            journal.deliver()
+        return result
+
+    def _train(self) -> Result:
+        request, journal = self._request, self._journal
+        opened = open_inputs(request)
+        shape = shape_for(self._workers)
+        workers, code = shape.workers, _share(request.user_code)
+        journal.note(
+            "started",
+            rounds=request.rounds,
+            workers=workers.count,
+            minimum=workers.minimum or workers.count,
+            params=request.params_by_name(),
+        )
+        ranks = self._open_record(workers.ranks or default_ranks(workers), asked=workers.ranks)
+        if request.traits.sampling and XGBOOST < (3, 3):
+            journal.warn(
+                "With row or column sampling, XGBoost 3.2 gives a slightly different model after "
+                "a fault. Upgrade XGBoost, or leave sampling out."
+            )
+        with ExitStack() as stack:
+            scratch = self._scratch(stack)
+            shape = dataclasses.replace(shape, workers=dataclasses.replace(workers, ranks=ranks))
+            crew = Crew(shape, self._recovery, self._network, journal, request.faults)
+            stack.enter_context(crew)
+            return self._boost(
+                crew, Preparation(request, opened, crew, ranks), code, ranks, scratch
+            )
+
+    def _boost(
+        self,
+        crew: Crew,
+        preparation: Preparation,
+        code: Shared[UserCode],
+        ranks: int,
+        scratch: Scratch | None,
+    ) -> Result:
+        journal, record = self._journal, self._record
+        state, basis = Snapshot(), preparation.basis()
+        journal.note(
+            "data",
+            rows=preparation.train.rows,
+            features=preparation.encoding.width,
+            evals={name: each.rows for name, each in preparation.evals.items()},
+            ranks=ranks,
+        )
+        if record:
+            state, basis = record.take_up(basis, preparation.start)
+        plan: Plan = preparation.plan(code, state.round, journal.warn)
+        program, rank_bytes = preparation.program(plan, state, basis.foreign_rounds, scratch)
+
+        def on_keep(old: Snapshot, new: Snapshot) -> None:
+            for round_ in range(old.round, new.round):
+                journal.note("round", round=round_, metrics=new.steps[round_].scores)
+            if record:
+                record.save(plan, basis, new)
+
+        job = Ranks(program, state, ranks, on_keep)
+        stopped = False
+        try:
+            ending: Ending = crew.run(job, rank_bytes=rank_bytes)[0]
+            stopped = ending.stopped
+        except RegrowError as error:
+            error.booster = plan.model_so_far(job.state)
+            raise
+        finally:
+            state = dataclasses.replace(job.state, stopped=stopped or job.state.stopped)
+            if record:
+                record.save(plan, basis, state, now=True)
+        self._done = state.round
+        booster = plan.recipe.booster(ending.model, state.memos[0].overrides if state.memos else ())
+        rows = preparation.train.rows
+        return Result(booster, state.history(), rows, ranks, self._recoveries, job.messages())
+
+    def _open_record(self, ranks: int, asked: int | None) -> int:
+        """Returns the number of ranks, which a run directory may have fixed already."""
+        if self._request.run_dir is None:
+            return ranks
+        seconds = self._recovery.checkpoint_seconds
+        self._record = record = Record(self._request, ranks, seconds, self._journal)
+        record.look()
+        if asked not in (None, record.ranks):
+            self._journal.warn(f"The run keeps the {record.ranks} ranks that it began with.")
+        return record.ranks
+
+    def _close_record(self) -> None:
+        if self._record:
+            self._record.close()
+
+    def _scratch(self, stack: ExitStack) -> Scratch | None:
+        folder = self._request.external_memory
+        if not folder:
+            return None
+        scratch = Scratch(None if isinstance(folder, bool) else os.path.abspath(folder))
+        stack.callback(scratch.sweep)
+        return scratch
+
+    def _note_failure(self, error: BaseException) -> None:
+        if isinstance(error, Exception):
+            self._journal.note("failed", error=type(error).__name__, message=str(error))
+        else:
+            self._journal.note("interrupted")
+
+    def _count_recovery(self, event: Event) -> None:
+        if event["kind"] == "resumed" and not event["planned"]:
+            fields = (event[field.name] for field in dataclasses.fields(Recovered))
+            self._recoveries.append(Recovered(*fields))
+
+    def _tell_user(self, event: Event) -> None:
+        if self._request.on_event:
+            with user_code("on_event"):
+                self._request.on_event(copy.deepcopy(event))
+
+
+def _share(code: UserCode) -> Shared[UserCode]:
+    try:
+        return Shared(code)
+    except Exception as error:
+        raise ConfigError(
+            "Callbacks, obj and custom_metric run on the workers, so they must be picklable: "
+            f"{error.__cause__ or error}"
+        ) from error
