@@ -6,6 +6,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import pytest
+
 # Ray reads these when it is imported. Its socket paths must be short.
 _home = Path(tempfile.mkdtemp(prefix="rg", dir="/tmp"))
 atexit.register(shutil.rmtree, _home, ignore_errors=True)
@@ -20,3 +22,11 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     PYTHONPATH=str(Path(__file__).parent.parent),
 )
+
+
+@pytest.fixture
+def ray_cluster():
+    """The local Ray that regrow starts for itself. Tests share it until one shuts it down."""
+    from regrow.cluster import connection
+
+    connection.connect()

@@ -23,6 +23,12 @@ class Layer:
     trees: tuple[bytes, ...]
     outputs: tuple[int, ...]
 
+    def muted(self) -> Layer:
+        """Trees of the same kind that add nothing."""
+        return Layer(
+            tuple(ubj.encode(_zeroed(ubj.decode(tree))) for tree in self.trees), self.outputs
+        )
+
 
 @dataclass(frozen=True)
 class Forest:
@@ -93,6 +99,11 @@ def _body(document: Document) -> Document:
 def _parts(document: Document) -> tuple[Document, Document]:
     """Where dropout weights stand, in XGBoost 3.2 and in later ones."""
     return document["learner"]["gradient_booster"], _body(document)
+
+
+def _zeroed(tree: Document) -> Document:
+    floats = (key for key, v in tree.items() if isinstance(v, np.ndarray) and v.dtype.kind == "f")
+    return tree | {key: np.zeros_like(tree[key]) for key in floats}
 
 
 def _without_id(tree: Document) -> Document:

@@ -10,7 +10,7 @@ from typing import Any
 from xgboost import Booster, DMatrix
 
 from regrow.boosting.aside import aside
-from regrow.boosting.forest import Forest
+from regrow.boosting.forest import Forest, Layer
 from regrow.boosting.plan import Plan
 from regrow.boosting.recipe import UNUSED_INTERCEPT, override
 from regrow.boosting.snapshot import Overrides
@@ -31,12 +31,10 @@ class Grower:
         self._forest = so_far
         self.rounds = len(so_far.layers) if so_far else 0
         """In the whole model."""
-        self._skipped = 0 if plan.replays else self.rounds
-        if plan.replays:
+        if so_far is None or plan.replays:
             self.booster = self._make(so_far)
         else:
-            intercept = UNUSED_INTERCEPT if so_far else {}
-            self.booster = self._make(plan.start and Forest(plan.start.head), **intercept)
+            self.booster = self._make(self._hollow(so_far), **UNUSED_INTERCEPT)
 
     def sketch_again(self, generation: int, obj: Objective) -> None:
         """Give a plain matrix the bins that round 0 gave it.
@@ -68,11 +66,18 @@ class Grower:
         with self._lock:
             held = len(self._forest.layers) if self._forest else 0
             if held < rounds:
-                new = slice(held - self._skipped, rounds - self._skipped)
-                later = Forest.of(aside(lambda: self.booster[new].save_raw()))
+                later = Forest.of(aside(lambda: self.booster[held:rounds].save_raw()))
                 self._forest = self._forest.then(later) if self._forest else later
             assert self._forest is not None
             return Forest(self._forest.head, self._forest.layers[:rounds])
+
+    def _hollow(self, so_far: Forest) -> Forest:
+        """As many rounds as the model has, since XGBoost seeds by their number, but no effect."""
+        like = self._plan.start or Forest.of(self._make(None, **UNUSED_INTERCEPT).save_raw())
+        # XGBoost loads empty rounds only if the model has some tree.
+        return Forest(
+            like.head, (Layer((), ()),) * (self.rounds - 1) + (so_far.layers[-1].muted(),)
+        )
 
     def _make(self, forest: Forest | None, **settings: Any) -> Booster:
         settings |= self._settings
