@@ -34,7 +34,7 @@ class Referee:
         self._announced: set[int] = set()
         self._outage: dict[str, Any] | None = None
         self._halted = False
-        self._stirred = 0.0
+        self._stirred = self._last_start = 0.0
         self._ending: float | None = None
         """When the job was cancelled, or its data was found bad."""
 
@@ -185,6 +185,7 @@ class Referee:
             assert self._halted, "two generations run at once"
             assert start.generation > old.number
             self._check_handover(old)
+        self._last_start = self.world.now
         self._halted = False
 
     def _check_handover(self, old: Group) -> None:
@@ -271,7 +272,7 @@ class Referee:
             len(self.present) < scenario.policy.minimum
             or self._room(self.present) < world.job.ranks
         )
-        return short and world.fate.struck["famine"] > 0
+        return short and world.now >= self._last_start + scenario.policy.recovery.wait_seconds
 
     def _room(self, workers: Iterable[int]) -> float:
         scenario = self.world.scenario
