@@ -63,6 +63,13 @@ def test_a_failed_run_that_is_started_again_is_running_from_its_checkpoint(tmp_p
     assert (status.state, status.round, status.error) == ("running", 5, None)
 
 
+def test_a_restart_that_fails_at_once_does_not_hide_the_checkpoint(tmp_path):
+    story = Story().start().train(5).note("checkpoint", round=5).train(2)
+    story.note("started", rounds=100, workers=2, minimum=2, params={})
+    status = look(story.note("failed", error="RunDirError", message="Other data."), tmp_path)
+    assert (status.state, status.round, status.checkpoint) == ("failed", 5, 5)
+
+
 def test_every_moment_of_a_run_has_a_status(tmp_path):
     story, states = eventful(), []
     with Story().drive(tmp_path) as run:
@@ -74,7 +81,8 @@ def test_every_moment_of_a_run_has_a_status(tmp_path):
             assert status.state in status.as_table()
             if states[-1:] != [status.state]:
                 states.append(status.state)
-    assert states == ["running", "waiting", "running", "waiting", "running", "finished"]
+    assert states == ["running", "waiting", "running", "waiting", "running"]
+    assert observer.look().state == "finished", "Only now is the last checkpoint sure to be there."
 
 
 def test_the_json_is_strict_when_a_metric_is_not_a_number(tmp_path):

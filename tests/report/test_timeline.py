@@ -39,7 +39,7 @@ def test_a_fault_with_no_resume_has_no_cost_yet():
 def test_a_stall_of_no_length_ends():
     fault = {"round": 1, "cause": "x", "planned": False}
     story = Story().start().train(1).note("halted", **fault, waiting_for="nothing")
-    story.note("generation", hosts=[0, 1])
+    story.note("generation", round=1, hosts=[0, 1])
     story.note("resumed", **fault, rounds_redone=0, seconds_stalled=0).train(5)
     assert timeline.build(story.events).run.seconds()["training"] == 6
 
@@ -56,6 +56,13 @@ def test_the_time_between_drivers_is_left_out_even_if_their_clocks_disagree():
     times = timeline.build(story.start(how="resumed", kept=7).train(3).finish().events)
     assert (times.drivers, times.seconds) == (2, 14 + 7)
     assert costs(times) == [("restart", 14, 7, 3, None)]
+
+
+def test_a_restart_that_failed_before_it_trained_redid_nothing():
+    story = Story().start().train(10).note("interrupted")
+    story.note("started", rounds=100, workers=2, minimum=2, params={})
+    story.note("failed", 1, error="RunDirError", message="Other data.")
+    assert costs(timeline.build(story.events)) == [("restart", 14, 10, None, None)]
 
 
 def test_a_driver_that_only_fetched_the_result_is_no_part_of_the_run():

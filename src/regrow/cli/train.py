@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
@@ -24,6 +25,7 @@ def train(
     weight: Annotated[str | None, _DATA] = None,
     qid: Annotated[str | None, _DATA] = None,
     ignore: Annotated[list[str] | None, _DATA] = None,
+    categorical: Annotated[list[str] | None, _DATA] = None,
     evals: Annotated[list[str] | None, _DATA, Parameter(name="--eval")] = None,
     output: Annotated[str, _MODEL] = "model.ubj",
     param: Annotated[list[str] | None, _MODEL] = None,
@@ -44,6 +46,7 @@ def train(
         weight: The column of weights.
         qid: The column of query ids, for ranking.
         ignore: A column that is no feature. Repeat for more.
+        categorical: A column of categories that look like numbers or ids. Repeat for more.
         evals: Evaluation data. Repeat for more; the sets are named valid, valid2 and so on.
         output: The model file to write: JSON if it ends in .json, and otherwise UBJ.
         param: An XGBoost parameter as NAME=VALUE. Repeat for more.
@@ -60,13 +63,20 @@ def train(
     params = parse_params(param or ())
     wanted = _workers(workers, min_workers, cpus_per_worker)
     file = Output(output)
-    columns: dict[str, Any] = {"label": label, "weight": weight, "qid": qid, "ignore": ignore or ()}
+    data = partial(
+        regrow.Data,
+        label=label,
+        weight=weight,
+        qid=qid,
+        ignore=ignore or (),
+        categorical=categorical or (),
+    )
     interrupt_on_sigterm()
     result = regrow.train(
         params,
-        regrow.Data(path, **columns),
+        data(path),
         rounds,
-        evals=[(regrow.Data(source, **columns), name) for source, name in _named(evals or ())],
+        evals=[(data(source), name) for source, name in _named(evals or ())],
         early_stopping_rounds=early_stopping_rounds,
         verbose_eval=not quiet,
         workers=wanted,

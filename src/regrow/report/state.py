@@ -81,7 +81,7 @@ class RunState:
             case "started":
                 wanted, minimum = event["workers"], event["minimum"] or event["workers"]
                 self.driver = DriverState(began=event["time"], wanted=wanted, minimum=minimum)
-                self.rounds, self.done, self.checkpoint = event["rounds"], 0, None
+                self.rounds, self.done = event["rounds"], self.checkpoint or 0
             case "data":
                 self.rows, self.features = event["rows"], event["features"]
                 self.ranks = event["ranks"]
@@ -92,7 +92,7 @@ class RunState:
                 self.driver.recent.append(event["time"] - self.driver.round_began)
                 self.driver.round_began = event["time"]
             case "generation":
-                self.driver.round_began = event["time"]
+                self.done, self.driver.round_began = event["round"], event["time"]
             case "checkpoint":
                 self.checkpoint = event["round"]
             case "halted" if not event["planned"]:

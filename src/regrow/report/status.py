@@ -93,18 +93,14 @@ class Observer:
         self._state = RunState()
 
     def look(self) -> Status:
-        self._catch_up()
-        driver = None if self._state.ended else self._reader.driver()
-        # Again, since a driver that has just gone may have finished, not died.
-        self._catch_up()
-        return _status(self._reader.name, self._state, None if self._state.ended else driver)
-
-    def _catch_up(self) -> None:
+        # Asked first, since a driver that has just gone may have finished, not died.
+        driver = self._reader.driver()
         events = self._reader.new_events()
         self.events += events
         with understood(self._reader.name):
             for event in events:
                 self._state.apply(event)
+        return _status(self._reader.name, self._state, driver)
 
 
 @contextmanager
@@ -124,7 +120,7 @@ def _status(name: str, state: RunState, driver: str | None) -> Status:
     return Status(
         run_dir=name,
         state=_state_word(state, live),
-        activity=words.activity(state) if live else None,
+        activity=_activity(state) if live else None,
         round=state.done,
         rounds=state.rounds,
         seconds_left=state.seconds_left if live else None,
@@ -138,15 +134,18 @@ def _status(name: str, state: RunState, driver: str | None) -> Status:
         rows=state.rows,
         features=state.features,
         ranks=state.ranks,
-        error=state.driver.error,
+        error=None if live else state.driver.error,
         driver=driver,
         updated=state.updated,
     )
 
 
 def _state_word(state: RunState, live: bool) -> str:
-    if state.ended:
-        return state.driver.phase
-    if not live:
-        return "abandoned"
-    return "waiting" if state.driver.phase == "waiting" else "running"
+    if live:
+        return "waiting" if state.driver.phase == "waiting" else "running"
+    return state.driver.phase if state.ended else "abandoned"
+
+
+def _activity(state: RunState) -> str:
+    # The last checkpoint can follow the last event, and a new driver's events follow its claim.
+    return "closing or reopening the run" if state.ended else words.activity(state)

@@ -80,12 +80,12 @@ class Timeline:
 
 def build(events: Sequence[Event]) -> Timeline:
     timeline = Timeline()
-    previous: RunState | None = None
+    state = RunState()
     for stint in _stints(events):
-        if previous is not None:
-            timeline.incidents.append(_restart(timeline.seconds, previous, stint))
+        if timeline.drivers:
+            timeline.incidents.append(_restart(timeline.seconds, state, stint))
         timeline.drivers += 1
-        previous = _Sweep(timeline).through(stint)
+        _Sweep(timeline, state).through(stint)
     return timeline
 
 
@@ -102,8 +102,10 @@ def _stints(events: Sequence[Event]) -> Iterator[list[Event]]:
 
 
 def _restart(at: float, previous: RunState, stint: list[Event]) -> Incident:
-    kept = next((event["round"] for event in stint if event["kind"] == "continuing"), 0)
     cause = _HOW_DRIVERS_END[previous.driver.phase if previous.ended else None]
+    kept = next((e["round"] for e in stint if e["kind"] in ("continuing", "generation")), None)
+    if kept is None:
+        return Incident("restart", at, previous.done, cause)
     return Incident("restart", at, kept, cause, rounds_redone=max(previous.done - kept, 0))
 
 
@@ -129,15 +131,16 @@ def _with_stalls(stint: list[Event]) -> list[Event]:
 class _Sweep:
     """Adds one driver's time to a timeline."""
 
-    def __init__(self, timeline: Timeline) -> None:
+    def __init__(self, timeline: Timeline, state: RunState) -> None:
         self._timeline = timeline
-        self._state = RunState()
+        self._state = state
+        self._reading = True
         self._lanes: dict[int, Lane] = {}
         self._hosts: set[int] = set()
         self._loads: Counter[int] = Counter()
         self._stall: str | None = None
 
-    def through(self, stint: list[Event]) -> RunState:
+    def through(self, stint: list[Event]) -> None:
         events = _with_stalls(stint)
         offset = self._timeline.seconds - events[0]["time"]
         for event in events:
@@ -148,7 +151,6 @@ class _Sweep:
             self._apply(event)
             if event["kind"] in ENDINGS:
                 break
-        return self._state
 
     def _advance(self, now: float) -> None:
         timeline = self._timeline
@@ -168,7 +170,7 @@ class _Sweep:
             return "dead"
         if lane.worker in self._hosts:
             return "training"
-        reading = self._state.rows is None and not self._state.driver.short
+        reading = self._reading and not self._state.driver.short
         return "loading" if reading or self._loads[lane.worker] > 0 else "waiting"
 
     def _apply(self, event: Event) -> None:
@@ -183,6 +185,8 @@ class _Sweep:
                 lane.died, lane.fate = self._timeline.seconds, event["cause"]
             case "worker_released" if event["worker"] in self._lanes:
                 self._lanes.pop(event["worker"]).fate = f"was released: {event['reason']}"
+            case "data":
+                self._reading = False
             case "loading":
                 self._loads[event["worker"]] += 1
             case "loaded":

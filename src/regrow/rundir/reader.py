@@ -20,10 +20,7 @@ class RunReader:
         with self._store.failures("read"):
             stored = manifest.read(self._store)
         if stored is None:
-            raise RunDirError(
-                f"{self.name} holds no run. Check the path; "
-                "a new run appears once its workers have read the input."
-            )
+            raise RunDirError(f"{self.name} holds no run. Check the path or URL.")
         self.identity = stored.identity
         self.settings = stored.settings
         self._journal = JournalReader(self._store)
