@@ -30,7 +30,7 @@ BLOWS = {
     "drain": 5,
     "arrive": 4,
     "raise_in_rank": 0.6,
-    "hang_in_rank": 0.3,
+    "hang_in_rank": 1.2,
     "spoil_data": 0.3,
     "cancel": 0.6,
 }

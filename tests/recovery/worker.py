@@ -223,7 +223,7 @@ class Worker:
             self.send(
                 events.Trusted(self.id, group.number, trusted, Delta(group.number, since, trusted))
             )
-        self._abandoned += group.hurt and self.world.rng.random() < 0.25
+        self._abandoned += group.hurt and self.world.rng.random() < 0.6
         ranks = group.ranks[self.id]
         stuck = {ranks[0]: "in the callback"} if group.hung is self else {}
         busy = dict.fromkeys(ranks, 1.0)
