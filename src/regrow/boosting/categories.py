@@ -87,7 +87,8 @@ def _write_list(categories: pa.Array) -> tuple[dict[str, Any], np.ndarray]:
     if pa.types.is_integer(categories.type):
         values = categories.to_numpy()
         number = next(key for key, dtype in _INTEGERS.items() if dtype == values.dtype)
-        return {"type": np.int8(number), "values": values}, np.argsort(values)
+        stored = values if values.itemsize == 1 else values.view(f"i{values.itemsize}")
+        return {"type": np.int8(number), "values": stored}, np.argsort(values)
     words = [word.encode() for word in categories.to_pylist()]
     entry = {
         "offsets": np.cumsum([0, *map(len, words)] if words else [], dtype=np.int32),

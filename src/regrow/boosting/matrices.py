@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ class Bins:
         self.matrix = xgboost.QuantileDMatrix(
             reference.features,
             weight=reference.weight,
+            group=reference.group,
             feature_types=encoding.types,
             enable_categorical=True,
             max_bin=max_bin,
@@ -52,21 +54,23 @@ def build_matrix(
         start_model: Its margins, predicted from the raw rows, become the base margin.
         on_batch: Called for each batch read. What it raises ends the build.
     """
-    reader = _Reader(piece, _predictor(start_model, threads), on_batch)
+    reader = _Reader(piece, _predictor(start_model, threads))
     types = bins.encoding.types
     options: dict[str, Any] = {"nthread": threads, "enable_categorical": True}
+    frozen: dict[str, Any] = {"ref": bins.matrix, "max_bin": bins.max_bin, **options}
     matrix: xgboost.DMatrix
     if plain:
-        matrix = xgboost.DMatrix(stack(list(reader.features())), feature_types=types, **options)
+        matrix = xgboost.DMatrix(_whole(reader, on_batch), feature_types=types, **options)
+    elif cache_dir is not None and piece.rows:
+        prefix = os.path.join(cache_dir, "matrix")
+        with closing(_Feed(reader.features, types, on_batch, prefix)) as feed:
+            matrix = xgboost.ExtMemQuantileDMatrix(feed, **frozen)
     else:
-        external = cache_dir is not None and piece.rows > 0
-        prefix = os.path.join(cache_dir, "matrix") if cache_dir and external else None
-        kind = xgboost.ExtMemQuantileDMatrix if external else xgboost.QuantileDMatrix
-        feed = _Feed(reader.features, types, prefix)
-        try:
-            matrix = kind(feed, ref=bins.matrix, max_bin=bins.max_bin, **options)
-        finally:
-            feed.close()
+        with (
+            piece.rereading(reader.features) as read,
+            closing(_Feed(read, types, on_batch)) as feed,
+        ):
+            matrix = xgboost.QuantileDMatrix(feed, **frozen)
     matrix.set_info(feature_names=bins.encoding.names, **reader.take_row_fields())
     if piece.feature_weights is not None:
         matrix.set_info(feature_weights=piece.feature_weights)
@@ -88,7 +92,7 @@ def matrix_bytes(
         entry = 0
     row = 24 + 20 * outputs  # offsets and partitions; labels, gradients and predictions
     bins = min(encoding.width * max_bin, piece.entries + encoding.width)
-    histograms = 16 * bins * 64  # a gradient pair for each bin, in each node of a depth-6 tree
+    histograms = 16 * bins * 32  # a gradient pair for each bin, in each node of a deep level
     return piece.entries * entry + piece.rows * row + histograms
 
 
@@ -102,18 +106,14 @@ def _predictor(model: xgboost.Booster | None, threads: int) -> xgboost.Booster |
 class _Reader:
     """Reads the features as often as asked, and keeps everything else from the first pass."""
 
-    def __init__(
-        self, piece: Piece, start_model: xgboost.Booster | None, on_batch: Callable[[], object]
-    ) -> None:
+    def __init__(self, piece: Piece, start_model: xgboost.Booster | None) -> None:
         self._piece = piece
         self._start_model = start_model
-        self._on_batch = on_batch
         self._fields: dict[str, list[np.ndarray]] = {}
         self._noted = 0  # batches
 
     def features(self) -> Iterator[Any]:
         for number, batch in enumerate(self._piece.batches()):
-            self._on_batch()
             if number == self._noted:
                 self._note(batch)
             yield batch.features
@@ -141,13 +141,26 @@ class _Reader:
         self._noted += 1
 
 
+def _whole(reader: _Reader, on_batch: Callable[[], object]) -> Any:
+    batches = []
+    for features in reader.features():
+        on_batch()
+        batches.append(features)
+    return stack(batches)
+
+
 class _Feed(xgboost.DataIter):
     def __init__(
-        self, read: Callable[[], Iterator[Any]], types: list[str] | None, cache_prefix: str | None
+        self,
+        read: Callable[[], Iterator[Any]],
+        types: list[str] | None,
+        on_batch: Callable[[], object],
+        cache_prefix: str | None = None,
     ) -> None:
         super().__init__(cache_prefix, on_host=False)
         self._read = read
         self._types = types
+        self._on_batch = on_batch
         self._batches: Iterator[Any] | None = None
         self._error: BaseException | None = None
 
@@ -158,6 +171,7 @@ class _Feed(xgboost.DataIter):
         self._batches = self._batches or self._read()
         try:
             if self._error is None and (features := next(self._batches, None)) is not None:
+                self._on_batch()
                 input_data(data=features, feature_types=self._types)
                 return True
         except BaseException as error:  # XGBoost crashes on one that is not an Exception

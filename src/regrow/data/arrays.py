@@ -70,16 +70,19 @@ def dense_column(matrix: np.ndarray) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(pa.array(matrix.reshape(-1)), matrix.shape[1])
 
 
-def sparse_column(matrix: Any) -> tuple[pa.Array, dict[str, str]]:
-    """A CSR matrix as a column, and the metadata that its field needs."""
+def sparse_table(matrix: Any, name: str) -> pa.Table:
     entries = pa.StructArray.from_arrays([matrix.indices, matrix.data], ["index", "value"])
     column = pa.LargeListArray.from_arrays(pa.array(matrix.indptr, pa.int64()), entries)
-    return column, {"sparse_width": str(matrix.shape[1])}
+    shape = f"{matrix.shape[1]} {matrix.nnz // max(matrix.shape[0], 1) + 1}"
+    return pa.table([column], pa.schema([pa.field(name, column.type, metadata={"sparse": shape})]))
 
 
-def sparse_width(field: pa.Field) -> int | None:
-    width = (field.metadata or {}).get(b"sparse_width")
-    return None if width is None else int(width)
+def sparse_shape(field: pa.Field) -> tuple[int, int] | None:
+    """A sparse column's width, and about how many values a row has."""
+    if (shape := (field.metadata or {}).get(b"sparse")) is None:
+        return None
+    width, values = map(int, shape.split())
+    return width, values
 
 
 def sparse_matrix(column: pa.Array, width: int) -> Any:

@@ -67,6 +67,7 @@ class Layout:
     encoding: Encoding
     features: tuple[str, ...]
     form: Literal["columns", "vector", "sparse"]
+    row_values: int  # the width, unless the rows are sparse
     roles: Mapping[str, Role]  # all but qid
     qid: pa.Field | None = None
     missing: float = math.nan
@@ -81,9 +82,7 @@ class Layout:
     @property
     def batch_rows(self) -> int:
         """Small enough to stay in cache, unless the cost of each column would then dominate."""
-        if self.form == "sparse":
-            return PART_ROWS
-        width = self.encoding.width
+        width = self.row_values
         return min(PART_ROWS, max(_BATCH_CELLS // width, min(4096, _WIDE_BATCH_CELLS // width), 1))
 
     def read(self, parts: Sequence[Part]) -> Iterator[Rows]:
@@ -122,21 +121,25 @@ class Layout:
 
     def _features(self, rows: Rows) -> Any:
         if self.form == "columns":
-            return self._gather(rows.batch)
+            return self._gather(rows)
         if self.form == "vector":
             return self._blank(_vectors(rows, self.features[0], self.encoding.width))
         matrix = arrays.sparse_matrix(rows.batch.column(self.features[0]), self.encoding.width)
         matrix.data = self._blank(matrix.data)
         return matrix
 
-    def _gather(self, batch: pa.RecordBatch) -> np.ndarray:
-        columns = np.empty((len(self.features), len(batch)), np.float32)
+    def _gather(self, rows: Rows) -> np.ndarray:
+        columns = np.empty((len(self.features), len(rows.batch)), np.float32)
         for index, name in enumerate(self.features):
-            column = column_of(batch, name)
+            column = column_of(rows.batch, name)
             if (categories := self.encoding.categories.get(index)) is None:
                 columns[index] = self._blank(floats(column))
-            else:
-                columns[index] = codes(column, categories)
+                continue
+            if arrays.is_text(categories.type) and arrays.is_number(arrays.plain_type(column.type)):
+                if (numbers := np.flatnonzero(~np.isnan(floats(column)))).size:
+                    raise rows.error(numbers[0], f"a number in {name!r}, which is text elsewhere.")
+                column = pa.nulls(len(column))
+            columns[index] = codes(column, categories)
         return columns.T
 
     def _blank(self, values: np.ndarray) -> np.ndarray:

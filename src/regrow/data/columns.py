@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from functools import reduce
 
 import pyarrow as pa
 
 from regrow.data.arrays import is_list, is_number, is_text, plain_type
+from regrow.data.sources.memory import MATRIX
 from regrow.errors import DataError
 
 
@@ -25,19 +26,7 @@ class Columns:
         self.names = dict.fromkeys(name for s in self._schemas.values() for name in s.names)
 
     def require(self, name: str, purpose: str) -> None:
-        if name in self.names:
-            return
-        by_case = {known.lower(): known for known in self.names}
-        near = get_close_matches(name.lower(), by_case, n=1)
-        listed = ", ".join(repr(known[:40]) for known in list(self.names)[:12])
-        if near:
-            hint = f"Did you mean {by_case[near[0]]!r}?"
-        elif listed == "'<matrix>'":
-            hint = "A matrix has no column names: give roles as arrays, or use a table."
-        else:
-            hint = f"It has {listed}{' and more' if len(self.names) > 12 else ''}."
-        place = next(iter(self._schemas))
-        raise DataError(f"There is no column {name!r} ({purpose}) in {place}. {hint}")
+        require_column(name, self.names, purpose, next(iter(self._schemas)))
 
     def fields(self, name: str) -> dict[str, pa.Field]:
         """The column as each kind of file has it."""
@@ -67,6 +56,22 @@ class Columns:
             raise DataError(f"Column {name!r} is {listed}. Give it one type.") from None
 
 
+def require_column(
+    name: str, names: Collection[str], purpose: str, place: str = "the data"
+) -> None:
+    if name in names:
+        return
+    by_case = {known.lower(): known for known in names}
+    if near := get_close_matches(name.lower(), by_case, n=1):
+        hint = f"Did you mean {by_case[near[0]]!r}?"
+    elif MATRIX in names:
+        hint = "A matrix has no column names: give roles as arrays, or use a table."
+    else:
+        listed = ", ".join(repr(known[:40]) for known in list(by_case.values())[:12])
+        hint = f"It has {listed}{' and more' if len(by_case) > 12 else ''}."
+    raise DataError(f"There is no column {name!r} ({purpose}) in {place}. {hint}")
+
+
 def _widen(one: pa.DataType, other: pa.DataType) -> pa.DataType:
     try:
         schemas = [pa.schema({"": one}), pa.schema({"": other})]
@@ -74,6 +79,9 @@ def _widen(one: pa.DataType, other: pa.DataType) -> pa.DataType:
     except (pa.ArrowInvalid, pa.ArrowTypeError):
         if is_number(one) and is_number(other):
             return pa.float64()
+        # pandas saves an empty text column as floats. A number in it is refused when it is read.
+        if {one, other} in ({pa.string(), pa.float64()}, {pa.string(), pa.float32()}):
+            return pa.string()
         raise
 
 

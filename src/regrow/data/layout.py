@@ -10,13 +10,13 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from regrow.data.arrays import cast_column, column_of, is_number, is_text, sparse_width
+from regrow.data.arrays import cast_column, column_of, is_number, is_text, sparse_shape
 from regrow.data.batch import Layout, Role
 from regrow.data.columns import Columns, is_scalar, is_vector
 from regrow.data.encoding import CATEGORICAL, NUMERIC, Encoding
 from regrow.data.opening import Opened, column_names
 from regrow.data.runner import Runner
-from regrow.data.sources.base import Contents, Expected, Part
+from regrow.data.sources.base import Contents, Needs, Part
 from regrow.data.spec import ROLES, missing_number
 from regrow.errors import DataError
 
@@ -39,19 +39,27 @@ class Plan:
 
 def plan(opened: Opened, runner: Runner, known: Encoding | None, keep: Sequence[str] = ()) -> Plan:
     """Without a known encoding, the layout gets a draft whose category lists are empty."""
-    contents = opened.source.scan(runner, _expected(opened, known, keep))
+    contents = opened.source.scan(runner, _needs(opened, known, keep))
     planner = _Planner(opened, contents, keep)
     return planner.plan(known)
 
 
-def _expected(opened: Opened, known: Encoding | None, keep: Sequence[str]) -> Expected:
-    roles = opened.roles
+def _needs(opened: Opened, known: Encoding | None, keep: Sequence[str]) -> Needs:
+    data, roles = opened.data, opened.roles
+    names = known.names if known else None
+    text = set()
+    if known and names:
+        text = {names[i] for i, found in known.categories.items() if is_text(found.type)}
     numbers = {name for role in roles if role != "qid" for name in roles[role]}
-    text: set[str] = set()
-    for index, name in enumerate(known.names or ()) if known else ():
-        categories = known.categories.get(index) if known else None
-        (text if categories is not None and is_text(categories.type) else numbers).add(name)
-    return Expected(frozenset(numbers), frozenset(text), frozenset((*keep, *roles.get("qid", ()))))
+    unused = {name for role in ROLES for name in column_names(getattr(data, role))}
+    only = names or data.features
+    return Needs(
+        only=None if only is None else frozenset(only),
+        ignored=frozenset((*data.ignore, *unused)),
+        numbers=frozenset(numbers.union(names or ()) - text),
+        text=frozenset(text),
+        verbatim=frozenset((*keep, *roles.get("qid", ()))),
+    )
 
 
 class _Planner:
@@ -80,6 +88,7 @@ class _Planner:
             encoding,
             features,
             form,
+            (self._sparse_shape(features[0]) or (width, width))[1] or 1,
             roles,
             qid=None if qid is None else pa.field(qid, self._type(qid)),
             missing=missing_number(self._data),
@@ -137,7 +146,7 @@ class _Planner:
     def _is_matrix(self, features: Sequence[str], known: Encoding | None) -> bool:
         if len(features) != 1 or (known and features[0] in (known.names or ())):
             return False
-        return self._sparse_width(features[0]) is not None or is_vector(self._type(features[0]))
+        return self._sparse_shape(features[0]) is not None or is_vector(self._type(features[0]))
 
     def _form(
         self, features: tuple[str, ...], known: Encoding | None
@@ -146,15 +155,15 @@ class _Planner:
             return "columns", len(features)
         if self._data.categorical:
             raise DataError("categorical needs one column for each feature, not a list column.")
-        if (width := self._sparse_width(features[0])) is not None:
-            return "sparse", width
+        if shape := self._sparse_shape(features[0]):
+            return "sparse", shape[0]
         return "vector", self._length(features[0]) or (known.width if known else 0)
 
-    def _sparse_width(self, name: str) -> int | None:
-        widths = {sparse_width(field) for field in self._columns.fields(name).values()}
-        if len(widths) > 1:
+    def _sparse_shape(self, name: str) -> tuple[int, int] | None:
+        shapes = [sparse_shape(field) for field in self._columns.fields(name).values()]
+        if len({shape and shape[0] for shape in shapes}) > 1:
             raise DataError("The matrices differ in width, or only some are sparse.")
-        return widths.pop()
+        return shapes[0]
 
     def _length(self, name: str) -> int:
         """The length of a list column's lists."""
@@ -190,6 +199,9 @@ class _Planner:
                 raise DataError(f"Column {name!r} holds {kind}. {_remedy(name, kind)}")
             if is_text(kind) and (categories is None or not is_text(categories.type)):
                 raise DataError(f"Column {name!r} holds text, but the model takes numbers there.")
+            bare = categories is None and encoding.types and encoding.types[index] == CATEGORICAL
+            if bare and self._columns.is_declared_categorical(name):
+                raise DataError(f"The model has no category list for {name!r}. Give it the codes.")
         return frozenset(i for i in encoding.categories if not self._is_declared(features[i]))
 
     def _with_arrays(self) -> list[Part]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from regrow.data.arrays import dense_column
+from regrow.data.columns import require_column
 from regrow.data.sources.base import Source
 from regrow.data.sources.csv import CsvSource
 from regrow.data.sources.csv_text import COMPRESSED
 from regrow.data.sources.files import File
 from regrow.data.sources.listing import list_files
-from regrow.data.sources.memory import MemorySource, is_instance, numbers, to_table
+from regrow.data.sources.memory import MemorySource, is_instance, numbers
 from regrow.data.sources.parquet import ParquetSource
 from regrow.data.spec import ROLES, Data
 from regrow.errors import DataError
@@ -28,19 +29,6 @@ class Opened:
     source: Source
     roles: Mapping[str, tuple[str, ...]]  # the columns of each role that is in use
     arrays: Mapping[str, pa.Array]  # roles that were given as arrays, under made-up column names
-
-
-@dataclass(frozen=True)
-class _Wanted:
-    """Tells which columns may be read, so that the others can hold anything."""
-
-    features: frozenset[str] | None
-    ignored: frozenset[str]
-    roles: frozenset[str]
-
-    def __call__(self, name: str) -> bool:
-        listed = self.features is None or name in self.features
-        return name in self.roles or (listed and name not in self.ignored)
 
 
 def needs_ray(data: Data) -> bool:
@@ -62,12 +50,12 @@ def open_input(data: Data, *, need_label: bool = True) -> Opened:
         roles[role] = column_names(value) or (f"<{role}>",)
         if not column_names(value):
             arrays[f"<{role}>"] = _role_array(role, value)
-    wanted = _Wanted(
-        None if data.features is None else frozenset(data.features),
-        frozenset(data.ignore),
-        frozenset(name for names in roles.values() for name in names),
-    )
-    return Opened(data, _open_source(data, wanted, training=need_label), roles, arrays)
+    source = _open_source(data, training=need_label)
+    if need_label and (names := source.names()):
+        for role in roles:
+            for name in column_names(getattr(data, role)):
+                require_column(name, names, f"the {role}")
+    return Opened(data, source, roles, arrays)
 
 
 def column_names(role: Any) -> tuple[str, ...]:
@@ -78,7 +66,7 @@ def column_names(role: Any) -> tuple[str, ...]:
     return tuple(role) if is_names else ()
 
 
-def _open_source(data: Data, wanted: _Wanted, *, training: bool) -> Source:
+def _open_source(data: Data, *, training: bool) -> Source:
     source = list(data.source) if isinstance(data.source, Iterator) else data.source
     items = _items(source)
     if not items:
@@ -87,16 +75,16 @@ def _open_source(data: Data, wanted: _Wanted, *, training: bool) -> Source:
         listing = list_files(items, data.filesystem)
         if _is_parquet(listing.files):
             return ParquetSource(listing)
-        return CsvSource(listing, data, wanted, training=training)
+        return CsvSource(listing, data, training=training)
     if _is_dataset(source) or _all(items, _is_reference):
         from regrow.data.sources import objects
 
         if _is_dataset(source):
-            return objects.pin_dataset(source, wanted)
-        return objects.pin_references(items, wanted)
+            return objects.pin_dataset(source)
+        return objects.pin_references(items)
     if not _all(items, lambda item: len(getattr(item, "shape", ())) == 2):
         items = [source]  # one table, or a list of rows
-    return MemorySource([to_table(item, wanted) for item in items])
+    return MemorySource(items)
 
 
 def _is_parquet(files: Sequence[File]) -> bool:
@@ -134,7 +122,7 @@ def _items(source: Any) -> Sequence[Any]:
     return source if isinstance(source, list | tuple) else [source]
 
 
-def _all(items: Sequence[Any], test: Any) -> bool:
+def _all(items: Sequence[Any], test: Callable[[Any], bool]) -> bool:
     return bool(items) and all(map(test, items))
 
 

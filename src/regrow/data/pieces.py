@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,24 @@ import pyarrow.compute as pc
 from regrow.data.arrays import stack
 from regrow.data.batch import Batch, Layout
 from regrow.data.queries import Groups, even_edges
-from regrow.data.sources.base import Part, cut
+from regrow.data.sources.base import Part, TableBlock, cut
+from regrow.data.spool import Spool
+
+Read = Callable[[], Iterator[Any]]
 
 _WINDOW_BYTES = 32 << 20
 _MOST_WINDOWS = 8
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Where to look for query groups that are not stored in order."""
+
+    ids: pa.Array
+    reach: np.ndarray  # for each part, the lowest and highest group number that it may hold
+
+    def overlaps(self, first: int, last: int) -> np.ndarray:
+        return np.asarray((self.reach[:, 0] < last) & (self.reach[:, 1] >= first))
 
 
 @dataclass(frozen=True)
@@ -26,7 +41,7 @@ class Queries:
 
     first: int  # the number of groups in earlier pieces
     starts: np.ndarray  # each group's first row in the piece, and then the number of rows
-    ids: pa.Array | None  # None if the parts hold exactly these rows, in order
+    scatter: Scatter | None  # None if the parts hold exactly these rows, in order
 
     def numbers(self, start: int, stop: int) -> np.ndarray:
         within = np.searchsorted(self.starts, np.arange(start, stop), side="right") - 1
@@ -55,20 +70,28 @@ class Piece:
             yield self.layout.empty()
             return
         queries, done = self.queries, 0
-        if queries and queries.ids is not None:
-            batches = self._sorted(queries.ids, queries.starts)
+        if queries and queries.scatter:
+            batches = self._sorted(queries, queries.scatter)
         else:
             batches = map(self.layout.decode, self.layout.read(self.parts))
         for batch in batches:
             yield replace(batch, qid=queries.numbers(done, done + batch.rows)) if queries else batch
             done += batch.rows
 
-    def _sorted(self, ids: pa.Array, starts: np.ndarray) -> Iterator[Batch]:
+    def rereading(self, read: Read) -> AbstractContextManager[Read]:
+        """`read`, which yields this piece's features, made cheap to call again."""
+        if self.sparse or all(isinstance(part.block, TableBlock) for part in self.parts):
+            return nullcontext(read)
+        return closing(Spool(read, 4 * self.entries))
+
+    def _sorted(self, queries: Queries, scatter: Scatter) -> Iterator[Batch]:
         """Scattered groups are gathered a few at a time, at the price of a pass for each lot."""
+        ids = scatter.ids
         count = min(_MOST_WINDOWS, 1 + 4 * self.entries // _WINDOW_BYTES, len(ids))
-        for first, last in pairwise(even_edges(starts, count)):
+        for first, last in pairwise(even_edges(queries.starts, count)):
             found, places = [], []
-            for rows in self.layout.read(self.parts):
+            wanted = scatter.overlaps(queries.first + first, queries.first + last)
+            for rows in self.layout.read(list(compress(self.parts, wanted))):
                 place = pc.index_in(self.layout.queries(rows), value_set=ids[first:last])
                 if place.null_count < len(place):
                     chosen = replace(rows, batch=rows.batch.filter(place.is_valid()))
@@ -94,6 +117,7 @@ class Input:
     parts: Sequence[Part]
     feature_weights: np.ndarray | None = None
     groups: Groups | None = None
+    reach: np.ndarray | None = None  # see Scatter; None if the groups are stored in order
 
     def split(self, count: int) -> list[Piece]:
         """Pieces of equal rows, as nearly as whole query groups allow. The last may be empty."""
@@ -110,11 +134,13 @@ class Input:
         starts = groups.starts
         edges = even_edges(starts, count)
         bounds = starts[edges].tolist()
-        parts = cut(self.parts, bounds) if groups.in_order else [list(self.parts)] * count
+        parts = cut(self.parts, bounds) if self.reach is None else [list(self.parts)] * count
         pieces = []
         for number, (first, last) in enumerate(pairwise(edges)):
-            ids = None if groups.in_order else pa.concat_arrays([groups.ids[first:last]])
-            queries = Queries(first, starts[first : last + 1] - starts[first], ids)
+            scatter = None
+            if self.reach is not None:
+                scatter = Scatter(pa.concat_arrays([groups.ids[first:last]]), self.reach)
+            queries = Queries(first, starts[first : last + 1] - starts[first], scatter)
             pieces.append(self._piece(bounds[number], bounds[number + 1], parts[number], queries))
         return pieces
 

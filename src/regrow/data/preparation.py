@@ -22,7 +22,6 @@ from regrow.data.reference import Reference
 from regrow.data.runner import LocalRunner, Runner
 from regrow.data.sources.base import Part
 from regrow.data.sources.memory import numbers, table_parts
-from regrow.data.summary import Summary
 from regrow.data.survey import Chunk, Findings, chunks, survey
 from regrow.data.vocabulary import Vocabulary
 from regrow.errors import DataError
@@ -114,21 +113,37 @@ def _encode(
 def _reference(training: Plan, findings: Sequence[Findings], max_bin: int) -> Reference:
     if whole := [batch for found in findings for batch in found.whole]:
         return Reference.of_rows(whole)
-    summary = Summary.merge([found.summary for found in findings if found.summary])
+    summaries = [found.summary for found in findings if found.summary]
     width, sparse = training.layout.encoding.width, training.layout.form == "sparse"
-    return Reference.of_summary(summary, width, max_bin, sparse=sparse)
+    return Reference.of_summaries(summaries, width, max_bin, sparse=sparse)
 
 
 def _input(key: Opened, planned: Plan, findings: Sequence[Findings], encoding: Encoding) -> Input:
     layout, parts = replace(planned.layout, encoding=encoding), planned.parts
-    groups = None
+    groups = reach = None
     if layout.qid is not None:
         groups = Groups.merge([found.groups for found in findings if found.groups])
-        if key.source.in_driver and not groups.in_order:
-            parts, groups = _sorted_by_query(planned), replace(groups, in_order=True)
+        if not groups.in_order and key.source.in_driver:
+            parts = _sorted_by_query(planned)
+        elif not groups.in_order:
+            reach = _reach(groups, findings)
     contents = (planned.rows, encoding.names, list(layout.roles), [f.checksum for f in findings])
     entries = sum(found.entries for found in findings)
-    return Input(planned.rows, entries, _digest(contents), layout, parts, groups=groups)
+    return Input(
+        planned.rows, entries, _digest(contents), layout, parts, groups=groups, reach=reach
+    )
+
+
+def _reach(groups: Groups, findings: Sequence[Findings]) -> np.ndarray:
+    ends = pa.concat_arrays(
+        [
+            found.groups.ids.take([0, len(found.groups.ids) - 1])
+            for found in findings
+            if found.groups
+        ]
+    )
+    places = pc.index_in(ends, value_set=groups.ids).to_numpy().reshape(-1, 2)
+    return np.repeat(places, [found.parts for found in findings], axis=0)
 
 
 def _sorted_by_query(planned: Plan) -> list[Part]:

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from regrow.data import arrays
+from regrow.data.queries import Groups
 from regrow.data.summary import Summary
 
 
@@ -21,6 +22,7 @@ class Reference:
 
     features: Any
     weight: np.ndarray | None = None
+    group: np.ndarray | None = None  # query sizes, when the weights are those of queries
 
     @property
     def digest(self) -> str:
@@ -28,22 +30,30 @@ class Reference:
         dense = isinstance(features, np.ndarray)
         contents = [features] if dense else [features.indptr, features.indices, features.data]
         digest = hashlib.sha256(repr(features.shape).encode())
-        for array in contents if self.weight is None else [*contents, self.weight]:
-            digest.update(np.ascontiguousarray(array).data)
+        for array in (*contents, self.weight, self.group):
+            if array is not None:
+                digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()[:32]
 
     @classmethod
     def of_rows(cls, batches: Sequence[tuple[Any, Any, Any]]) -> Reference:
         """A small input whole, in the order of training, so that the sketch is XGBoost's own."""
         features, weights, ids = zip(*batches, strict=True)
-        order = slice(None) if ids[0] is None else pc.sort_indices(pa.concat_arrays(ids)).to_numpy()
-        weight = None if weights[0] is None else np.concatenate(weights)[order]
-        return cls(arrays.stack(list(features))[order], weight)
+        rows = arrays.stack(list(features))
+        weight = None if weights[0] is None else np.concatenate(weights)
+        if ids[0] is None:
+            return cls(rows, weight)
+        queries = pa.concat_arrays(ids)
+        rows = rows[pc.sort_indices(queries).to_numpy()]
+        groups = Groups.of(queries, weight)
+        return cls(rows) if weight is None else cls(rows, groups.weights, groups.sizes)
 
     @classmethod
-    def of_summary(cls, summary: Summary, width: int, max_bin: int, *, sparse: bool) -> Reference:
+    def of_summaries(
+        cls, summaries: Sequence[Summary], width: int, max_bin: int, *, sparse: bool
+    ) -> Reference:
         """XGBoost keeps every value of a column that has this few: they become its bins' edges."""
-        summary = summary.prune(max_bin + 1)
+        summary = Summary.merge(summaries, max_bin + 1)
         columns = summary.columns
         rows = np.arange(len(columns)) - np.searchsorted(columns, columns)
         shape = (int(rows.max(initial=0)) + 1, width)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -30,16 +31,16 @@ class Summary:
         bits = (values[present] + np.float32(0)).view(np.uint32)  # the sum turns -0 into 0
         ordered = np.where(bits & _SIGN, ~bits, bits | _SIGN)
         keys = columns[present].astype(np.uint64) << np.uint64(32) | ordered
-        return cls.merge([cls(keys, weights[present].astype(np.float64))])
+        return cls(keys, weights[present].astype(np.float64))._sorted()
 
     @classmethod
-    def merge(cls, summaries: Sequence[Summary]) -> Summary:
-        keys = np.concatenate([summary.keys for summary in summaries])
-        weights = np.concatenate([summary.weights for summary in summaries])
-        order = np.argsort(keys, kind="stable")
-        keys = keys[order]
-        starts = np.flatnonzero(_changes(keys))
-        return cls(keys[starts], np.add.reduceat(weights[order], starts))
+    def merge(cls, summaries: Sequence[Summary], size: int) -> Summary:
+        """One summary with at most `size` values of each column."""
+        # A few columns at a time, so that the working arrays stay small.
+        marks = np.sort(np.concatenate([summary.keys[::256] for summary in summaries]))
+        edges = np.unique(marks[256::256] >> np.uint64(32) << np.uint64(32))
+        slices = [summary._split(edges) for summary in summaries]
+        return _join([_join(run)._sorted()._prune(size) for run in zip(*slices, strict=True)])
 
     @property
     def columns(self) -> np.ndarray:
@@ -50,7 +51,17 @@ class Summary:
         ordered = self.keys.astype(np.uint32)
         return np.where(ordered & _SIGN, ordered ^ _SIGN, ~ordered).view(np.float32)
 
-    def prune(self, size: int) -> Summary:
+    def _split(self, edges: np.ndarray) -> list[Summary]:
+        bounds = [0, *np.searchsorted(self.keys, edges), len(self.keys)]
+        return [Summary(self.keys[a:b], self.weights[a:b]) for a, b in pairwise(bounds)]
+
+    def _sorted(self) -> Summary:
+        order = np.argsort(self.keys, kind="stable")
+        keys = self.keys[order]
+        starts = np.flatnonzero(_changes(keys))
+        return Summary(keys[starts], np.add.reduceat(self.weights[order], starts))
+
+    def _prune(self, size: int) -> Summary:
         """At most `size` values of each column, evenly spaced by weight, with both extremes."""
         first = _changes(self.columns)
         starts = np.flatnonzero(first)
@@ -73,9 +84,10 @@ class Summary:
 class Summariser:
     """Summarises batches of an input that has `rows` rows in all."""
 
-    def __init__(self, *, max_bin: int, rows: int, seed: int) -> None:
+    def __init__(self, *, max_bin: int, rows: int, width: int, seed: int) -> None:
         self._max_bin = max_bin
         self._rows = rows
+        self._size = summary_size(max_bin, width)
         self._random = np.random.default_rng(seed)
         self._pending: list[Summary] = []
         self._merged = 1 << 18
@@ -92,7 +104,7 @@ class Summariser:
             self._merged = max(self._merged, len(self._pending[0].keys))
 
     def result(self) -> Summary:
-        return Summary.merge(self._pending).prune(summary_size(self._max_bin))
+        return Summary.merge(self._pending, self._size)
 
     def _dense(self, features: np.ndarray, weights: np.ndarray | None) -> Summary:
         """Columns of many values are sampled. Those with few, or mostly one, are counted."""
@@ -131,15 +143,20 @@ class Summariser:
         if weights is None:
             return np.asarray(places * rows, np.intp)
         reached = np.cumsum(weights, dtype=np.float64)
-        return np.searchsorted(reached, places * reached[-1])
+        return np.asarray(np.searchsorted(reached, places * reached[-1]))
 
     def _share(self, rows: int, per_bin: int, least: int) -> int:
         return max(least, 64, per_bin * max(self._max_bin, 256) * rows // self._rows)
 
 
-def summary_size(max_bin: int) -> int:
+def summary_size(max_bin: int, width: int) -> int:
     """How many values of a column a summary keeps."""
-    return 8 * max(max_bin, 32)
+    return max(max_bin, 32) * (8 if width <= 500 else 3)
+
+
+def _join(summaries: Sequence[Summary]) -> Summary:
+    keys = np.concatenate([summary.keys for summary in summaries])
+    return Summary(keys, np.concatenate([summary.weights for summary in summaries]))
 
 
 def _count(values: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

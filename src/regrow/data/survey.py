@@ -15,7 +15,7 @@ from regrow.data.batch import Batch, Layout, Rows
 from regrow.data.heap import release_memory
 from regrow.data.queries import Groups
 from regrow.data.sources.base import PART_ROWS, Part
-from regrow.data.summary import Summariser, Summary
+from regrow.data.summary import Summariser, Summary, summary_size
 from regrow.data.vocabulary import Vocabulary
 
 WHOLE_ROWS = 50_000
@@ -36,6 +36,7 @@ class Chunk:
 
 @dataclass
 class Findings:
+    parts: int
     checksum: int = 0
     entries: int = 0  # feature values that are stored: all of them, unless the input is sparse
     vocabularies: dict[int, Vocabulary] = field(default_factory=dict)
@@ -47,7 +48,8 @@ class Findings:
 def chunks(layout: Layout, parts: Sequence[Part], max_bin: int | None) -> list[Chunk]:
     rows = sum(part.rows for part in parts)
     # The driver holds every chunk's summary at once.
-    values = 1 if layout.form == "sparse" else layout.encoding.width * 2 * (max_bin or 1)
+    width = layout.encoding.width
+    values = width * summary_size(max_bin, width) if max_bin and layout.form != "sparse" else 1
     count = max(1, min(_MOST_CHUNKS, rows // PART_ROWS, _MOST_SUMMARY_VALUES // values))
     runs: dict[int, list[Part]] = {}
     start = 0
@@ -64,10 +66,15 @@ def survey(chunk: Chunk) -> Findings:
 
 
 def _survey(chunk: Chunk) -> Findings:
-    layout, found, groups = chunk.layout, Findings(), []
+    layout, found, groups = chunk.layout, Findings(len(chunk.parts)), []
     summariser = None
     if chunk.max_bin and chunk.input_rows > WHOLE_ROWS:
-        summariser = Summariser(max_bin=chunk.max_bin, rows=chunk.input_rows, seed=chunk.number)
+        summariser = Summariser(
+            max_bin=chunk.max_bin,
+            rows=chunk.input_rows,
+            width=layout.encoding.width,
+            seed=chunk.number,
+        )
     for rows in layout.read(chunk.parts):
         batch = layout.decode(rows)
         _check_finite(layout, rows, batch.features)

@@ -97,12 +97,18 @@ class Contents:
 
 
 @dataclass(frozen=True)
-class Expected:
-    """What is known about the columns, for sources that must infer their types."""
+class Needs:
+    """Which columns will be read, and what is known of them. The others may hold anything."""
 
-    numbers: frozenset[str] = frozenset()
-    text: frozenset[str] = frozenset()
-    unchecked: frozenset[str] = frozenset()  # not features, so any text will do
+    only: frozenset[str] | None = None  # the features, where they are known by name
+    ignored: frozenset[str] = frozenset()
+    numbers: frozenset[str] = frozenset()  # roles, and a model's numeric features
+    text: frozenset[str] = frozenset()  # a model's text features
+    verbatim: frozenset[str] = frozenset()  # identifiers that are passed on, and not learnt from
+
+    def __contains__(self, name: str) -> bool:
+        listed = (self.only is None or name in self.only) and name not in self.ignored
+        return listed or name in self.numbers or name in self.text or name in self.verbatim
 
 
 class Source(Protocol):
@@ -110,7 +116,10 @@ class Source(Protocol):
     def in_driver(self) -> bool:
         """Whether the rows are in this process, so that a pass is best made here."""
 
-    def scan(self, runner: Runner, expected: Expected) -> Contents:
+    def names(self) -> list[str] | None:
+        """The columns, if it is cheap to tell."""
+
+    def scan(self, runner: Runner, needs: Needs) -> Contents:
         """Count the rows and find the types, on the runner if that takes a pass."""
 
 

@@ -123,23 +123,41 @@ def _header(text: Text, stream: Any, options: CsvOptions) -> Header | None:
     reader = csv.reader((line.decode() for line in lines[skip:]), delimiter=delimiter)
     names = tuple(name.strip() for name in next(reader))
     end = start + sum(map(len, lines[skip : skip + reader.line_num]))
-    _check_header(path, names, lines[skip + reader.line_num :])
+    _check_header(path, names, delimiter, lines[skip + reader.line_num :])
     return Header(text, delimiter, names, end)
 
 
-def _check_header(path: str, names: tuple[str, ...], below: list[bytes]) -> None:
-    """A title has one cell, and the lines below it have more."""
+def _check_header(path: str, names: tuple[str, ...], delimiter: str, below: list[bytes]) -> None:
+    """A title has one cell, or else fewer or more cells than the line below it."""
     filled = [name for name in names if name]
-    lines = [line for line in below[:5] if line.strip()]
-    wider = any(mark.encode() in line for line in lines for mark in _DELIMITERS)
-    if len(filled) == 1 and (len(names) > 2 or (len(names) == 1 and wider)):
-        raise DataError(f"{path} starts with {filled[0][:60]!r}, not a header. {SKIP_TITLE}")
+    line = next((line for line in below if line.strip()), b"").decode(errors="replace")
+    line = re.sub('"[^"]*"', "", line)
+    marks = delimiter if len(names) > 1 else _DELIMITERS + delimiter
+    cells = 1 + max(map(line.count, marks))
+    if (
+        not filled
+        or (len(filled) == 1 and len(names) > 2)
+        or (line and '"' not in line and cells != len(names))
+    ):
+        start = delimiter.join(filled)[:60]
+        raise DataError(f"{path} starts with {start!r}, which does not fit its rows. {SKIP_TITLE}")
 
 
-def blocks(header: Header, stream: Any) -> Iterator[bytes]:
-    """The stream in runs of whole records."""
+def next_line(handle: pa.NativeFile, offset: int) -> int:
+    """The offset after the next line break, or the end of the file."""
+    handle.seek(offset)
+    while data := handle.read(1 << 16):
+        if match := re.search(rb"[\r\n]", data):
+            return offset + match.end()
+        offset += len(data)
+    return offset
+
+
+def blocks(header: Header, stream: Any, length: int) -> Iterator[bytes]:
+    """The next `length` bytes in runs of whole records."""
     rest = b""
-    while more := stream.read(BLOCK_BYTES):
+    while more := stream.read(min(BLOCK_BYTES, length)):
+        length -= len(more)
         data = rest + more
         end = _last_record_end(data, header.delimiter)
         if not end and len(data) > LONGEST_RECORD:

@@ -43,6 +43,7 @@ class Tally:
     dressed: int = 0
     flags: int = 0
     dates: int = 0
+    padded: int = 0  # digits that a number would not keep: 007, or too many
     stray: Stray | None = None
 
     def __add__(self, other: Tally) -> Tally:
@@ -53,6 +54,7 @@ class Tally:
             self.dressed + other.dressed,
             self.flags + other.flags,
             self.dates + other.dates,
+            self.padded + other.padded,
             self.stray or other.stray,
         )
 
@@ -81,6 +83,8 @@ class Tally:
             )
         if not numeric and 2 * (self.numbers + self.dressed + self.flags) < self.filled:
             return
+        if not (self.numbers or self.dressed or self.flags):
+            raise DataError(f"{where}, and must hold numbers. For a label, number the classes.")
         if self.dressed:
             raise DataError(
                 f"{where}, which is not a plain number. For decimal commas, pass "
@@ -120,6 +124,7 @@ def tally_text(cells: pa.Array, decimal: str, path: str) -> Tally:
         dressed=count(pc.and_not(matching(_DRESSED), numbers)),
         flags=count(flags),
         dates=count(matching(_DATE)),
+        padded=count(matching(r"^(0\d+|\d{19,})$")),
         stray=Stray(strays[0], path, pc.index(cells, strays[0]).as_py() + 1) if strays else None,
     )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from regrow.errors import DataError
 T = TypeVar("T")
 
 RETRY_SECONDS: tuple[float, ...] = (0.1, 0.4, 1.5, 4.0)
+_CLOCK_SLACK_SECONDS = 2
 # Arrow raises a bare OSError for a damaged file too. These words mark what waiting cannot mend.
 _LASTING = ("ACCESS_DENIED", "thrift", "Corrupt", "corrupt", "compress", "inflate", "page header")
 
@@ -26,6 +28,7 @@ class File:
     path: str
     size: int
     modified: int | None
+    listed: float  # when, in seconds
     folders: Mapping[str, str]  # the key=value folders in its path
 
     @property
@@ -60,10 +63,18 @@ class File:
                 f"{self.path} is not there. It was removed during the run, or this machine cannot "
                 "see it: every node needs the same path, on a shared disk or in an object store."
             )
-        if now.size != self.size or not _same_time(now.mtime_ns, self.modified, self.is_local):
+        if now.size != self.size or self._is_newer(now.mtime_ns):
             raise DataError(
                 f"{self.path} changed during the run. Train on files that nothing writes to."
             )
+
+    def _is_newer(self, modified: int | None) -> bool:
+        if modified is None or self.modified is None or modified == self.modified:
+            return False
+        if self.is_local:  # each node may have its own copy, made at another time before the run
+            return os.stat(self.path).st_ctime > self.listed - _CLOCK_SLACK_SECONDS
+        # Stores list milliseconds, but report one file in whole seconds.
+        return abs(modified - self.modified) >= 10**9
 
 
 def patiently(action: Callable[[], T], path: str) -> T:
@@ -74,12 +85,6 @@ def patiently(action: Callable[[], T], path: str) -> T:
             return action()
         except (OSError, pa.ArrowInvalid) as error:
             _wait_or_raise(error, waits, path)
-
-
-def _same_time(now: int | None, then: int | None, local: bool) -> bool:
-    if local or now is None or then is None:
-        return now == then
-    return abs(now - then) < 10**9  # stores list milliseconds, but report whole seconds of one file
 
 
 def _wait_or_raise(error: Exception, waits: Iterator[float], path: str) -> None:

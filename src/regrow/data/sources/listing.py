@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -15,7 +16,7 @@ import pyarrow.fs
 from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType
 
 from regrow.data.runner import LocalRunner
-from regrow.data.sources.base import Contents, Expected
+from regrow.data.sources.base import Contents, Needs
 from regrow.data.sources.files import File, patiently
 from regrow.errors import DataError
 
@@ -29,10 +30,13 @@ class Listing:
     files: Sequence[File]
     outer_keys: frozenset[str]  # key=value folders that the user spelt out, the same for all files
 
-    def with_folders(self, contents: Contents, expected: Expected) -> Contents:
+    @property
+    def keys(self) -> list[str]:
+        return list(dict.fromkeys(key for file in self.files for key in file.folders))
+
+    def with_folders(self, contents: Contents, needs: Needs) -> Contents:
         """Add a column for each key of the key=value folders, unless the file has that column."""
-        keys = dict.fromkeys(key for file in self.files for key in file.folders)
-        columns = {key: self._column(key, expected) for key in keys}
+        columns = {key: self._column(key, needs) for key in self.keys}
         schemas, constants, hidden = dict(contents.schemas), {}, set(contents.hidden)
         for number, file in enumerate(self.files):
             if (schema := schemas.get(file.path)) is None:
@@ -45,10 +49,10 @@ class Listing:
         parts = [replace(part, constants=constants[part.name]) for part in contents.parts]
         return Contents(schemas, parts, frozenset(hidden))
 
-    def _column(self, key: str, expected: Expected) -> pa.Array:
+    def _column(self, key: str, needs: Needs) -> pa.Array:
         values = [file.folders.get(key, _NULL_FOLDER) for file in self.files]
         text = pa.array([None if value == _NULL_FOLDER else value for value in values], pa.string())
-        for kind in () if key in expected.text else (pa.int64(), pa.float64(), pa.bool_()):
+        for kind in () if key in needs.text else (pa.int64(), pa.float64(), pa.bool_()):
             try:
                 return text.cast(kind)
             except pa.ArrowInvalid:
@@ -63,8 +67,9 @@ def list_files(paths: Sequence[str | os.PathLike[str]], filesystem: Any) -> List
     stores: dict[str, tuple[FileSystem, str]] = {}
     places = [_locate(os.fspath(path), filesystem, stores) for path in paths]
     found = REQUESTS.map(lambda place: patiently(lambda: _expand(*place), place[1]), places)
+    now = time.time()
     files = [
-        File(store, info.path, info.size, info.mtime_ns, _folders(info.path.rpartition("/")[0]))
+        File(store, info.path, info.size, info.mtime_ns, now, _folders(os.path.dirname(info.path)))
         for (store, _), infos in zip(places, found, strict=True)
         for info in infos
     ]

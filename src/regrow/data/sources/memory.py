@@ -2,36 +2,49 @@
 
 from __future__ import annotations
 
+import json
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from regrow.data.arrays import dense_column, sparse_column
+from regrow.data.arrays import dense_column, sparse_table
 from regrow.data.runner import Runner
-from regrow.data.sources.base import PART_ROWS, Contents, Expected, Part, TableBlock
+from regrow.data.sources.base import PART_ROWS, Contents, Needs, Part, TableBlock
 from regrow.errors import DataError
 
 MATRIX = "<matrix>"
 
-Wanted = Callable[[str], bool]
 
-
-@dataclass(frozen=True)
 class MemorySource:
-    tables: Sequence[pa.Table]
     in_driver = True
 
-    def scan(self, runner: Runner, expected: Expected) -> Contents:
-        schemas, parts = {}, []
-        for number, table in enumerate(self.tables):
-            name = "the data" if len(self.tables) == 1 else f"item {number} of the data"
+    def __init__(self, items: Sequence[Any]) -> None:
+        # Converting a pandas column may fail or copy, so that waits until it is known to be needed.
+        self._items = [item if _is_pandas(item) else to_table(item, Needs()) for item in items]
+
+    def names(self) -> list[str]:
+        lists = (_pandas_names(i) if _is_pandas(i) else i.column_names for i in self._items)
+        return [name for names in lists for name in names]
+
+    def scan(self, runner: Runner, needs: Needs) -> Contents:
+        schemas, parts, hidden = {}, [], frozenset[str]()
+        for number, item in enumerate(self._items):
+            name = "the data" if len(self._items) == 1 else f"item {number} of the data"
+            table = to_table(item, needs)
             schemas[name] = table.schema
-            parts += table_parts(name, table)
-        return Contents(schemas, parts)
+            hidden |= index_columns(table.schema.metadata)
+            read = [i for i, column in enumerate(table.column_names) if column in needs]
+            parts += table_parts(name, table if len(table.schema) == 1 else table.select(read))
+        return Contents(schemas, parts, hidden)
+
+
+def index_columns(metadata: Mapping[bytes, bytes] | None) -> frozenset[str]:
+    """The columns in which pandas saved a frame's index."""
+    index = json.loads((metadata or {}).get(b"pandas", "{}")).get("index_columns", [])
+    return frozenset(name for name in index if isinstance(name, str))
 
 
 def table_parts(name: str, table: pa.Table) -> list[Part]:
@@ -46,10 +59,10 @@ def is_instance(value: object, module: str, name: str) -> bool:
     return kind is not None and isinstance(value, kind)
 
 
-def to_table(value: Any, wanted: Wanted) -> pa.Table:
-    """Anything in memory as a table. Columns that are not wanted may come back as nulls."""
-    if is_instance(value, "pandas", "DataFrame"):
-        return _from_pandas(value, wanted)
+def to_table(value: Any, needs: Needs) -> pa.Table:
+    """Anything in memory as a table. Columns that are not needed may come back as nulls."""
+    if _is_pandas(value):
+        return _from_pandas(value, needs)
     if is_instance(value, "polars", "LazyFrame"):
         value = value.collect()
     if is_instance(value, "polars", "DataFrame"):
@@ -95,15 +108,22 @@ def _from_sparse(matrix: Any) -> pa.Table:
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
-    column, metadata = sparse_column(matrix)
-    return pa.table([column], pa.schema([pa.field(MATRIX, column.type, metadata=metadata)]))
+    return sparse_table(matrix, MATRIX)
 
 
-def _from_pandas(frame: Any, wanted: Wanted) -> pa.Table:
+def _is_pandas(value: object) -> bool:
+    return is_instance(value, "pandas", "DataFrame")
+
+
+def _pandas_names(frame: Any) -> list[str]:
     # XGBoost joins the levels of a column's name in the same way.
-    names = [" ".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in frame]
+    return [" ".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in frame]
+
+
+def _from_pandas(frame: Any, needs: Needs) -> pa.Table:
+    names = _pandas_names(frame)
     columns = [
-        _from_series(name, series) if wanted(name) else pa.nulls(len(frame))
+        _from_series(name, series) if name in needs else pa.nulls(len(frame))
         for name, (_, series) in zip(names, frame.items(), strict=True)
     ]
     return pa.table(columns, names)

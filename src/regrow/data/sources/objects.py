@@ -11,8 +11,8 @@ import pyarrow as pa
 import ray
 
 from regrow.data.runner import Runner
-from regrow.data.sources.base import Contents, Expected, Part, TableBlock
-from regrow.data.sources.memory import Wanted, to_table
+from regrow.data.sources.base import Contents, Needs, Part, TableBlock
+from regrow.data.sources.memory import index_columns, to_table
 from regrow.errors import DataError
 
 _FETCH_SECONDS = 120
@@ -22,13 +22,15 @@ _REMEDY = "Write the data to Parquet and train on the files, which can always be
 @dataclass(frozen=True)
 class ObjectSource:
     references: Sequence[Any]
-    wanted: Wanted
     owner: object = None  # Ray Data frees a dataset's blocks with the dataset
     in_driver = False
 
-    def scan(self, runner: Runner, expected: Expected) -> Contents:
+    def names(self) -> None:
+        return None
+
+    def scan(self, runner: Runner, needs: Needs) -> Contents:
         blocks = [
-            _Object(f"block {number} of the data", reference, self.wanted)
+            _Object(f"block {number} of the data", reference, needs)
             for number, reference in enumerate(self.references)
         ]
         described = runner.map(_Object.describe, blocks)
@@ -37,28 +39,29 @@ class ObjectSource:
             if rows or schema.names:  # Ray Data's empty blocks have no columns
                 schemas[block.name] = schema
                 parts.append(Part(block.name, replace(block, checksum=checksum), 0, rows))
-        return Contents(schemas, parts)
+        hidden = frozenset[str]().union(*(index_columns(s.metadata) for s in schemas.values()))
+        return Contents(schemas, parts, hidden)
 
 
-def pin_dataset(dataset: Any, wanted: Wanted) -> ObjectSource:
+def pin_dataset(dataset: Any) -> ObjectSource:
     """Run the dataset now: it needs CPUs, and a second run may give other rows or another order."""
     pinned = dataset.materialize()
     bundles = pinned.iter_internal_ref_bundles()
-    return ObjectSource([ref for bundle in bundles for ref in bundle.block_refs], wanted, pinned)
+    return ObjectSource([ref for bundle in bundles for ref in bundle.block_refs], pinned)
 
 
-def pin_references(references: Sequence[Any], wanted: Wanted) -> ObjectSource:
+def pin_references(references: Sequence[Any]) -> ObjectSource:
     """Wait for the tasks behind the references, which need CPUs."""
     distinct = list(set(references))
     ray.wait(distinct, num_returns=len(distinct), fetch_local=False)
-    return ObjectSource(list(references), wanted)
+    return ObjectSource(list(references))
 
 
 @dataclass(frozen=True)
 class _Object:
     name: str
     reference: Any
-    wanted: Wanted
+    needs: Needs
     checksum: int | None = None
 
     def describe(self) -> tuple[pa.Schema, int, int]:
@@ -79,7 +82,7 @@ class _Object:
 
     def _fetch(self) -> pa.Table:
         try:
-            return to_table(ray.get(self.reference, timeout=_FETCH_SECONDS), self.wanted)
+            return to_table(ray.get(self.reference, timeout=_FETCH_SECONDS), self.needs)
         except ray.exceptions.RayTaskError as error:
             raise DataError(f"The task that makes {self.name} failed: {error}") from None
         except ray.exceptions.RayError as error:

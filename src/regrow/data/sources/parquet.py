@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,9 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from regrow.data.runner import Runner
-from regrow.data.sources.base import PART_ROWS, Contents, Expected, Part, window
+from regrow.data.sources.base import PART_ROWS, Contents, Needs, Part, window
 from regrow.data.sources.files import File
 from regrow.data.sources.listing import REQUESTS, Listing
+from regrow.data.sources.memory import index_columns
 
 _PREFETCH_BYTES = 128 << 20
 
@@ -33,8 +33,12 @@ class ParquetSource:
             frozenset(name for file in files for name in file.hidden),
         )
 
-    def scan(self, runner: Runner, expected: Expected) -> Contents:
-        return self._listing.with_folders(self._contents, expected)
+    def names(self) -> list[str]:
+        stored = {name: None for s in self._contents.schemas.values() for name in s.names}
+        return [*stored, *self._listing.keys]
+
+    def scan(self, runner: Runner, needs: Needs) -> Contents:
+        return self._listing.with_folders(self._contents, needs)
 
 
 @dataclass(frozen=True)
@@ -76,9 +80,7 @@ def _read_footer(file: File, handle: pa.NativeFile) -> Contents:
             first, first_row, rows, size = number + 1, first_row + rows, 0, 0
     notes = footer.metadata or {}
     schema = _with_categories(reader.schema_arrow, notes.get(b"ARROW:schema"))
-    index = json.loads(notes.get(b"pandas", "{}")).get("index_columns", [])
-    hidden = frozenset(name for name in index if isinstance(name, str))
-    return Contents({file.path: schema.remove_metadata()}, parts, hidden)
+    return Contents({file.path: schema.remove_metadata()}, parts, index_columns(notes))
 
 
 def _with_categories(schema: pa.Schema, written: bytes | None) -> pa.Schema:
