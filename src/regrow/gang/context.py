@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -35,8 +36,35 @@ class Context:
         """Add `item` to this rank's messages, once, however often the round is redone."""
         self._link.send(item)
 
+    def commit(self, state: Any) -> None:
+        """Save this rank's progress. Every rank must call it, and it counts once all have."""
+        raise _only_in_gangs("commit")
+
+    @property
+    def committed(self) -> Any:
+        """This rank's state in the last commit that counted, or `None`."""
+        raise _only_in_gangs("committed")
+
+    @property
+    def cache(self) -> dict[Any, Any]:
+        """Stays with the rank through faults, unless its own worker is lost or it moves."""
+        raise _only_in_gangs("cache")
+
+
+def _only_in_gangs(name: str) -> RegrowError:
+    return RegrowError(
+        f"context().{name} is for gang functions. A callback saves its state by offering "
+        "state_dict() and load_state_dict()."
+    )
+
 
 current: ContextVar[Context] = ContextVar("regrow_context")
+on_progress: ContextVar[Callable[[], None]] = ContextVar("regrow_progress", default=lambda: None)
+
+
+def note_progress() -> None:
+    """Called by a long task, so that its worker does not count as stuck."""
+    on_progress.get()()
 
 
 def context() -> Context:

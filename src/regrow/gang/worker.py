@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from regrow.gang import orders
+from regrow.gang.context import on_progress
 from regrow.gang.failure import Failure, ends_worker
 from regrow.gang.shelf import Shelf
 from regrow.gang.stage import Stage
@@ -69,6 +70,7 @@ class Worker:
         return [events.Heard(self._number, progressed), *news]
 
     def _run_task(self, order: orders.RunTask) -> None:
+        on_progress.set(self._beat)
         try:
             function, items = order.work.get()
             result = function(items[order.index])
