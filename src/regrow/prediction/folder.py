@@ -1,0 +1,118 @@
+"""The folder that predictions are written to: one Parquet file for each piece of the input."""
+
+from __future__ import annotations
+
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from regrow.errors import ConfigError, DataError
+from regrow.prediction.predictor import Predicted
+from regrow.rundir.redaction import redact, redact_location
+
+COLUMN = "prediction"
+
+# These publish a file only once it is whole, and for them a rename is a second copy.
+_OBJECT_STORES = ("s3", "gcs", "abfs")
+_OWN_FILE = re.compile(r"part-\d+\.parquet|\.part-\d+\.parquet\.\w+")
+_SHARED = "Every node needs the same folder, on a shared disk or in an object store."
+
+
+class Folder:
+    """A piece that is done again replaces its own file, so no row is ever there twice."""
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self._location = text = os.fspath(location)
+        if not text or re.match(r"\w{2,}:/(?!/)", text):
+            raise ConfigError("output must be a path, or a URL given as a string.")
+        with self._failures():
+            if "://" in text:
+                self._files, root = fs.FileSystem.from_uri(text)
+            else:
+                self._files, root = fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(text))
+            self._root = root.rstrip("/")
+            if self._files.get_file_info(self._root).is_file or self._names():
+                raise ConfigError(
+                    f"{self} exists and is not an empty folder. Remove it, or choose another."
+                )
+
+    def __str__(self) -> str:
+        return f"The output {redact_location(self._location)}"
+
+    @contextmanager
+    def filling(self) -> Iterator[None]:
+        """Leaves all the predictions and a `_SUCCESS` file, or else none of them."""
+        with self._failures():
+            if self._files.type_name not in _OBJECT_STORES:
+                self._files.create_dir(self._root)
+        try:
+            yield
+        except BaseException:
+            with suppress(OSError):
+                self._delete(keep=set())
+            raise
+
+    def write(self, number: int, predicted: Iterator[Predicted]) -> str:
+        """Write one piece's file, holding only one lot of rows at a time. Returns its name."""
+        name = f"part-{number:06}.parquet"
+        direct = self._files.type_name in _OBJECT_STORES
+        path = self._path(name if direct else f".{name}.{uuid.uuid4().hex}")
+        tables = (_table(*lot) for lot in predicted)
+        first = next(tables)
+        with self._failures(_SHARED):
+            with (
+                self._files.open_output_stream(path, compression=None) as stream,
+                pq.ParquetWriter(
+                    stream, first.schema, use_dictionary=first.schema.names[:-1]
+                ) as out,
+            ):
+                out.write_table(first)
+                for table in tables:
+                    out.write_table(table)
+            if not direct:
+                self._files.move(path, self._path(name))
+        return name
+
+    def seal(self, names: list[str]) -> None:
+        """Check that the workers' files are here, and clear away those that were cut short."""
+        with self._failures():
+            if missing := set(names) - set(self._names()):
+                raise DataError(f"{self} lacks {min(missing)}, which a worker wrote. {_SHARED}")
+            self._delete(keep=set(names))
+            self._files.open_output_stream(self._path("_SUCCESS")).close()
+
+    def _delete(self, keep: set[str]) -> None:
+        for name in self._names():
+            if name not in keep and _OWN_FILE.fullmatch(name):
+                self._files.delete_file(self._path(name))
+
+    def _names(self) -> list[str]:
+        selector = fs.FileSelector(self._root, allow_not_found=True)
+        return [info.base_name for info in self._files.get_file_info(selector)]
+
+    def _path(self, name: str) -> str:
+        return f"{self._root}/{name}"
+
+    @contextmanager
+    def _failures(
+        self, remedy: str = "Check the path or URL, and the permissions."
+    ) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            reason = redact(str(error).replace(self._location, redact_location(self._location)))
+            raise DataError(f"{self} cannot be written: {reason.rstrip('.')}. {remedy}") from None
+
+
+def _table(values: np.ndarray, kept: pa.Table | None) -> pa.Table:
+    column = pa.array(values.reshape(-1))
+    for size in reversed(values.shape[1:]):
+        column = pa.FixedSizeListArray.from_arrays(column, size)
+    return pa.table({COLUMN: column}) if kept is None else kept.append_column(COLUMN, column)

@@ -1,0 +1,121 @@
+"""A model and the kind of prediction asked of it, applied to batches of rows."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from numbers import Integral
+
+import numpy as np
+import pyarrow as pa
+import xgboost
+from xgboost.core import XGBoostError
+
+from regrow.boosting.categories import model_encoding, without_categories
+from regrow.data import Batch, Piece
+from regrow.errors import ConfigError
+from regrow.gang.context import note_progress
+from regrow.gang.failure import explain
+
+_KINDS = ("output_margin", "pred_leaf", "pred_contribs", "pred_interactions")
+_MOST_CELLS = 1 << 21
+_MOST_SHAP_ROWS = 1024
+"""SHAP values are slow, and a worker must show progress."""
+
+Predicted = tuple[np.ndarray, pa.Table | None]
+"""Some rows' predictions, and their kept columns."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Those of `Booster.predict`."""
+
+    output_margin: bool
+    pred_leaf: bool
+    pred_contribs: bool
+    approx_contribs: bool
+    pred_interactions: bool
+    training: bool
+    iteration_range: tuple[int, int]
+    strict_shape: bool
+
+    def __post_init__(self) -> None:
+        if len(kinds := [kind for kind in _KINDS if getattr(self, kind)]) > 1:
+            raise ConfigError(f"Ask for one kind of prediction, not {' and '.join(kinds)}.")
+        match self.iteration_range:
+            case [Integral(), Integral()] if min(self.iteration_range) >= 0:
+                pass
+            case other:
+                raise ConfigError(
+                    f"iteration_range must be two rounds, as in (0, 10), not {other}."
+                )
+
+    @property
+    def shap(self) -> bool:
+        return self.pred_contribs or self.pred_interactions
+
+
+class Predictor:
+    def __init__(self, model: xgboost.Booster, options: Options, *, by_name: bool) -> None:
+        self._options = options
+        try:
+            encoding = model_encoding(model)
+            self.encoding = encoding if by_name else replace(encoding, names=None)
+            self._booster = without_categories(model)
+            self.use(threads=0)
+            learner = json.loads(self._booster.save_config())["learner"]
+            linear = learner["gradient_booster"]["name"] == "gblinear"
+            self._in_place = not (linear or options.shap or options.pred_leaf or options.training)
+            # A trial row checks the options here. XGBoost's own shapes for no rows are wrong.
+            trial = self._predict(Batch(np.full((1, encoding.width), np.nan, np.float32)))
+        except XGBoostError as error:
+            raise ConfigError(f"XGBoost cannot predict with this model: {explain(error)}") from None
+        self.nothing: np.ndarray = trial[:0]
+        """The predictions for no rows."""
+
+    def use(self, *, threads: int, device: str = "cpu") -> None:
+        self._threads = threads
+        self._booster.set_param({"nthread": threads, "device": device})
+
+    def stream(self, piece: Piece) -> Iterator[Predicted]:
+        """The piece's predictions, a few at a time. An empty piece yields one empty lot."""
+        step = max(1, _MOST_CELLS // max(1, math.prod(self.nothing.shape[1:])))
+        step = min(step, _MOST_SHAP_ROWS) if self._options.shap else step
+        for batch in piece.batches():
+            if not batch.rows:
+                yield self.nothing, batch.kept
+            for start in range(0, batch.rows, step):
+                few = batch if batch.rows <= step else _slice(batch, slice(start, start + step))
+                yield self._predict(few), few.kept
+                note_progress()
+
+    def _predict(self, batch: Batch) -> np.ndarray:
+        options = self._options
+        if self._in_place:
+            values = self._booster.inplace_predict(
+                batch.features,
+                base_margin=batch.base_margin,
+                predict_type="margin" if options.output_margin else "value",
+                iteration_range=options.iteration_range,
+                strict_shape=options.strict_shape,
+                validate_features=False,
+            )
+            return np.asarray(values)
+        matrix = xgboost.DMatrix(
+            batch.features,
+            base_margin=batch.base_margin,
+            feature_types=self.encoding.types,
+            enable_categorical=True,
+            nthread=self._threads,
+        )
+        return self._booster.predict(matrix, validate_features=False, **asdict(options))
+
+
+def _slice(batch: Batch, rows: slice) -> Batch:
+    return Batch(
+        batch.features[rows],
+        base_margin=None if batch.base_margin is None else batch.base_margin[rows],
+        kept=None if batch.kept is None else batch.kept[rows],
+    )

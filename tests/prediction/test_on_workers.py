@@ -1,0 +1,107 @@
+import os
+import signal
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+import xgboost
+from pyarrow import fs
+
+import regrow
+from regrow.boosting.categories import model_encoding
+from regrow.data import LocalRunner, open_input, prepare_for_prediction
+from regrow.prediction.run import share_out
+from tests.support import rows
+
+SIZES = [0, 500, 0, 500, *[100] * 10]
+
+
+@pytest.fixture(scope="module")
+def frame():
+    features, signal = rows(sum(SIZES))
+    return pd.DataFrame(features, columns=list("abcdef")).assign(y=signal, id=range(len(signal)))
+
+
+@pytest.fixture(scope="module")
+def model(frame):
+    return xgboost.train({}, xgboost.DMatrix(frame[list("abcdef")], frame.y), 5)
+
+
+@pytest.fixture(scope="module")
+def files(frame, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("rows")
+    for number, stop in enumerate(np.cumsum(SIZES)):
+        frame[stop - SIZES[number] : stop].to_parquet(folder / f"{number:02}.parquet", index=False)
+    return folder
+
+
+class Treacherous(fs.FSSpecHandler):
+    """A disk that notes which files workers open, and kills the first to open a certain one."""
+
+    def __init__(self, notes: Path, fatal: str):
+        self.notes, self.fatal, self.driver = notes, fatal, os.getpid()
+
+    def __eq__(self, other):
+        return isinstance(other, Treacherous)
+
+    def get_type_name(self):
+        return "treacherous"
+
+    def get_file_info(self, paths):
+        return fs.LocalFileSystem().get_file_info(paths)
+
+    def get_file_info_selector(self, selector):
+        return fs.LocalFileSystem().get_file_info(selector)
+
+    def open_input_file(self, path):
+        if os.getpid() != self.driver:
+            first = not self.notes.exists() or self.fatal not in self.notes.read_text()
+            with self.notes.open("a") as notes:
+                notes.write(f"{Path(path).name}\n")
+            if first and path.endswith(self.fatal):
+                os.kill(os.getpid(), signal.SIGKILL)
+        return fs.LocalFileSystem().open_input_file(path)
+
+
+@pytest.mark.core
+def test_a_worker_killed_while_it_writes_costs_only_its_piece(
+    ray_cluster, model, frame, files, tmp_path
+):
+    # The last piece has several files, so its worker dies with its own file half written.
+    disk = fs.PyFileSystem(Treacherous(tmp_path / "notes", fatal="13.parquet"))
+    data, workers = regrow.Data(files, filesystem=disk), regrow.Workers(1, cpus=1)
+    regrow.predict(model, data, output=tmp_path / "out", keep=["id"], workers=workers)
+
+    opened = Counter((tmp_path / "notes").read_text().split())
+    assert opened["13.parquet"] == opened["12.parquet"] == 2
+    assert {opened[f"{number:02}.parquet"] for number in (1, 3, 4, 5, 6, 7, 8, 9, 10)} == {1}
+    written = pq.read_table(tmp_path / "out")
+    assert written["id"].to_pylist() == list(frame.id)
+    expected = model.inplace_predict(frame[list("abcdef")])
+    np.testing.assert_array_equal(written["prediction"], expected)
+    assert not list((tmp_path / "out").glob(".*"))
+
+
+def test_files_come_back_in_input_order(ray_cluster, model, frame, files):
+    found = regrow.predict(model, regrow.Data(files, label="y"), workers=2, pred_contribs=True)
+    expected = model.predict(xgboost.DMatrix(frame[list("abcdef")]), pred_contribs=True)
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_rows_in_memory_go_to_the_workers_when_asked(ray_cluster, model, frame):
+    found = regrow.predict(model, frame[:3], workers=1)
+    np.testing.assert_array_equal(found, model.inplace_predict(frame[list("abcdef")][:3]))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 7])
+@pytest.mark.parametrize("name", ["", "00.parquet", "01.parquet"])
+def test_pieces_hold_every_row_once_and_in_order(model, files, threads, name):
+    opened = open_input(regrow.Data(files / name), need_label=False)
+    prepared = prepare_for_prediction(opened, LocalRunner(), model_encoding(model), ["id"])
+    pieces = share_out(prepared, threads)
+    ids = [n for piece in pieces for b in piece.batches() for n in b.kept["id"].to_pylist()]
+    assert ids == list(range(prepared.rows))
+    assert all(piece.rows for piece in pieces) or len(pieces) == 1
