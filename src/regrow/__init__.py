@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from regrow import chaos
+from regrow import chaos, gang
 from regrow.config import Network, Recovery, Workers
 from regrow.errors import (
     ClusterError,
@@ -38,6 +38,7 @@ __all__ = [
     "Workers",
     "chaos",
     "context",
+    "gang",
     "predict",
     "train",
 ]

@@ -8,10 +8,20 @@ from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
 from regrow.cluster.objects import Shared
+from regrow.errors import ConfigError
 from regrow.gang.mail import Delta, Letters
 from regrow.gang.program import Program, State
 
 S = TypeVar("S", bound=State)
+T = TypeVar("T")
+
+
+def share_code(code: T, what: str) -> Shared[T]:
+    try:
+        return Shared(code)
+    except (TypeError, pickle.PicklingError) as error:
+        reason = error.__cause__ or error
+        raise ConfigError(f"The workers need a copy of {what}, but {reason}.") from error
 
 
 class Job:

@@ -16,10 +16,10 @@ from regrow.boosting.snapshot import Snapshot
 from regrow.cluster.objects import Shared
 from regrow.cluster.shape import shape_for
 from regrow.config import Network, Recovery, as_workers
-from regrow.errors import ConfigError, RegrowError
+from regrow.errors import RegrowError
 from regrow.gang.crew import Crew, check_network
 from regrow.gang.failure import user_code
-from regrow.gang.jobs import Ranks
+from regrow.gang.jobs import Ranks, share_code
 from regrow.gang.journal import Journal
 from regrow.recovery.policy import default_ranks
 from regrow.report import Metrics, Progress
@@ -63,7 +63,8 @@ class Run:
         request, journal = self._request, self._journal
         opened = open_inputs(request)
         shape = shape_for(self._workers)
-        workers, code = shape.workers, _share(request.user_code)
+        workers = shape.workers
+        code = share_code(request.user_code, "the callbacks, obj and custom_metric")
         journal.note(
             "started",
             rounds=request.rounds,
@@ -169,13 +170,3 @@ class Run:
         if self._request.on_event:
             with user_code("on_event"):
                 self._request.on_event(copy.deepcopy(event))
-
-
-def _share(code: UserCode) -> Shared[UserCode]:
-    try:
-        return Shared(code)
-    except Exception as error:
-        raise ConfigError(
-            "Callbacks, obj and custom_metric run on the workers, so they must be picklable: "
-            f"{error.__cause__ or error}"
-        ) from error

@@ -1,0 +1,105 @@
+"""Ranks move between workers, and the model does not notice."""
+
+import pytest
+
+from regrow import Workers, context
+from regrow.chaos import Kill
+from tests import support
+from tests.support import BINARY, Events, assert_same, train, undisturbed
+from tests.training.callbacks import After, sigkill_when, slow_until, witness
+
+DATA = support.binary()
+ROUNDS = 400
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return undisturbed(BINARY, DATA, ROUNDS, ranks=4)
+
+
+class Script(Events):
+    """Touches a file when its condition first holds."""
+
+    def __init__(self, **conditions):
+        self.conditions = conditions
+
+    def __call__(self, event):
+        self.append(event)
+        for marker, condition in self.conditions.values():
+            if condition(self):
+                marker.touch()
+
+
+@pytest.mark.core
+def test_a_survivor_takes_the_lost_ranks_and_hands_them_to_a_newcomer(expected, tmp_path):
+    def spread(events):
+        return [len(set(event["hosts"])) for event in events.of("generation")]
+
+    events = Script(
+        both=(tmp_path / "both", lambda e: 2 in spread(e)),
+        done=(tmp_path / "done", lambda e: e.of("worker_lost") and spread(e)[-2:] == [1, 2]),
+    )
+    callbacks = [witness(), sigkill_when(tmp_path / "both"), slow_until(tmp_path / "done")]
+    workers = Workers(2, minimum=1)
+    result = train(BINARY, DATA, ROUNDS, workers=workers, callbacks=callbacks, on_event=events)
+
+    assert spread(events)[-3:] == [2, 1, 2]
+    [recovery] = result.recoveries
+    assert len(recovery.ranks) == 2
+    move = events.of("resumed")[-1]
+    assert (move["planned"], move["rounds_redone"]) == (True, 0)
+    for messages in result.messages:
+        assert [message[:2] for message in messages] == [(epoch, 4) for epoch in range(ROUNDS)]
+    assert_same(result, expected)
+
+
+def test_with_standby_a_recovery_reads_no_data_and_the_standbys_are_rebuilt(expected, tmp_path):
+    events = Script(
+        ready=(tmp_path / "ready", lambda e: e.of("standby_ready")),
+        done=(tmp_path / "done", lambda e: len(e.of("standby_ready")) > 1 and e.of("worker_lost")),
+    )
+    callbacks = [sigkill_when(tmp_path / "ready"), slow_until(tmp_path / "done")]
+    workers = Workers(2, minimum=1, standby=True)
+    result = train(BINARY, DATA, ROUNDS, workers=workers, callbacks=callbacks, on_event=events)
+
+    kinds = [event["kind"] for event in events]
+    lost = kinds.index("worker_lost")
+    assert kinds.index("round") < kinds.index("standby_ready") < lost
+    assert "loading" not in kinds[lost : kinds.index("resumed", lost)]
+    assert "standby_ready" in kinds[lost:]
+    assert_same(result, expected)
+
+
+def test_a_spare_takes_over_without_a_new_worker(expected, tmp_path):
+    events = Script(
+        warm=(tmp_path / "warm", lambda e: len(e.of("worker_joined")) == 3),
+        done=(tmp_path / "done", lambda e: e.of("worker_lost")),
+    )
+    callbacks = [sigkill_when(tmp_path / "warm"), slow_until(tmp_path / "done")]
+    workers = Workers(2, spares=1, ranks=4)
+    result = train(BINARY, DATA, ROUNDS, workers=workers, callbacks=callbacks, on_event=events)
+
+    first_three = {event["worker"] for event in events.of("worker_joined")[:3]}
+    assert set(events.of("generation")[-1]["hosts"]) < first_three
+    assert len(result.recoveries) == 1
+    assert_same(result, expected)
+
+
+def test_external_memory_survives_a_kill_and_leaves_no_files(expected, tmp_path):
+    def count_files(model, epoch):
+        if epoch == 0:
+            context().send(sum(path.is_file() for path in tmp_path.rglob("*")))
+
+    result = train(
+        BINARY,
+        DATA,
+        ROUNDS,
+        workers=Workers(2, ranks=4),
+        external_memory=tmp_path,
+        callbacks=[After(count_files)],
+        chaos=[Kill(1, round=20)],
+    )
+    assert result.messages[0][0] >= 4
+    assert len(result.recoveries) == 1
+    assert not list(tmp_path.iterdir())
+    assert_same(result, expected)

@@ -1,0 +1,168 @@
+"""Each kind of task, through a kill, beside XGBoost on one machine."""
+
+import numpy as np
+import pytest
+import xgboost
+
+import regrow
+from regrow.chaos import Kill
+from tests import support
+from tests.support import assert_same, assert_same_history, train, undisturbed
+
+ROUNDS = 12
+X, SIGNAL = support.rows(1500)
+CLASSES = np.digitize(SIGNAL, [-1, 1])
+TIMES = np.exp(SIGNAL / 2)
+QUERIES = np.repeat(np.arange(100), 15)
+WEIGHTS = np.random.default_rng(1).uniform(0.5, 2, 1500)
+TWO = np.column_stack([SIGNAL, X[:, 3] - SIGNAL])
+BINARY = {"objective": "binary:logistic"}
+
+
+def pseudo_huber(predictions, matrix):
+    residual = predictions - matrix.get_label()
+    scale = 1 + residual**2
+    return residual / np.sqrt(scale), scale**-1.5
+
+
+def median_error(predictions, matrix):
+    return "median", np.median(np.abs(predictions - matrix.get_label()))
+
+
+# The parameters, the roles, and further arguments.
+EXACT = {
+    "weighted auc": (
+        BINARY | {"eval_metric": ["logloss", "auc", "aucpr"]},
+        {"label": SIGNAL > 0, "weight": WEIGHTS, "base_margin": X[:, 0] / 2},
+    ),
+    "classes": (
+        {"objective": "multi:softprob", "num_class": 3, "eval_metric": ["merror", "auc"]},
+        {"label": CLASSES},
+    ),
+    "vector leaves": ({"multi_strategy": "multi_output_tree"}, {"label": TWO}),
+    "survival": (
+        {"objective": "survival:aft"},
+        {"label_lower_bound": TIMES, "label_upper_bound": np.where(X[:, 5] > 1, np.inf, TIMES)},
+    ),
+    "ranking": (
+        {"objective": "rank:ndcg", "eval_metric": ["ndcg@5", "pre@3", "map"]},
+        {"label": SIGNAL > 0, "qid": QUERIES},
+    ),
+    "constraints, two outputs": (
+        {"monotone_constraints": (1, 0, -1, 0, 0, 0), "interaction_constraints": "[[0,1],[2,3]]"},
+        {"label": TWO},
+    ),
+    "custom": ({}, {"label": SIGNAL}, {"obj": pseudo_huber, "custom_metric": median_error}),
+}
+# These depend on the number of ranks or on XGBoost's random state, so they are only as good.
+CLOSE = {
+    "quantiles": (
+        {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.9]},
+        {"label": SIGNAL},
+    ),
+    "forest": (support.BINARY | {"num_parallel_tree": 3}, {"label": SIGNAL > 0}),
+    "dart": (BINARY | {"booster": "dart", "rate_drop": 0.3}, {"label": SIGNAL > 0}),
+    "approx": ({"tree_method": "approx", "max_bin": 32}, {"label": SIGNAL, "weight": WEIGHTS}),
+    "group weights": (
+        {"objective": "rank:pairwise"},
+        {"label": CLASSES, "qid": QUERIES, "weight": WEIGHTS[QUERIES]},
+    ),
+}
+
+
+def on_one_machine(params, roles, options=None):
+    if "qid" in roles and "weight" in roles:
+        roles = roles | {"weight": roles["weight"][::15]}
+    kind = xgboost.DMatrix if params.get("tree_method") == "approx" else xgboost.QuantileDMatrix
+    matrix, history = kind(X, **roles), {}
+    booster = xgboost.train(
+        params,
+        matrix,
+        ROUNDS,
+        evals=[(matrix, "own")],
+        evals_result=history,
+        verbose_eval=False,
+        **options or {},
+    )
+    return booster, history
+
+
+def through_a_kill(params, roles, options=None):
+    data = regrow.Data(X, **roles)
+    options = {"evals": [(data, "own")], **(options or {})}
+    result = train(params, data, ROUNDS, workers=2, chaos=[Kill(0, round=10)], **options)
+    assert len(result.recoveries) == 1
+    return result
+
+
+@pytest.mark.parametrize(
+    "task", [pytest.param(t, marks=[pytest.mark.core] * (t == "classes")) for t in EXACT]
+)
+def test_the_model_and_the_metrics_are_those_of_one_machine(task):
+    booster, history = on_one_machine(*EXACT[task])
+    result = through_a_kill(*EXACT[task])
+    np.testing.assert_array_equal(result.booster.inplace_predict(X), booster.inplace_predict(X))
+    assert_same_history(result.history, history)
+
+
+@pytest.mark.filterwarnings("ignore:.*booster=dart")
+@pytest.mark.parametrize(
+    "task", [pytest.param(t, marks=[pytest.mark.core] * (t == "dart")) for t in CLOSE]
+)
+def test_the_model_is_the_undisturbed_one_and_as_good_as_one_machines(task):
+    params, roles = CLOSE[task]
+    result, data = through_a_kill(params, roles), regrow.Data(X, **roles)
+    assert_same(result, undisturbed(params, data, ROUNDS, ranks=2, evals=[(data, "own")]))
+    [expected] = on_one_machine(params, roles)[1]["own"].values()
+    [found] = result.history["own"].values()
+    assert found[-1] == pytest.approx(expected[-1], rel=0.15)
+
+
+@pytest.mark.skipif(support.OLD_XGBOOST, reason="XGBoost 3.2 cannot repeat its samples")
+def test_feature_weights_steer_column_sampling():
+    params = {"colsample_bynode": 0.5, "seed_per_iteration": True}
+    roles = {"label": SIGNAL, "feature_weights": [5, 1, 1, 1, 1, 0]}
+    booster, result = on_one_machine(params, roles)[0], through_a_kill(params, roles)
+    assert "f5" not in result.booster.get_score()
+    np.testing.assert_array_equal(result.booster.inplace_predict(X), booster.inplace_predict(X))
+
+
+def test_fewer_rows_than_ranks():
+    params, label = {"min_child_weight": 0}, SIGNAL[:3]
+    result = undisturbed(params, regrow.Data(X[:3], label), 3, ranks=4)
+    expected = xgboost.train(params, xgboost.QuantileDMatrix(X[:3], label), 3)
+    np.testing.assert_array_equal(result.booster.inplace_predict(X), expected.inplace_predict(X))
+
+
+def test_two_query_groups_on_eight_ranks():
+    params, roles = {"objective": "rank:ndcg"}, {"label": CLASSES[:30], "qid": QUERIES[:30]}
+    data = regrow.Data(X[:30], **roles)
+    result = undisturbed(params, data, 3, ranks=8, evals=[(data, "own")])
+    expected = xgboost.train(params, xgboost.QuantileDMatrix(X[:30], **roles), 3)
+    np.testing.assert_array_equal(result.booster.inplace_predict(X), expected.inplace_predict(X))
+
+
+def test_constraints_name_features_and_categories_need_no_encoding():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"a": X[:, 0], "b": X[:, 1], "kind": np.array([*"xyz"])[CLASSES]})
+    params = {"monotone_constraints": {"a": -1}, "interaction_constraints": [["a", "kind"], ["b"]]}
+    data = regrow.Data(frame.assign(y=SIGNAL), label="y")
+    result = train(params, data, ROUNDS, workers=2, chaos=[Kill(1, round=5)])
+    typed = frame.astype({"kind": "category"})
+    matrix = xgboost.QuantileDMatrix(typed, SIGNAL, enable_categorical=True)
+    expected = xgboost.train(params, matrix, ROUNDS).inplace_predict(typed)
+    np.testing.assert_array_equal(result.booster.inplace_predict(typed), expected)
+
+
+def test_a_set_too_large_to_gather_is_averaged_with_a_warning(monkeypatch):
+    monkeypatch.setattr("regrow.boosting.metrics.MOST_GATHERED", 1000)
+    data, events = regrow.Data(X, SIGNAL), support.Events()
+    options = {"custom_metric": median_error}
+    result = undisturbed(
+        {}, data, ROUNDS, ranks=2, evals=[(data, "own")], on_event=events, **options
+    )
+    expected = on_one_machine({}, {"label": SIGNAL}, options)[1]["own"]
+    [warning] = events.warnings()
+    assert "the custom metric will be an average" in warning
+    assert result.history["own"]["rmse"] == pytest.approx(expected["rmse"], rel=1e-11)
+    assert result.history["own"]["median"] == pytest.approx(expected["median"], rel=0.05)
