@@ -38,14 +38,21 @@ def test_a_rounds_time_leaves_out_the_stall_before_it():
     assert figures.round_seconds(eventful().events, 30) == dict.fromkeys(range(1, 31), 1)
 
 
+def test_rounds_that_arrive_together_share_their_time():
+    story = Story().start().train(1)
+    for round_, after in enumerate([6, 0, 0], 1):
+        story.note("round", after, round=round_, metrics={})
+    assert figures.round_seconds(story.events, 4) == {1: 1, 2: 2, 3: 2, 4: 2}
+
+
 def test_ranks_are_compared_only_where_they_reported():
     events = [{"kind": "busy", "seconds": seconds} for seconds in ([4, 4, None], [1, 1, 2])]
-    assert figures.rank_loads(events) == [(2, 2, 2), (0, 5, 1), (1, 5, 1)]
+    assert figures.rank_loads(events) == {2: 2, 0: 1, 1: 1}
 
 
 def test_cpu_time_that_rounds_and_generations_both_report_counts_once():
-    story = Story().start(workers=3).train(10).note("busy", seconds=[8, 5, 5])
-    assert figures.rank_loads(story.events)[0] == pytest.approx((0, 8, 1.6))
+    story = Story().start(workers=3).train(10).note("busy", seconds=[5, 5, 5])
+    assert figures.rank_loads(story.events)[0] == pytest.approx(1.6)
 
 
 @pytest.mark.parametrize(("low", "high"), [(0, 0), (0.7, 0.7), (-3, 1e12), (0.5, 0.50001)])

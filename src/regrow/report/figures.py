@@ -5,21 +5,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import median
-from typing import NamedTuple
 
 import numpy as np
 
 from regrow import ubj
+from regrow.report.pace import Pace
 from regrow.rundir import Event
 
 Curve = dict[int, float]
 """A value for each number of rounds done."""
-
-
-class RankLoad(NamedTuple):
-    rank: int
-    cpu_seconds: float
-    times_median: float
 
 
 def curves(
@@ -40,19 +34,22 @@ def curves(
 
 
 def round_seconds(events: Sequence[Event], rounds: int) -> Curve:
-    """How long each round took by the driver's clock, without the stalls between generations."""
-    seconds: Curve = {}
-    began = 0.0
+    pace = Pace()
     for event in events:
-        if event["kind"] == "round" and event["round"] < rounds:
-            seconds[event["round"] + 1] = event["time"] - began
-        if event["kind"] in ("round", "generation"):
-            began = event["time"]
-    return seconds
+        pace.apply(event)
+    return {
+        round_ + 1: batch.seconds / len(batch.rounds)
+        for batch in pace.batches
+        for round_ in batch.rounds
+        if round_ < rounds
+    }
 
 
-def rank_loads(events: Sequence[Event]) -> list[RankLoad]:
-    """Slowest first. A rank that died reports nothing, so each is compared only where it did."""
+def rank_loads(events: Sequence[Event]) -> dict[int, float]:
+    """Each rank's CPU time as a multiple of the median rank's, slowest first.
+
+    A rank that died reports nothing, so each is compared only where it did.
+    """
     own: dict[int, float] = defaultdict(float)
     usual: dict[int, float] = defaultdict(float)
     for seconds in _cpu_seconds(events, "round") or _cpu_seconds(events, "busy"):
@@ -61,8 +58,8 @@ def rank_loads(events: Sequence[Event]) -> list[RankLoad]:
         for rank, cpu in known.items():
             own[rank] += cpu
             usual[rank] += middle
-    loads = [RankLoad(rank, cpu, cpu / usual[rank]) for rank, cpu in own.items() if usual[rank]]
-    return sorted(loads, key=lambda load: -load.times_median)
+    loads = [(rank, cpu / usual[rank]) for rank, cpu in own.items() if usual[rank]]
+    return dict(sorted(loads, key=lambda load: -load[1]))
 
 
 def _cpu_seconds(events: Sequence[Event], kind: str) -> list[list[float | None]]:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections import deque
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Literal
 
+from regrow.report.pace import Pace
 from regrow.rundir import Event
 
 Phase = Literal[
@@ -17,7 +16,7 @@ Scores = dict[str, dict[str, float]]
 ENDINGS = ("finished", "failed", "interrupted")
 
 # Few enough that the time left follows a change in the number of workers.
-_RECENT_ROUNDS = 50
+_RECENT_BATCHES = 50
 
 
 @dataclass
@@ -34,8 +33,7 @@ class DriverState:
     waiting_for: str | None = None
     halt: Event | None = None
     error: str | None = None
-    round_began: float = 0.0
-    recent: deque[float] = field(default_factory=lambda: deque(maxlen=_RECENT_ROUNDS))
+    pace: Pace = field(default_factory=lambda: Pace(_RECENT_BATCHES))
 
     @property
     def short(self) -> bool:
@@ -65,14 +63,16 @@ class RunState:
     @property
     def seconds_left(self) -> float | None:
         """At the recent pace, and if nothing stops the run early."""
-        if self.driver.phase != "training" or not self.driver.recent:
+        pace = self.driver.pace.seconds_a_round
+        if self.driver.phase != "training" or pace is None:
             return None
-        return fmean(self.driver.recent) * max(self.rounds - self.done, 0)
+        return pace * max(self.rounds - self.done, 0)
 
     def apply(self, event: Event) -> None:
         self.updated = event["time"]
         self._apply_to_run(event)
         self._apply_to_workers(event)
+        self.driver.pace.apply(event)
         if not self.ended:
             self._apply_to_phase(event)
 
@@ -89,10 +89,8 @@ class RunState:
                 self.done = self.checkpoint = self.driver.first_round = event["round"]
             case "round":
                 self.done, self.scores = event["round"] + 1, event["metrics"]
-                self.driver.recent.append(event["time"] - self.driver.round_began)
-                self.driver.round_began = event["time"]
             case "generation":
-                self.done, self.driver.round_began = event["round"], event["time"]
+                self.done = event["round"]
             case "checkpoint":
                 self.checkpoint = event["round"]
             case "halted" if not event["planned"]:

@@ -81,7 +81,7 @@ def time_spent(timeline: Timeline) -> Html:
         tag(
             "div",
             tag(f"span.key.{state}", _RUN_STATES[state]),
-            tag("p", tag("b", words.duration(spent[state])), f" {share:.1%}"),
+            tag("p", tag("b", words.duration(spent[state])), f" · {share:.1%}"),
         )
         for state, share in shares.items()
     )

@@ -167,11 +167,9 @@ def _importance(checkpoint: Checkpoint | None) -> Html:
 def _slowest_ranks(events: list[Event]) -> Html:
     loads = figures.rank_loads(events)
     if not loads:
-        return _section("Slowest ranks", "No rank has reported its CPU time.")
-    rows = (
-        (f"rank {rank}", ratio, f"{ratio - 1:+.0%} · {words.duration(seconds)}")
-        for rank, seconds, ratio in loads[:_MOST_BARS]
-    )
+        return _section("Slowest ranks", "Ranks report their CPU time when training halts or ends.")
+    top = list(loads.items())[:_MOST_BARS]
+    rows = ((f"rank {rank}", ratio, f"{ratio - 1:+.1%}") for rank, ratio in top)
     note = "CPU time, compared with the median rank's"
     return _section("Slowest ranks", note + _cut(len(loads)), charts.bars(rows))
 

@@ -1,0 +1,45 @@
+"""How long rounds take, going by the times of their events."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass
+
+from regrow.rundir import Event
+
+_SAME_BATCH_SECONDS = 0.005
+
+
+@dataclass
+class Batch:
+    """Rounds that the driver heard of together. Only the time of them all is known."""
+
+    rounds: range
+    seconds: float
+
+
+class Pace:
+    """Remembers the last `most` batches. Stalls are left out."""
+
+    def __init__(self, most: int | None = None) -> None:
+        self.batches: deque[Batch] = deque(maxlen=most)
+        self._since = 0.0
+        self._open = False
+
+    def apply(self, event: Event) -> None:
+        if event["kind"] == "round":
+            self._add(event["round"], event["time"] - self._since)
+        if event["kind"] in ("round", "generation"):
+            self._since, self._open = event["time"], event["kind"] == "round"
+
+    @property
+    def seconds_a_round(self) -> float | None:
+        rounds = sum(len(batch.rounds) for batch in self.batches)
+        return sum(batch.seconds for batch in self.batches) / rounds if rounds else None
+
+    def _add(self, round_: int, seconds: float) -> None:
+        first = round_
+        if self._open and seconds < _SAME_BATCH_SECONDS:
+            last = self.batches.pop()
+            first, seconds = last.rounds.start, last.seconds + seconds
+        self.batches.append(Batch(range(first, round_ + 1), seconds))
