@@ -70,14 +70,13 @@ class Treacherous(fs.FSSpecHandler):
 def test_a_worker_killed_while_it_writes_costs_only_its_piece(
     ray_cluster, model, frame, files, tmp_path
 ):
-    # The last piece has several files, so its worker dies with its own file half written.
-    disk = fs.PyFileSystem(Treacherous(tmp_path / "notes", fatal="13.parquet"))
+    # Files 4 and 5 make one piece, so the worker dies with its own file half written.
+    disk = fs.PyFileSystem(Treacherous(tmp_path / "notes", fatal="05.parquet"))
     data, workers = regrow.Data(files, filesystem=disk), regrow.Workers(1, cpus=1)
     regrow.predict(model, data, output=tmp_path / "out", keep=["id"], workers=workers)
 
     opened = Counter((tmp_path / "notes").read_text().split())
-    assert opened["13.parquet"] == opened["12.parquet"] == 2
-    assert {opened[f"{number:02}.parquet"] for number in (1, 3, 4, 5, 6, 7, 8, 9, 10)} == {1}
+    assert [name for name, times in opened.items() if times > 1] == ["04.parquet", "05.parquet"]
     written = pq.read_table(tmp_path / "out")
     assert written["id"].to_pylist() == list(frame.id)
     expected = model.inplace_predict(frame[list("abcdef")])

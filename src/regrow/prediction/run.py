@@ -32,6 +32,7 @@ from regrow.gang.journal import Journal
 from regrow.prediction.folder import Folder
 from regrow.prediction.predictor import Predictor
 from regrow.report import Progress
+from regrow.rundir import Event
 
 SMALL_ROWS = 1_000_000
 """Up to here, rows in memory are predicted sooner than workers can start."""
@@ -73,7 +74,7 @@ class Prediction:
         shape = shape_for(self.workers)
         with (
             closing(Progress(verbose_eval=False)) as progress,
-            Crew(shape, self.recovery, Network(), Journal([progress])) as crew,
+            Crew(shape, self.recovery, Network(), Journal([partial(_narrate, progress)])) as crew,
         ):
             pieces = share_out(self._prepare(opened, crew), crew.workers)
             task = partial(_task, Shared(self.predictor), self.folder)
@@ -96,6 +97,15 @@ def share_out(rows: Input, threads: int) -> list[Piece]:
         for first, last in pairwise(even_edges(starts, count))
         if first < last
     ]
+
+
+def _narrate(progress: Progress, event: Event) -> None:
+    """Training's words for a fault speak of rounds, and there are none here."""
+    if event["kind"] == "halted":
+        message = f"Predicting some rows again: {event['cause']}."
+        progress({"time": event["time"], "kind": "warning", "message": message})
+    elif event["kind"] != "resumed":
+        progress(event)
 
 
 def _task(shared: Shared[Predictor], folder: Folder | None, item: tuple[int, Shared[Piece]]) -> Any:
