@@ -150,7 +150,7 @@ def test_a_tiny_validation_set_with_a_custom_metric_and_save_best():
 @pytest.mark.core
 def test_continuing_a_model_from_other_data_with_early_stopping_and_a_kill():
     other, labels = support.rows(seed=2)
-    start = xgboost.train({"max_depth": 2}, xgboost.DMatrix(other, labels), 5)
+    start = xgboost.train({"max_depth": 3}, xgboost.DMatrix(other, labels), 5)
     result = train(
         {},
         DATA,
@@ -159,7 +159,7 @@ def test_continuing_a_model_from_other_data_with_early_stopping_and_a_kill():
         evals=[(regrow.Data(*VALID), "valid")],
         early_stopping_rounds=4,
         workers=2,
-        chaos=[Kill(1, round=9)],
+        chaos=[Kill(1, round=4)],
     )
     assert len(result.recoveries) == 1
 
@@ -169,7 +169,7 @@ def test_continuing_a_model_from_other_data_with_early_stopping_and_a_kill():
 
     matrix, history = on_top(X, Y), {}
     expected = xgboost.train(
-        {"max_depth": 2},
+        {"max_depth": 3},
         matrix,
         100,
         evals=[(on_top(*VALID, ref=matrix), "valid")],

@@ -155,8 +155,8 @@ def test_the_budget_runs_out_with_the_model_so_far():
         if (regrow.context().rank, epoch) == (1, 5):
             os.kill(os.getpid(), signal.SIGKILL)
 
+    recovery = regrow.Recovery(max_failures=1)
     with pytest.raises(regrow.RecoveryError) as caught:
-        recovery = regrow.Recovery(max_failures=1)
         train(BINARY, DATA, 20, workers=2, callbacks=[After(die)], recovery=recovery)
     assert str(caught.value).count("(rank 1) died") == 2
     assert caught.value.booster.num_boosted_rounds() == 5

@@ -76,7 +76,7 @@ def on_one_machine(params, roles, options=None):
     kind = xgboost.DMatrix if params.get("tree_method") == "approx" else xgboost.QuantileDMatrix
     matrix, history = kind(X, **roles), {}
     booster = xgboost.train(
-        params,
+        params | {"seed_per_iteration": True},
         matrix,
         ROUNDS,
         evals=[(matrix, "own")],
@@ -120,7 +120,7 @@ def test_the_model_is_the_undisturbed_one_and_as_good_as_one_machines(task):
 
 @pytest.mark.skipif(support.OLD_XGBOOST, reason="XGBoost 3.2 cannot repeat its samples")
 def test_feature_weights_steer_column_sampling():
-    params = {"colsample_bynode": 0.5, "seed_per_iteration": True}
+    params = {"colsample_bynode": 0.5}
     roles = {"label": SIGNAL, "feature_weights": [5, 1, 1, 1, 1, 0]}
     booster, result = on_one_machine(params, roles)[0], through_a_kill(params, roles)
     assert "f5" not in result.booster.get_score()
@@ -166,3 +166,24 @@ def test_a_set_too_large_to_gather_is_averaged_with_a_warning(monkeypatch):
     assert "the custom metric will be an average" in warning
     assert result.history["own"]["rmse"] == pytest.approx(expected["rmse"], rel=1e-11)
     assert result.history["own"]["median"] == pytest.approx(expected["median"], rel=0.05)
+
+
+@pytest.mark.filterwarnings("ignore:.*booster=dart")
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"objective": "multi:softprob", "num_class": 3, "eval_metric": "auc"},
+        {"booster": "dart", "rate_drop": 0.3, "base_score": 0.7},
+    ],
+    ids=["classes", "dart"],
+)
+def test_other_kinds_of_model_are_continued_through_a_kill(params):
+    start = xgboost.train(params, xgboost.DMatrix(X[:500], CLASSES[:500]), 3)
+    result = through_a_kill(params, {"label": CLASSES}, {"xgb_model": start})
+    data = regrow.Data(X, CLASSES)
+    options = {"xgb_model": start, "evals": [(data, "own")]}
+    assert_same(result, undisturbed(params, data, ROUNDS, ranks=2, **options))
+    [(metric, values)] = result.history["own"].items()
+    line = result.booster.eval(xgboost.DMatrix(X, CLASSES))
+    assert line.rpartition(":")[0].endswith(metric)
+    assert values[-1] == pytest.approx(float(line.rpartition(":")[2]), rel=1e-6)

@@ -12,7 +12,7 @@ from xgboost import Booster, DMatrix
 from regrow.boosting.aside import aside
 from regrow.boosting.forest import Forest, Layer
 from regrow.boosting.plan import Plan
-from regrow.boosting.recipe import UNUSED_INTERCEPT, override
+from regrow.boosting.recipe import override
 from regrow.boosting.snapshot import Overrides
 
 Objective = Callable[..., Any] | None
@@ -20,7 +20,12 @@ Objective = Callable[..., Any] | None
 
 class Grower:
     def __init__(
-        self, plan: Plan, so_far: Forest | None, matrices: Sequence[DMatrix], threads: int
+        self,
+        plan: Plan,
+        so_far: Forest | None,
+        matrices: Sequence[DMatrix],
+        threads: int,
+        intercept: str | None,
     ) -> None:
         self._plan = plan
         self._matrices = matrices
@@ -31,10 +36,10 @@ class Grower:
         self._forest = so_far
         self.rounds = len(so_far.layers) if so_far else 0
         """In the whole model."""
-        if so_far is None or plan.replays:
-            self.booster = self._make(so_far)
+        if so_far is None:
+            self.booster = self._make(None, base_score=intercept)
         else:
-            self.booster = self._make(self._hollow(so_far), **UNUSED_INTERCEPT)
+            self.booster = self._make(so_far if plan.replays else self._hollow(so_far))
 
     def sketch_again(self, generation: int, obj: Objective) -> None:
         """Give a plain matrix the bins that round 0 gave it.
@@ -73,11 +78,10 @@ class Grower:
 
     def _hollow(self, so_far: Forest) -> Forest:
         """As many rounds as the model has, since XGBoost seeds by their number, but no effect."""
-        like = self._plan.start or Forest.of(self._make(None, **UNUSED_INTERCEPT).save_raw())
+        fresh = self._plan.start or Forest.of(self._make(None).save_raw())
         # XGBoost loads empty rounds only if the model has some tree.
-        return Forest(
-            like.head, (Layer((), ()),) * (self.rounds - 1) + (so_far.layers[-1].muted(),)
-        )
+        layers = (Layer((), ()),) * (self.rounds - 1) + (so_far.layers[-1].muted(),)
+        return Forest(so_far.head).then(Forest(fresh.head, layers))
 
     def _make(self, forest: Forest | None, **settings: Any) -> Booster:
         settings |= self._settings

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import pickle
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from xgboost import Booster, DMatrix, collective
 
 from regrow.boosting.aside import Aside
 from regrow.boosting.forest import Forest
+from regrow.boosting.gathering import from_rank_0, gather_labels, gather_trusted
 from regrow.boosting.plan import Evaluation, Plan, UserCode
-from regrow.boosting.recipe import UNUSED_INTERCEPT
 from regrow.boosting.snapshot import Overrides, Scores
-from regrow.collective import communicator
 from regrow.gang.failure import user_code
 
 MOST_GATHERED = 20_000_000
@@ -28,7 +25,6 @@ _ADDITIVE = re.compile(
     r"(rmse|rmsle|mae|mape|mphe|quantile|expectile|m?error|m?logloss|gamma-deviance"
     r"|(poisson|gamma|tweedie|aft)-nloglik|interval-regression-accuracy)(@.*)?"
 )
-_ROW_FIELDS = ("label", "weight", "label_lower_bound", "label_upper_bound")
 
 
 def inexact(metrics: Sequence[str], *, custom: bool) -> list[str]:
@@ -47,10 +43,10 @@ class Scorer:
         self._matrices = matrices
         self._thread = thread
         self._threads = threads
-        self._metric = code.custom_metric and _guarded(code.custom_metric)
+        self._metric = None if code.custom_metric is None else _guarded(code.custom_metric)
         self._output_margin = code.obj is not None
         self._wholes = {
-            index: self._gather_labels(matrices[index])
+            index: gather_labels(matrices[index], plan.encoding.width)
             for index in sorted({each.matrix for each in plan.evaluations if each.gathered})
         }
         self._judge: tuple[Overrides, Booster] | None = None
@@ -80,58 +76,35 @@ class Scorer:
     ) -> dict[str, float]:
         matrix, whole = self._matrices[evaluation.matrix], self._wholes[evaluation.matrix]
         own = booster.predict(matrix, output_margin=True).tobytes() if matrix.num_row() else b""
-        parts = communicator.gather(own)
-        communicator.vote()  # The user's metric must not see what a broken link left.
-        verdict = b""
-        if whole is not None:
-            margins = np.frombuffer(b"".join(parts), np.float32).reshape(whole.num_row(), -1)
-            verdict = pickle.dumps(
-                self._thread(lambda: self._pass_judgement(whole, margins, epoch, overrides))
-            )
-        values: dict[str, float] = pickle.loads(communicator.gather(verdict)[0])
-        return values
+        parts = gather_trusted(own)
+        return from_rank_0(
+            lambda: self._thread(lambda: self._pass_judgement(whole, parts, epoch, overrides))
+        )
 
     def _pass_judgement(
-        self, whole: DMatrix, margins: np.ndarray, epoch: int, overrides: Overrides
+        self, whole: DMatrix | None, parts: list[memoryview], epoch: int, overrides: Overrides
     ) -> dict[str, float]:
         """A booster with no trees predicts the base margin, so it can score any margins."""
+        assert whole is not None
         if self._judge is None or self._judge[0] != overrides:
-            start = Forest(self._plan.start.head).build() if self._plan.start else None
-            settings = {"nthread": self._threads, **UNUSED_INTERCEPT}
-            self._judge = (
-                overrides,
-                self._plan.recipe.booster(start, overrides, [whole], **settings),
+            start = self._plan.start
+            # Every objective accepts this intercept, and the base margin takes its place.
+            model, settings = (
+                (Forest(start.head).build(), {}) if start else (None, {"base_score": 0.5})
             )
-        whole.set_base_margin(margins)
+            judge = self._plan.recipe.booster(
+                model, overrides, [whole], nthread=self._threads, **settings
+            )
+            self._judge = overrides, judge
+        whole.set_base_margin(
+            np.frombuffer(b"".join(parts), np.float32).reshape(whole.num_row(), -1)
+        )
         return self._evaluate(self._judge[1], whole, epoch)
 
     def _evaluate(self, booster: Booster, matrix: DMatrix, epoch: int) -> dict[str, float]:
         line = booster.eval_set([(matrix, "")], epoch, self._metric, self._output_margin)
         pairs = (item.rpartition(":") for item in line.split("\t-")[1:])
         return {name: float(value) for name, _, value in pairs}
-
-    def _gather_labels(self, matrix: DMatrix) -> DMatrix | None:
-        """On rank 0, a matrix with all ranks' labels, weights and groups, and no features."""
-        own = {field: matrix.get_float_info(field) for field in _ROW_FIELDS}
-        own |= {"base_margin": matrix.get_base_margin(), "rows": np.array([matrix.num_row()])}
-        own["group"] = np.diff(matrix.get_uint_info("group_ptr"))[: matrix.num_row()]
-        parts = communicator.gather(pickle.dumps(own))
-        communicator.vote()
-        if collective.get_rank() != 0:
-            return None
-        ranks = [pickle.loads(part) for part in parts]
-        fields = {field: np.concatenate([rank[field] for rank in ranks]) for field in own}
-        return self._thread(lambda: _featureless(fields, self._plan.encoding.width))
-
-
-def _featureless(fields: dict[str, np.ndarray], width: int) -> DMatrix:
-    rows, given_margin = int(fields.pop("rows").sum()), fields.pop("base_margin")
-    if fields["label"].size > rows:
-        fields["label"] = fields["label"].reshape(rows, -1)
-    info: dict[str, Any] = {field: values for field, values in fields.items() if values.size}
-    matrix = DMatrix(sparse.csr_matrix((rows, width), dtype=np.float32), **info)
-    matrix.get_base_margin = lambda: given_margin  # type: ignore[method-assign]
-    return matrix
 
 
 def _guarded(metric: Callable[..., Any]) -> Callable[..., Any]:

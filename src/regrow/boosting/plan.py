@@ -48,6 +48,8 @@ class Plan:
     start: Forest | None
     """The model that training continues."""
     start_attributes: Mapping[str, str]
+    exact_intercept: bool
+    """Whether rank 0 fits the intercept on all labels, so that it is a single machine's."""
 
     @property
     def dropout(self) -> bool:

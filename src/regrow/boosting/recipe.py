@@ -12,8 +12,6 @@ from regrow.boosting.snapshot import Overrides
 
 LOAD_CONFIG = "load_config"
 """Stands in the overrides for a call of that method."""
-UNUSED_INTERCEPT: dict[str, Any] = {"base_score": 0.5}
-"""For a booster whose margins are given. Every objective accepts it, and none is then fitted."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,9 @@ class Recipe:
         if self.config:
             booster.load_config(self.config)
         settings = {"validate_parameters": False, **settings}
-        booster.set_param([*self.params, *settings.items()])
+        # A model has its intercept already, and with several outputs refuses a single number.
+        params = [pair for pair in self.params if model is None or pair[0] != "base_score"]
+        booster.set_param([*params, *settings.items()])
         booster.save_config()
         override(booster, overrides, **settings)
         return booster

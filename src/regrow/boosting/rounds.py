@@ -10,6 +10,7 @@ from functools import partial
 from regrow.boosting.aside import Aside, aside
 from regrow.boosting.callbacks import Callbacks
 from regrow.boosting.forest import Forest
+from regrow.boosting.gathering import fit_intercept
 from regrow.boosting.grower import Grower
 from regrow.boosting.margins import NOTE_EVERY, Margined
 from regrow.boosting.metrics import Scorer
@@ -54,7 +55,10 @@ class Rounds:
             view, callbacks = self._greet(so_far_as=lambda: so_far)
             view.show(len(so_far.layers), lambda: so_far)
         else:
-            grower = Grower(plan, so_far, self._matrices, self._threads)
+            intercept = None
+            if so_far is None and plan.exact_intercept:
+                intercept = fit_intercept(plan.recipe, self._matrices[0], plan.encoding.width)
+            grower = Grower(plan, so_far, self._matrices, self._threads, intercept)
             if plain and self._link.generation:
                 with self._blame_objective():
                     grower.sketch_again(self._link.generation, self._code.obj)
@@ -134,4 +138,4 @@ class Rounds:
 
     def _blame_objective(self) -> AbstractContextManager[None]:
         # A gradient of the wrong shape fails inside XGBoost, and is still the objective's fault.
-        return user_code("obj") if self._code.obj else nullcontext()
+        return nullcontext() if self._code.obj is None else user_code("obj")

@@ -8,9 +8,8 @@ only a gate: once it is placed, it is traded for one small group on each of its 
 from __future__ import annotations
 
 import random
-import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ray.util import placement_group, placement_group_table, remove_placement_group
 from ray.util.placement_group import PlacementGroup
@@ -21,23 +20,26 @@ from regrow.cluster.shape import Shape
 NODE_LABEL = "ray.io/node-id"
 PATIENCE_SECONDS = 2
 
+Rest = Callable[[float], bool]
+"""Passes up to so many seconds, and says whether the run is over."""
 
-def admit(shape: Shape, closed: threading.Event) -> list[tuple[str, PlacementGroup]]:
+
+def admit(shape: Shape, rest: Rest) -> list[tuple[str, PlacementGroup]]:
     """A node and a group for each worker that fits. Holds nothing while it waits."""
-    while not closed.is_set():
+    while not rest(0):
         size = _size(shape)
         gate = placement_group([dict(shape.bundle)] * size, strategy=shape.strategy.upper())
         try:
-            while not (placed := _wait([gate], PATIENCE_SECONDS, closed)):
-                if closed.is_set() or _size(shape) < size:
+            while not (placed := _wait([gate], PATIENCE_SECONDS, rest)):
+                if rest(0) or _size(shape) < size:
                     break
             places = placement_group_table(gate)["bundles_to_node_id"].values() if placed else []
-            groups = [(node, _pin(shape, node)) for node in places if node]
         finally:
             remove_placement_group(gate)
+        groups = [(node, _pin(shape, node)) for node in places if node]
         # Another run can slip in during the trade. Whoever gives up first lets the other through.
         patience = (PATIENCE_SECONDS + size / 20) * random.SystemRandom().uniform(1, 2)
-        if len(groups) == size and _wait([group for _, group in groups], patience, closed):
+        if len(groups) == size and _wait([group for _, group in groups], patience, rest):
             return groups
         for _, group in groups:
             remove_placement_group(group)
@@ -58,12 +60,12 @@ def _pin(shape: Shape, node: str) -> PlacementGroup:
     return group
 
 
-def _wait(groups: Sequence[PlacementGroup], seconds: float, closed: threading.Event) -> bool:
+def _wait(groups: Sequence[PlacementGroup], seconds: float, rest: Rest) -> bool:
     deadline = time.monotonic() + seconds
     pause = 0.005
     for group in groups:
         while placement_group_table(group).get("state") != "CREATED":
-            if time.monotonic() > deadline or closed.wait(pause):
+            if time.monotonic() > deadline or rest(pause):
                 return False
             pause = min(pause * 1.5, 0.2)
     return True

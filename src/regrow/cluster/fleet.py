@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -31,7 +30,6 @@ class Fleet:
         self._post = post
         self._closed = threading.Event()
         self._wake = threading.Event()
-        self._released: queue.SimpleQueue[Hire] = queue.SimpleQueue()
         self._recruiter = Recruiter(shape, make_resident, post, self._closed, self._wake)
         self._hired = self._recruiter.hired
         self._thread = threading.Thread(target=self._recruit, name="regrow-fleet", daemon=True)
@@ -49,7 +47,7 @@ class Fleet:
     def release(self, worker: int, *, silent: bool) -> None:
         hire = self._hired.pop(worker)
         hire.suspect |= silent
-        self._released.put(hire)
+        self._recruiter.released.put(hire)
         self._wake.set()
 
     def close(self) -> None:
@@ -71,12 +69,9 @@ class Fleet:
 
     def _recruit(self) -> None:
         try:
-            while not self._closed.is_set():
-                while not self._released.empty():
-                    self._recruiter.release(self._released.get())
+            self._recruiter.look_after()
+            while not self._recruiter.rest(SURVEY_SECONDS):
                 self._recruiter.look_after()
-                self._wake.wait(SURVEY_SECONDS)
-                self._wake.clear()
         except Exception as error:
             self._post(notices.Broke(error))
             self._closed.wait()

@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+import time
 from typing import Generic, TypeVar
 
 import ray
+from ray.exceptions import GetTimeoutError
+from ray.experimental import get_local_object_locations
+
+SHORTEST_TRY_SECONDS = 0.25
+SLOW_BYTES_PER_SECOND = 10 * 2**20
+TRIES_PER_DOUBLING = 4
+GAP_SECONDS = 0.03
 
 T = TypeVar("T")
 
@@ -14,7 +24,21 @@ class Shared(Generic[T]):
 
     def __init__(self, value: T) -> None:
         self._ref = ray.put(value)
+        self._bytes = get_local_object_locations([self._ref])[self._ref]["object_size"] or 0
 
     def get(self) -> T:
-        value: T = ray.get(self._ref)
+        """Fetch the value, even if a node that had a copy has just been lost.
+
+        Ray asks a random holder, and one that is lost but not yet known to be costs it 10 s, then
+        20, then 40. It draws again at once if the whole node stops asking, so tries end on a
+        beat of the node's clock.
+        """
+        needed = max(SHORTEST_TRY_SECONDS, self._bytes / SLOW_BYTES_PER_SECOND)
+        for tries in itertools.count():
+            beat = 2 ** (math.ceil(math.log2(needed)) + tries // TRIES_PER_DOUBLING)
+            try:
+                value: T = ray.get(self._ref, timeout=beat - time.monotonic() % beat)
+                break
+            except GetTimeoutError:
+                time.sleep(GAP_SECONDS)
         return value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import queue
 import threading
 import time
 from collections.abc import Callable
@@ -75,6 +76,7 @@ class Recruiter:
     closed: threading.Event
     wake: threading.Event
     hired: dict[int, Hire] = field(default_factory=dict)
+    released: queue.SimpleQueue[Hire] = field(default_factory=queue.SimpleQueue)
 
     def __post_init__(self) -> None:
         workers = self.shape.workers
@@ -85,15 +87,13 @@ class Recruiter:
         self._nodes: dict[str, nodes.Resources] = {}
         self._admitted = False
 
-    def release(self, hire: Hire) -> None:
-        for seat in (*self._seats, *self._leaving):
-            if seat.worker is hire:
-                seat.dismiss(hire)
-                seat.suspect = hire.suspect
-                seat.away_after = time.monotonic() + (0 if hire.suspect else HOME_SECONDS)
-        for seat in [seat for seat in self._leaving if seat.worker is None]:
-            seat.clear()
-            self._leaving.remove(seat)
+    def rest(self, seconds: float) -> bool:
+        """Wait for news, and let go of the workers released. Says whether the run is over."""
+        self.wake.wait(0 if self.closed.is_set() else seconds)
+        self.wake.clear()
+        while not self.released.empty():
+            self._release(self.released.get())
+        return self.closed.is_set()
 
     def look_after(self) -> None:
         if not self._admitted:
@@ -109,6 +109,16 @@ class Recruiter:
         for seat in (*self._seats, *self._leaving):
             seat.clear()
 
+    def _release(self, hire: Hire) -> None:
+        for seat in (*self._seats, *self._leaving):
+            if seat.worker is hire:
+                seat.dismiss(hire)
+                seat.suspect = hire.suspect
+                seat.away_after = time.monotonic() + (0 if hire.suspect else HOME_SECONDS)
+        for seat in [seat for seat in self._leaving if seat.worker is None]:
+            seat.clear()
+            self._leaving.remove(seat)
+
     def _admit(self) -> None:
         self._admitted = True
         if (group := self.shape.group) is not None:
@@ -118,7 +128,7 @@ class Recruiter:
             self._wanted = len(self._seats)
             self.post(notices.Admitted(self._wanted))
             return
-        places = admission.admit(self.shape, self.closed)
+        places = admission.admit(self.shape, self.rest)
         for seat, (node, group) in zip(self._seats, places, strict=False):
             seat.home, seat.group = node, group
             # Slow starts are common while images and environments are cold.
@@ -173,13 +183,12 @@ class Recruiter:
         vacant.sort(key=lambda seat: not (seat.home or seat.away))
         needed = max(0, self._wanted - (len(self._seats) - len(vacant)))
         for seat in vacant[:needed]:
-            self._search(seat)
+            self._search(seat, elsewhere=True)
         # Seats beyond the count take idle room, but must not make the autoscaler add any.
         optional = vacant[needed:]
         room = self._idle_room() if optional and not needed else 0
         for seat in optional:
-            if seat.home or seat.away or (room := room - 1) >= 0:
-                self._search(seat)
+            self._search(seat, elsewhere=not seat.away and (room := room - 1) >= 0)
 
     def _idle_room(self) -> int:
         idle = nodes.idle()
@@ -189,7 +198,7 @@ class Recruiter:
         starting = sum(len(seat.candidates()) for seat in self._seats)
         return nodes.room(idle, self.shape.bundle, self.shape.strategy) - starting
 
-    def _search(self, seat: Seat) -> None:
+    def _search(self, seat: Seat, *, elsewhere: bool) -> None:
         now = time.monotonic()
         if now < seat.retry_after or self.closed.is_set():
             return
@@ -198,7 +207,7 @@ class Recruiter:
             return
         if self.shape.strategy == "strict_pack":
             seat.home = next((other.home for other in self._seats if other.home), None)
-        elif not seat.away and (not seat.home or now >= seat.away_after):
+        elif elsewhere and not seat.away and (not seat.home or now >= seat.away_after):
             seat.away = self._hire(Place(avoid=self._nodes_to_avoid(seat)))
         if seat.home and not seat.at_home:
             seat.at_home = self._hire(Place(seat.group, seat.home))

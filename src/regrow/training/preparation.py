@@ -15,6 +15,7 @@ from regrow.boosting.snapshot import Snapshot
 from regrow.cluster import connection
 from regrow.cluster.objects import Shared
 from regrow.data import Input, Opened, Runner, needs_ray, open_input, prepare
+from regrow.data.survey import WHOLE_ROWS
 from regrow.errors import ConfigError
 from regrow.training.record import Basis
 from regrow.training.request import Request
@@ -47,7 +48,9 @@ class Preparation:
         self.start = None
         if request.start and request.start.num_boosted_rounds():
             # Parameters such as base_score change the model that they are given with.
-            self.start = Forest.of(self._recipe.booster(request.start.save_raw()).save_raw())
+            intercept = dict(self._recipe.params).get("base_score")
+            start = self._recipe.booster(request.start.save_raw(), base_score=intercept)
+            self.start = Forest.of(start.save_raw())
 
     def basis(self) -> Basis:
         named = {"the training set": self.train}
@@ -70,6 +73,9 @@ class Preparation:
             first_round=first_round,
             start=self.start,
             start_attributes=request.start.attributes() if request.start else {},  # type: ignore[arg-type]
+            exact_intercept=self.train.rows <= WHOLE_ROWS
+            and request.obj is None
+            and "base_score" not in dict(self._recipe.params),
         )
 
     def program(

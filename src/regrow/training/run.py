@@ -167,6 +167,6 @@ class Run:
             self._recoveries.append(Recovered(*fields))
 
     def _tell_user(self, event: Event) -> None:
-        if self._request.on_event:
+        if self._request.on_event is not None:
             with user_code("on_event"):
                 self._request.on_event(copy.deepcopy(event))

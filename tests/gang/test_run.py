@@ -1,0 +1,96 @@
+"""`gang.run`, with real faults."""
+
+import os
+import signal
+import time
+
+import numpy as np
+import pytest
+import xgboost
+from xgboost import collective
+
+import regrow
+from regrow import Workers, context, gang
+from tests import support
+
+
+def test_eight_workers_keep_their_ranks_across_restarts():
+    def count():
+        me = context()
+        me.cache.setdefault("born", me.generation)
+        done, total = me.committed or (0, 0)
+        for step in range(done, 6):
+            if (me.rank, step, me.generation) in ((5, 2, 0), (0, 4, 1)):
+                os.kill(os.getpid(), signal.SIGKILL)
+            total += int(collective.allreduce(np.array([me.rank]), collective.Op.SUM)[0]) + me.rank
+            me.send(step)
+            me.commit((step + 1, total))
+        return collective.get_rank(), me.rank, total, me.cache["born"], done
+
+    with gang.Gang(8) as workers:
+        results = workers.run(count)
+    born = [2, 0, 0, 0, 0, 1, 0, 0]
+    assert [result[:4] for result in results] == [(r, r, 6 * (28 + r), born[r]) for r in range(8)]
+    assert {result[4] for result in results} in ({3}, {4}), "it went on from a commit"
+    assert workers.messages == [list(range(6))] * 8
+
+
+def test_plain_xgboost_is_distributed_with_no_set_up():
+    features, signal_ = support.rows(240)
+    features = features.round()  # Few enough values for any sketch to keep them all.
+
+    def fit(params):
+        own = slice(context().rank, None, context().world_size)
+        booster = xgboost.train(params, xgboost.DMatrix(features[own], signal_[own]), 3)
+        return collective.get_rank(), booster.inplace_predict(features)
+
+    results = gang.run(fit, {"base_score": 0}, workers=Workers(2, ranks=12))
+    assert [rank for rank, _ in results] == list(range(12))
+    expected = xgboost.train({"base_score": 0}, xgboost.DMatrix(features, signal_), 3)
+    for _, predictions in results:
+        np.testing.assert_allclose(predictions, expected.inplace_predict(features), rtol=1e-6)
+
+
+def test_a_rank_that_raises_ends_the_others_and_the_gang_serves_on():
+    def quarrel():
+        if context().rank == 0:
+            time.sleep(10_000)
+        elif context().rank == 1:
+            collective.broadcast(None, 0)
+        raise KeyError("rank 2 objects")
+
+    with gang.Gang(Workers(2, ranks=3)) as workers:
+        pids = workers.run(os.getpid)
+        with pytest.raises(regrow.UserCodeError, match="rank 2 objects") as caught:
+            workers.run(quarrel)
+        assert "in quarrel" in str(caught.value.__cause__.__cause__)
+        assert set(workers.run(os.getpid)) == set(pids)
+
+
+def test_a_rank_that_never_finishes_is_named():
+    def dawdle():
+        time.sleep(10_000 * context().rank)
+
+    with pytest.raises(regrow.UserCodeError, match=r"(?s)rank 1.*in dawdle"):
+        gang.run(dawdle, workers=Workers(1, ranks=2), recovery=regrow.Recovery(round_seconds=1))
+
+
+def test_a_tracker_that_has_gone_away_gives_a_clear_error(monkeypatch):
+    from regrow.collective.tracker import Tracker
+
+    class Doomed(Tracker):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self._process.kill()
+            self._process.wait()
+
+    monkeypatch.setattr("regrow.gang.dispatch.Tracker", Doomed)
+    with pytest.raises(regrow.ClusterError, match=r"through the tracker at 127\.0\.0\.1:\d+"):
+        gang.run(os.getpid, workers=1, recovery=regrow.Recovery(max_failures=1))
+
+
+def test_misuse_is_explained():
+    with pytest.raises(regrow.ConfigError, match="only inside its block"):
+        gang.Gang(1).run(os.getpid)
+    with pytest.raises(regrow.ConfigError, match="fn must be a function"):
+        gang.run("main", workers=1)

@@ -1,0 +1,163 @@
+"""The same call goes on from the run directory, and ends with the same bytes."""
+
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import ray
+from xgboost.callback import EarlyStopping
+
+import regrow
+from regrow.rundir import RunReader
+from tests import support
+from tests.support import Events, assert_same, train, undisturbed
+from tests.training import driver
+from tests.training.callbacks import After
+
+STORED = Path(__file__).with_name("stored")
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return driver.call()
+
+
+def start_driver(run_dir, checkpoint_seconds):
+    address = ray.get_runtime_context().gcs_address
+    return subprocess.Popen(
+        [sys.executable, "-m", "tests.training.driver", run_dir, str(checkpoint_seconds)],
+        env=os.environ | {"RAY_ADDRESS": address},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+    )
+
+
+def read_until(process, kind):
+    for line in process.stdout:
+        if line.split()[0] == kind:
+            return int(line.split()[1])
+    raise AssertionError(f"The driver ended before any {kind}.")
+
+
+def hows(events):
+    return [(event["how"], event["round"]) for event in events.of("continuing")]
+
+
+@pytest.mark.core
+def test_a_killed_driver_is_resumed(expected, tmp_path):
+    """Set REGROW_DRIVER_KILLS for a longer run. The writer alone is killed 50 times elsewhere."""
+    moments, rounds = random.Random(0), []
+    for _ in range(int(os.environ.get("REGROW_DRIVER_KILLS", 2))):
+        with start_driver(tmp_path, checkpoint_seconds=0.001) as process:
+            rounds.append(read_until(process, "checkpoint"))
+            time.sleep(moments.uniform(0, 0.2))
+            process.kill()
+        assert process.returncode == -signal.SIGKILL
+    assert rounds == sorted(set(rounds))
+    events = Events()
+    assert_same(driver.call(run_dir=tmp_path, resume="require", on_event=events), expected)
+    [(how, round_)] = hows(events)
+    assert how == "resumed"
+    assert rounds[-1] <= round_ == events.of("round")[0]["round"]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_stop_signal_writes_a_checkpoint_and_shuts_out_no_later_driver(stop, expected, tmp_path):
+    with start_driver(tmp_path, checkpoint_seconds=1000) as process:
+        while read_until(process, "round") < 5:
+            pass
+        if stop == signal.SIGINT:
+            with pytest.raises(regrow.RunDirError, match=str(process.pid)):
+                driver.call(run_dir=tmp_path)
+        process.send_signal(stop)
+        assert "interrupted" in process.stdout.read()
+    events = Events()
+    assert_same(driver.call(run_dir=tmp_path, on_event=events), expected)
+    assert hows(events)[0][1] > 5
+
+
+def test_a_run_is_extended_on_other_workers_and_then_only_returned(expected, tmp_path):
+    driver.call(rounds=10, run_dir=tmp_path)
+    extended, again = Events(), Events()
+    assert_same(driver.call(run_dir=tmp_path, workers=1, on_event=extended), expected)
+    assert_same(driver.call(run_dir=tmp_path, on_event=again), expected)
+    assert hows(extended) == [("extended", 10)]
+    assert hows(again) == [("finished", driver.ROUNDS)]
+    assert not again.of("round")
+    with pytest.raises(regrow.RunDirError, match="already holds 600 rounds"):
+        driver.call(rounds=5, run_dir=tmp_path)
+
+
+def test_a_run_that_stopped_early_stays_finished_whatever_is_tried_on_it(tmp_path):
+    def call(params=support.BINARY, seed=0, **options):
+        return undisturbed(
+            params,
+            support.binary(seed=seed),
+            500,
+            ranks=2,
+            evals=[(support.binary(300, seed=1), "valid")],
+            callbacks=[EarlyStopping(rounds=3, save_best=True)],
+            run_dir=tmp_path,
+            **options,
+        )
+
+    first = call()
+    assert first.booster.num_boosted_rounds() == len(first.history["valid"]["logloss"]) - 3
+    with pytest.raises(regrow.RunDirError, match="the training set has as many rows, but other"):
+        call(seed=5)
+    with pytest.raises(regrow.RunDirError, match="max_depth was 3, and is now 4"):
+        call(support.BINARY | {"max_depth": 4})
+    with pytest.raises(regrow.RunDirError, match="resume is 'never'"):
+        call(resume="never")
+    assert RunReader(tmp_path).events()[-1]["kind"] in ("finished", "checkpoint")
+    assert_same(call(), first)
+
+
+def test_a_failed_run_keeps_its_rounds(expected, tmp_path):
+    schedule = driver.LearningRateScheduler(lambda epoch: 0.1 * 0.999**epoch)
+    with pytest.raises(regrow.UserCodeError):
+        driver.call(run_dir=tmp_path, callbacks=[schedule, After(lambda _, n: n == 30 and 1 / 0)])
+    events = Events()
+    assert_same(driver.call(run_dir=tmp_path, on_event=events), expected)
+    assert hows(events) == [("resumed", 30)]
+
+
+def test_other_bins_for_the_same_data_continue_as_from_a_starting_model(tmp_path, monkeypatch):
+    features, signal_ = support.rows()
+    data = regrow.Data(features, signal_)
+    options = {"evals": [(data, "own")], "run_dir": tmp_path, "ranks": 2}
+    before = undisturbed({}, data, 5, **options)
+    monkeypatch.setattr("regrow.data.survey.WHOLE_ROWS", 10)
+    events = Events()
+    result = undisturbed({}, data, 10, on_event=events, **options)
+    assert "bins it differently" in events.warnings()[0]
+    assert result.booster.get_dump()[:5] == before.booster.get_dump()
+    error = np.sqrt(np.mean((result.booster.inplace_predict(features) - signal_) ** 2))
+    assert result.history["own"]["rmse"][-1] == pytest.approx(error, rel=1e-5)
+
+
+def stored_call(rounds, **options):
+    """The call that wrote the stored runs, with 6 rounds. It must never change."""
+    index = np.arange(300)
+    features = np.column_stack([index % 7, index * 37 % 101]).astype(np.float32)
+    data = regrow.Data(features, (index % 7) * (index * 37 % 101) > 150)
+    params = {"objective": "binary:logistic", "max_depth": 2}
+    schedule = driver.LearningRateScheduler(lambda epoch: 0.5 / (epoch + 1))
+    options |= {"evals": [(data, "own")], "early_stopping_rounds": 5, "callbacks": [schedule]}
+    return train(params, data, rounds, workers=regrow.Workers(1, ranks=2), **options)
+
+
+@pytest.mark.parametrize("stored", sorted(STORED.glob("format-*")), ids=lambda path: path.name)
+def test_runs_stored_by_every_release_go_on(stored, tmp_path):
+    events = Events()
+    result = stored_call(12, run_dir=shutil.copytree(stored, tmp_path / "run"), on_event=events)
+    assert hows(events) == [("extended", 6)]
+    assert_same(result, stored_call(12))
