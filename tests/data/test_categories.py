@@ -31,7 +31,6 @@ def test_files_share_one_encoding_and_unseen_categories_are_missing(tmp_path):
         pd.Categorical([30, 10, 20] * 40),
         pd.Categorical(np.array([200, 1, 7] * 40, np.uint8)),
         pd.Categorical(np.array([-5, 1, 7] * 40, np.int16)),
-        pd.Categorical(np.array([5, 1, 7] * 40, np.uint32)),
         pd.Categorical([f"v{i % 400}" for i in range(1200)]),
     ],
 )
@@ -77,6 +76,12 @@ def test_integer_categories_match_by_value_whatever_their_type():
         for_prediction(Data(table(["20"])), encoding)
     with pytest.raises(DataError, match="whole numbers"):
         load(Data(table([0.5]), "y", categorical=["c"]))
+
+
+def test_a_model_with_unsigned_categories_can_be_loaded():
+    model = fit(Data(table(pd.Categorical(np.uint32([2**31, 1, 7]))), "y"))
+    loaded = xgboost.Booster(model_file=model.save_raw())
+    assert model_encoding(loaded).categories[0].to_pylist() == [1, 7, 2**31]
 
 
 def test_a_starting_model_keeps_its_codes():

@@ -71,6 +71,7 @@ def test_compressed_files_are_read_and_their_truncation_is_named(tmp_path, suffi
     [
         (b"Sales\nx,y\n1,2\n", "starts with 'Sales'.*skip_rows"),
         (b"Sales,,\nx,z,y\n1,2,3\n", "starts with 'Sales'.*skip_rows"),
+        (b"# made: today\n# by: me\nx,y\n1,2\n", "skip_rows"),
         (b"Sales, 2020\nx,z,y\n1,2,3\n", "skip_rows"),
         (b"x;y\n1,5;2\n2,25;3\n", r"'1,5' in row 1 of .*a\.csv.*decimal"),
         (b'x,y\n1,2\n"1,234",3\n', "'1,234' in row 2.*thousands"),

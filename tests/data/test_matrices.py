@@ -1,12 +1,14 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import scipy.sparse
 import xgboost
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from regrow import DataError
 from regrow.boosting.categories import model_encoding
-from regrow.boosting.matrices import matrix_bytes
+from regrow.boosting.matrices import Bins, build_matrix, matrix_bytes
 from regrow.data import Data
 from tests.data.helpers import boost, fit, frame, load, matrix_of, oracle
 
@@ -56,6 +58,29 @@ def test_an_empty_piece_has_the_right_shape(task, kind, tmp_path):
     cache = tmp_path if kind == "external" else None
     matrix = matrix_of(prepared, piece=empty, plain=kind == "plain", cache_dir=cache)
     assert (matrix.num_row(), matrix.num_col()) == (0, 5)
+
+
+@pytest.mark.parametrize("task", ["plain", "outputs", "classes", "survival", "ranking"])
+def test_ranks_that_share_bins_train_xgboosts_model_though_one_is_empty(task):
+    roles, params = TASKS[task]
+    prepared = load(Data(X, **roles))
+    pieces = [*prepared.inputs[0].split(2), prepared.inputs[0].split(3001)[-1]]
+    bins = Bins(prepared.reference, prepared.encoding, max_bin=256, threads=1)
+    tracker = xgboost.RabitTracker(3, "127.0.0.1", sortby="task", timeout=30)
+    tracker.start()
+
+    def run(rank):
+        matrix = build_matrix(pieces[rank], bins, threads=1)
+        arguments = {**tracker.worker_args(), "dmlc_task_id": str(rank), "dmlc_timeout": 30}
+        with xgboost.collective.CommunicatorContext(**arguments):
+            return boost(matrix, **params).save_raw()
+
+    with ThreadPoolExecutor(3) as pool:
+        models = list(pool.map(run, range(3)))
+    tracker.wait_for()
+    expected = boost(oracle(X, **roles), **params).inplace_predict(X)
+    for model in models:
+        assert_allclose(xgboost.Booster(model_file=model).inplace_predict(X), expected, atol=1e-5)
 
 
 def test_a_plain_matrix_trains_with_approx():

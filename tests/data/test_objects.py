@@ -1,3 +1,4 @@
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -50,15 +51,23 @@ def test_a_dataset_that_differs_on_each_run_is_pinned_once():
 def test_rows_that_are_lost_or_rebuilt_differently_are_reported():
     @ray.remote(num_cpus=0)
     class Owner:
-        def make(self):
-            return [ray.put(pa.table({"x": np.zeros(50_000), "y": np.zeros(50_000)}))]
+        def promise(self):
+            return [ray.get_runtime_context().current_actor.never.remote()]
 
-    owner = Owner.remote()
-    [piece] = prepared(Data(ray.get(owner.make.remote()), "y")).split(1)
-    [part] = piece.parts
-    other = replace(part.block, reference=ray.put(pa.table({"x": [1], "y": [1]})))
+        def never(self):
+            threading.Event().wait()
+
+    [piece] = prepared(Data(ray.put(pa.table({"x": [0], "y": [0]})), "y")).split(1)
+
+    def read_from(reference):
+        [part] = piece.parts
+        part = replace(part, block=replace(part.block, reference=reference))
+        return list(replace(piece, parts=[part]).batches())
+
     with pytest.raises(DataError, match="rebuilt them differently"):
-        list(replace(piece, parts=[replace(part, block=other)]).batches())
-    ray._private.internal_api.free([part.block.reference])
-    with pytest.raises(DataError, match="pinned rows of block 0 of the data were lost"):
-        list(piece.batches())
+        read_from(ray.put(pa.table({"x": [1], "y": [0]})))
+    owner = Owner.remote()
+    [orphan] = ray.get(owner.promise.remote())
+    ray.kill(owner)
+    with pytest.raises(DataError, match="pinned rows of block 0 of the data were lost from"):
+        read_from(orphan)

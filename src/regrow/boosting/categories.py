@@ -18,6 +18,7 @@ from regrow.data import Encoding
 
 # XGBoost's numbers for the types of integer categories.
 _INTEGERS = dict(enumerate(map(np.dtype, ("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")), 9))
+_CANNOT_SAVE_UNSIGNED = xgboost.__version__.startswith("3.2.")
 _NO_LISTS = {
     "enc": [],
     "feature_segments": np.empty(0, np.int32),
@@ -86,6 +87,8 @@ def _write_list(categories: pa.Array) -> tuple[dict[str, Any], np.ndarray]:
     """One feature's entry, and the order in which XGBoost searches it."""
     if pa.types.is_integer(categories.type):
         values = categories.to_numpy()
+        if values.dtype.kind == "u" and values.itemsize > 1 and _CANNOT_SAVE_UNSIGNED:
+            values = values.astype(np.int64)
         number = next(key for key, dtype in _INTEGERS.items() if dtype == values.dtype)
         stored = values if values.itemsize == 1 else values.view(f"i{values.itemsize}")
         return {"type": np.int8(number), "values": stored}, np.argsort(values)

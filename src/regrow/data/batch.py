@@ -17,6 +17,8 @@ from regrow.data.encoding import Encoding, codes
 from regrow.data.sources.base import PART_ROWS, Part
 from regrow.errors import DataError
 
+Form = Literal["columns", "vector", "sparse"]
+
 _BATCH_CELLS = 1 << 20
 _WIDE_BATCH_CELLS = 1 << 23
 
@@ -66,7 +68,7 @@ class Layout:
 
     encoding: Encoding
     features: tuple[str, ...]
-    form: Literal["columns", "vector", "sparse"]
+    form: Form
     row_values: int  # the width, unless the rows are sparse
     roles: Mapping[str, Role]  # all but qid
     qid: pa.Field | None = None

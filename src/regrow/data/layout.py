@@ -5,13 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
 from regrow.data.arrays import cast_column, column_of, is_number, is_text, sparse_shape
-from regrow.data.batch import Layout, Role
+from regrow.data.batch import Form, Layout, Role
 from regrow.data.columns import Columns, is_scalar, is_vector
 from regrow.data.encoding import CATEGORICAL, NUMERIC, Encoding
 from regrow.data.opening import Opened, column_names
@@ -77,7 +76,7 @@ class _Planner:
         roles = {role: self._role(role, names) for role, names in self._opened.roles.items()}
         qid = roles.pop("qid").columns[0] if "qid" in roles else None
         features = self._features(known)
-        form, width = self._form(features, known)
+        form, width, row_values = self._form(features, known)
         if known and known.width != width:
             raise DataError(f"The data has {width} features, and the model has {known.width}.")
         if width > MOST_FEATURES:
@@ -88,7 +87,7 @@ class _Planner:
             encoding,
             features,
             form,
-            (self._sparse_shape(features[0]) or (width, width))[1] or 1,
+            max(row_values, 1),
             roles,
             qid=None if qid is None else pa.field(qid, self._type(qid)),
             missing=missing_number(self._data),
@@ -148,16 +147,16 @@ class _Planner:
             return False
         return self._sparse_shape(features[0]) is not None or is_vector(self._type(features[0]))
 
-    def _form(
-        self, features: tuple[str, ...], known: Encoding | None
-    ) -> tuple[Literal["columns", "vector", "sparse"], int]:
+    def _form(self, features: tuple[str, ...], known: Encoding | None) -> tuple[Form, int, int]:
+        """How the features are stored, their number, and how many of them a row has."""
         if not self._is_matrix(features, known):
-            return "columns", len(features)
+            return "columns", len(features), len(features)
         if self._data.categorical:
             raise DataError("categorical needs one column for each feature, not a list column.")
         if shape := self._sparse_shape(features[0]):
-            return "sparse", shape[0]
-        return "vector", self._length(features[0]) or (known.width if known else 0)
+            return "sparse", *shape
+        width = self._length(features[0]) or (known.width if known else 0)
+        return "vector", width, width
 
     def _sparse_shape(self, name: str) -> tuple[int, int] | None:
         shapes = [sparse_shape(field) for field in self._columns.fields(name).values()]

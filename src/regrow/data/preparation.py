@@ -65,7 +65,8 @@ def prepare_for_prediction(
 ) -> Input:
     """Match the input's columns to a model's features. `keep` columns come in `Batch.kept`."""
     planned = plan(opened, runner, encoding, (keep,) if isinstance(keep, str) else keep)
-    return Input(planned.rows, planned.rows * encoding.width, "", planned.layout, planned.parts)
+    entries = planned.rows * planned.layout.row_values
+    return Input(planned.rows, entries, "", planned.layout, planned.parts)
 
 
 def _check_usable(planned: Plan, training: Plan, what: str) -> None:

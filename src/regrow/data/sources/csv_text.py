@@ -130,15 +130,14 @@ def _header(text: Text, stream: Any, options: CsvOptions) -> Header | None:
 def _check_header(path: str, names: tuple[str, ...], delimiter: str, below: list[bytes]) -> None:
     """A title has one cell, or else fewer or more cells than the line below it."""
     filled = [name for name in names if name]
-    line = next((line for line in below if line.strip()), b"").decode(errors="replace")
-    line = re.sub('"[^"]*"', "", line)
-    marks = delimiter if len(names) > 1 else _DELIMITERS + delimiter
-    cells = 1 + max(map(line.count, marks))
-    if (
-        not filled
-        or (len(filled) == 1 and len(names) > 2)
-        or (line and '"' not in line and cells != len(names))
-    ):
+    lines = [re.sub(b'"[^"]*"', b"", line) for line in below[:8] if line.strip()]
+    if len(names) == 1:
+        is_title = any(mark.encode() in line for line in lines for mark in _DELIMITERS + delimiter)
+    elif lines and b'"' not in lines[0] and lines[0].count(delimiter.encode()) + 1 != len(names):
+        is_title = True
+    else:
+        is_title = len(filled) == 1 and len(names) > 2
+    if is_title or not filled:
         start = delimiter.join(filled)[:60]
         raise DataError(f"{path} starts with {start!r}, which does not fit its rows. {SKIP_TITLE}")
 
