@@ -117,7 +117,7 @@ def test_a_run_that_stopped_early_stays_finished_whatever_is_tried_on_it(tmp_pat
         call(support.BINARY | {"max_depth": 4})
     with pytest.raises(regrow.RunDirError, match="resume is 'never'"):
         call(resume="never")
-    assert RunReader(tmp_path).events()[-1]["kind"] in ("finished", "checkpoint")
+    assert RunReader(tmp_path).new_events()[-1]["kind"] in ("finished", "checkpoint")
     assert_same(call(), first)
 
 

@@ -1,4 +1,4 @@
-"""The `regrow` command. Only `train` and `predict` load Ray and XGBoost."""
+"""The `regrow` command. Only `train`, `predict` and `soak` load Ray and XGBoost."""
 
 from regrow.cli.app import main
 

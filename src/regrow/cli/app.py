@@ -13,12 +13,13 @@ from cyclopts import App, CycloptsError, Parameter
 from regrow.cli.export import export
 from regrow.cli.predict import predict
 from regrow.cli.report import report
+from regrow.cli.soak import soak
 from regrow.cli.status import status
 from regrow.cli.terminal import Terminated, tell
 from regrow.cli.train import train
 from regrow.errors import RegrowError
 
-_COMMANDS: tuple[Callable[..., None], ...] = (train, predict, status, report, export)
+_COMMANDS: tuple[Callable[..., None], ...] = (train, predict, status, report, export, soak)
 _FAILURE = 1
 _MISUSE = 2
 _BY_SIGNAL = 128

@@ -1,6 +1,7 @@
 """`regrow train`"""
 
 import json
+import re
 from collections.abc import Iterable
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -8,6 +9,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Group, Parameter
 
 import regrow
+from regrow.chaos import AtRandom, Exit, Fault, Freeze, Kill
 from regrow.cli.output import Output
 from regrow.cli.terminal import interrupt_on_sigterm, tell
 from regrow.errors import ConfigError
@@ -36,6 +38,7 @@ def train(
     cpus_per_worker: Annotated[float | None, _RUN] = None,
     run_dir: Annotated[str | None, _RUN] = None,
     resume: Annotated[Literal["auto", "never", "require"], _RUN] = "auto",
+    chaos: Annotated[list[str] | None, _RUN] = None,
     quiet: Annotated[bool, _RUN] = False,
 ) -> None:
     """Train a model on the Ray cluster at RAY_ADDRESS, or else on this machine.
@@ -58,10 +61,13 @@ def train(
         cpus_per_worker: Left out, an even share of the cluster.
         run_dir: A path or URL for checkpoints and the journal. The same command resumes from it.
         resume: Whether the run directory may, must not or must hold this run already.
+        chaos: A fault to rehearse: kill, exit or freeze, then :RANK@ROUND, :RANK@PHASE, or
+            @SECONDSs for random times with that mean, such as kill:2@14. Repeat for more.
         quiet: Show no progress. Faults and warnings are still printed.
     """
     params = parse_params(param or ())
     wanted = _workers(workers, min_workers, cpus_per_worker)
+    faults = [parse_fault(text) for text in chaos or ()]
     file = Output(output)
     data = partial(
         regrow.Data,
@@ -82,6 +88,7 @@ def train(
         workers=wanted,
         run_dir=run_dir,
         resume=resume,
+        chaos=faults,
         # `ray.init` puts a handler of its own in the place of ours.
         on_event=lambda event: interrupt_on_sigterm(),
     )
@@ -105,6 +112,21 @@ def parse_params(pairs: Iterable[str]) -> dict[str, Any]:
         else:
             params[name] = value
     return params
+
+
+def parse_fault(text: str) -> Fault:
+    kinds = {kind.action: kind for kind in (Kill, Exit, Freeze)}
+    found: Any = re.fullmatch(r"(kill|exit|freeze)(?::(\d+)@(\w+)|@(\d+(?:\.\d+)?)s)", text)
+    if not found:
+        raise ConfigError(
+            f"--chaos takes a fault such as kill:2@14, freeze:0@loading or kill@20s, not {text!r}."
+        )
+    action, rank, moment, seconds = found.groups()
+    if seconds:
+        return AtRandom(float(seconds), actions=[action])
+    if moment.isdigit():
+        return kinds[action](int(rank), round=int(moment))
+    return kinds[action](int(rank), phase=moment)
 
 
 def _value(text: str) -> Any:

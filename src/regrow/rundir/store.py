@@ -65,6 +65,9 @@ class Store:
         with suppress(FileNotFoundError):
             self._files.delete_file(self._path(name))
 
+    def delete_all(self) -> None:
+        self._files.delete_dir(self._root)
+
     def sweep(self, folder: str) -> None:
         """Delete the half-written files that a killed writer left in a folder."""
         for name in self.names(folder):

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint test-core bench pins
+
+demo: $(VENV)/ready
+	$(BIN)/python examples/flights.py demo-output
+
+test: lint
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+lint: $(VENV)/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-core: $(VENV)/ready
+	$(BIN)/pytest -m core $(PYTEST_FLAGS)
+
+bench: $(VENV)/ready
+	$(BIN)/python -m benchmarks $(BENCH_FLAGS)
+
+pins: $(VENV)/ready
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--group dev pyproject.toml --output-file requirements-dev.txt
+
+$(VENV)/ready: pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
+		--requirement requirements-dev.txt --editable . --editable compat
+	touch $@

@@ -1,0 +1,81 @@
+"""`regrow soak`"""
+
+import math
+import os
+import shutil
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+
+from regrow.cli.output import Output
+from regrow.cli.terminal import tell
+from regrow.config import check_positive, check_whole
+from regrow.errors import RegrowError
+from regrow.soak.tally import Tally
+
+
+def soak(
+    *,
+    seconds: float | None = None,
+    seed: int = 0,
+    parents: int = 2,
+    children: int = 3,
+    run_dir: str | None = None,
+    output: Path | None = None,
+) -> None:
+    """Train under random faults, and check every model against the undisturbed one.
+
+    It runs on the Ray cluster at RAY_ADDRESS, or else on two nodes on this machine.
+
+    Args:
+        seconds: Start no further iteration after this long. Left out, it runs until Ctrl-C.
+        seed: Fixes the data and the faults that are planned.
+        parents: The runs that train at once, each driven by an actor that may be killed.
+        children: The workers of each run.
+        run_dir: A path or URL for the runs' directories. On a cluster, all nodes must reach it.
+        output: A JSON file for the counts. Left out, the path in TEST_OUTPUT_JSON, if any.
+    """
+    check_whole("--parents", parents, least=1)
+    check_whole("--children", children, least=2)
+    check_whole("--seed", seed, least=0)
+    check_positive("soak", seconds=seconds)
+    if output is None and (named := os.environ.get("TEST_OUTPUT_JSON")):
+        output = Path(named)
+    if output:
+        Output(str(output))
+    tally, folder = Tally(seed), run_dir or tempfile.mkdtemp(prefix="regrow-soak-")
+    try:
+        with suppress(KeyboardInterrupt):
+            _iterate(parents, children, seed, folder, tally, seconds or math.inf, output)
+    except RegrowError as error:
+        if output:
+            tally.write(output, str(error))
+        raise RegrowError(f"The soak failed with --seed {seed}. {error}") from error
+    if run_dir is None:
+        shutil.rmtree(folder, ignore_errors=True)
+    tell(f"No wrong model, hang or leak in {tally.models} runs.")
+
+
+def _iterate(
+    parents: int,
+    children: int,
+    seed: int,
+    folder: str,
+    tally: Tally,
+    seconds: float,
+    output: Path | None,
+) -> None:
+    from regrow.soak.cluster import connected
+    from regrow.soak.job import CHILD_CPUS
+    from regrow.soak.supervisor import Supervisor
+
+    # Twice the need, since a frozen worker holds its share for a while after it is replaced.
+    with (
+        connected(2 * parents * children * CHILD_CPUS),
+        closing(Supervisor(parents, children, seed, folder, tally)) as supervisor,
+    ):
+        while not tally.iteration or tally.elapsed < seconds:
+            supervisor.iterate()
+            print(tally, flush=True)
+            if output:
+                tally.write(output)

@@ -1,0 +1,45 @@
+"""What must not grow from one run to the next."""
+
+from __future__ import annotations
+
+import gc
+import os
+import threading
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import ray
+from ray._private import state
+
+
+@dataclass(frozen=True)
+class Vitals:
+    threads: int
+    descriptors: int
+    memory_mib: int
+
+    @classmethod
+    def here(cls) -> Vitals:
+        gc.collect()
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        memory = pages * os.sysconf("SC_PAGE_SIZE") >> 20
+        return cls(threading.active_count(), len(os.listdir("/proc/self/fd")), memory)
+
+    def growth_since(self, first: Vitals) -> list[str]:
+        before, slack = asdict(first), asdict(_SLACK)
+        return [
+            f"{name} grew from {before[name]} to {now}"
+            for name, now in asdict(self).items()
+            if now > before[name] + slack[name]
+        ]
+
+
+# Ray keeps connections to dead actors for a while, and allocators keep freed pages.
+_SLACK = Vitals(threads=4, descriptors=32, memory_mib=150)
+
+
+def living_workers() -> int:
+    """This job's workers that Ray has not ended."""
+    job = ray.get_runtime_context().get_job_id()
+    actors = state.actors(job_id=ray.JobID.from_hex(job)).values()
+    return sum(a["ActorClassName"] == "RegrowWorker" and a["State"] != "DEAD" for a in actors)

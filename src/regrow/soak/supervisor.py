@@ -1,0 +1,145 @@
+"""Keeps the parents at work, kills some, and judges what they return."""
+
+from __future__ import annotations
+
+import random
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.exceptions import RayActorError, RayTaskError
+
+from regrow.errors import RegrowError
+from regrow.rundir import RunReader
+from regrow.rundir.store import Store
+from regrow.soak.job import Job
+from regrow.soak.leaks import Vitals, living_workers
+from regrow.soak.parent import Parent
+from regrow.soak.tally import Tally
+
+HANG_SECONDS = 900
+"""A run that takes this long counts as hung."""
+RELEASE_SECONDS = 60
+PARENT_KILL_CHANCE = 0.4
+PARENT_KILL_SECONDS = 30
+"""A doomed parent is killed at a random moment within this time."""
+
+_parent: Any = ray.remote(Parent).options(
+    num_cpus=0, max_concurrency=2, scheduling_strategy="SPREAD"
+)
+
+
+@dataclass
+class Seat:
+    """One parent, and whoever replaces it."""
+
+    actor: Any
+    vitals: Vitals | None = None
+    """After its first run."""
+
+
+@dataclass
+class Attempt:
+    seat: Seat
+    job: Job
+    run_dir: str
+    kill_at: float
+    killed: bool = False
+
+
+class Supervisor:
+    def __init__(self, parents: int, children: int, seed: int, folder: str, tally: Tally) -> None:
+        self._dice = random.Random(seed)
+        self._folder = f"{folder.rstrip('/')}/soak-{uuid.uuid4().hex[:8]}"
+        self._tally = tally
+        self._seats = [Seat(_parent.remote()) for _ in range(parents)]
+        self._vitals: Vitals | None = None
+        jobs = [Job(seed, children, elastic) for elastic in (False, True)]
+        digests = ray.get([self._seats[0].actor.undisturbed.remote(job) for job in jobs])
+        self._expected = dict(zip(jobs, digests, strict=True))
+
+    def iterate(self) -> None:
+        """Each parent's place finishes one run. Raises if anything is amiss."""
+        jobs, iteration = list(self._expected), self._tally.iteration
+        running = dict(
+            self._start(seat, jobs[(iteration + n) % 2], f"{self._folder}/{iteration}-{n}")
+            for n, seat in enumerate(self._seats)
+        )
+        deadline = time.monotonic() + HANG_SECONDS
+        while running:
+            for done in ray.wait(list(running), timeout=0.1)[0]:
+                attempt = running.pop(done)
+                if not self._judge(attempt, done):
+                    running.update([self._start(attempt.seat, attempt.job, attempt.run_dir)])
+            for attempt in running.values():
+                if time.monotonic() > deadline:
+                    raise _failure(attempt, f"did not end in {HANG_SECONDS} s")
+                if time.monotonic() > attempt.kill_at and not attempt.killed:
+                    attempt.killed = True
+                    attempt.seat.actor.die.remote()
+        self._check_for_leaks()
+        self._tally.end_iteration()
+
+    def close(self) -> None:
+        for seat in self._seats:
+            ray.kill(seat.actor)
+
+    def _start(self, seat: Seat, job: Job, run_dir: str) -> tuple[Any, Attempt]:
+        doomed = self._dice.random() < PARENT_KILL_CHANCE
+        delay = self._dice.uniform(0, PARENT_KILL_SECONDS) if doomed else HANG_SECONDS
+        call = seat.actor.disturbed.remote(job, run_dir, self._dice.randrange(2**32))
+        return call, Attempt(seat, job, run_dir, time.monotonic() + delay)
+
+    def _judge(self, attempt: Attempt, call: Any) -> bool:
+        """Whether the run has finished. If not, its parent was killed and has been replaced."""
+        if attempt.killed:
+            attempt.seat.actor, attempt.seat.vitals = _parent.remote(), None
+            self._tally.kinds["parent"] += 1
+        try:
+            digest = ray.get(call)
+        except RayTaskError as error:
+            raise _failure(attempt, f"raised {error.cause!r}") from error
+        except RayActorError as error:
+            if attempt.killed:
+                return False
+            raise _failure(attempt, "lost its parent, which was not killed") from error
+        if digest != self._expected[attempt.job]:
+            raise _failure(attempt, "returned another model than the undisturbed one")
+        self._tally.count_run(RunReader(attempt.run_dir).new_events())
+        Store(attempt.run_dir).delete_all()
+        return True
+
+    def _check_for_leaks(self) -> None:
+        if not _comes_true(lambda: living_workers() == 0):
+            raise RegrowError(f"{living_workers()} workers outlived their runs.")
+        self._vitals = _steady(Vitals.here, self._vitals, "the soak's own process")
+        for seat in self._seats:
+            seat.vitals = _steady(_asker(seat.actor), seat.vitals, "a parent")
+
+
+def _asker(actor: Any) -> Callable[[], Any]:
+    return lambda: ray.get(actor.vitals.remote())
+
+
+def _steady(measure: Callable[[], Vitals], first: Vitals | None, whose: str) -> Vitals:
+    if first is None:
+        return measure()
+    if not _comes_true(lambda: not measure().growth_since(first)):
+        raise RegrowError(f"In {whose}, {' and '.join(measure().growth_since(first))}.")
+    return first
+
+
+def _comes_true(condition: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + RELEASE_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.5)
+    return True
+
+
+def _failure(attempt: Attempt, what: str) -> RegrowError:
+    return RegrowError(f"A run {what}. Its journal is kept in {attempt.run_dir}.")

@@ -1,0 +1,61 @@
+"""The soak test, and the chaos plans that it is made of."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from regrow import ConfigError, RegrowError
+from regrow.chaos import AtRandom, Freeze, Kill
+from regrow.cli.train import parse_fault
+from regrow.soak.leaks import Vitals
+from regrow.soak.supervisor import Attempt, Supervisor
+
+
+def test_a_short_soak(tmp_path):
+    done = subprocess.run(
+        [
+            sys.executable,
+            *["-m", "regrow.cli", "soak", "--seconds", "1", "--children", "2", "--seed", "1"],
+        ],
+        env=os.environ | {"TEST_OUTPUT_JSON": str(tmp_path / "soak.json")},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    counts = json.loads((tmp_path / "soak.json").read_text())
+    assert (counts["iteration"], counts["models"], counts["error"]) == (1, 2, None)
+    assert counts["faults"] == sum(counts["faults_by_kind"].values()) >= 8
+    assert 0 < counts["iteration_time"] <= counts["elapsed_time"]
+    assert counts["absolute_time"] <= counts["last_update"]
+    assert done.stdout.startswith("Iteration 1,")
+
+
+def test_a_wrong_model_fails_the_soak_and_keeps_the_journal(ray_cluster):
+    import ray
+
+    supervisor = Supervisor.__new__(Supervisor)
+    supervisor._expected = {"job": "right"}
+    with pytest.raises(RegrowError, match=r"another model.*kept in runs/3"):
+        supervisor._judge(Attempt(None, "job", "runs/3", 0), ray.put("wrong"))
+
+
+def test_growth_in_descriptors_is_seen():
+    first = Vitals.here()
+    descriptors = [os.dup(1) for _ in range(40)]
+    growth = Vitals.here().growth_since(first)
+    for descriptor in descriptors:
+        os.close(descriptor)
+    assert [line.split()[0] for line in growth] == ["descriptors"]
+
+
+def test_faults_are_read_from_the_command_line():
+    assert parse_fault("kill:2@14") == Kill(2, round=14)
+    assert parse_fault("freeze:0@loading") == Freeze(0, phase="loading")
+    assert parse_fault("exit@2.5s") == AtRandom(2.5, actions=["exit"])
+    with pytest.raises(ConfigError, match="such as kill:2@14"):
+        parse_fault("kill")
+    with pytest.raises(ConfigError, match="starting, loading, forming, recovering"):
+        parse_fault("kill:0@lunch")
