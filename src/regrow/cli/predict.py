@@ -21,7 +21,7 @@ def predict(
     Args:
         model: An XGBoost model file.
         path: Parquet or CSV: a file, a folder or a glob, as a path or a URL.
-        output: The folder to write Parquet files to: a path or a URL.
+        output: A new or empty folder for the Parquet files: a path or a URL.
         keep: An input column to write beside the predictions. Repeat for more.
         kind: The model's output, raw margins, leaf indices, or SHAP contributions or interactions.
         workers: The number of workers. Left out, it fits the cluster.

@@ -1,0 +1,104 @@
+"""`regrow train` and `regrow predict` as a user runs them, each with a Ray of its own."""
+
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import xgboost
+
+from regrow.cli import main
+from regrow.cli.train import parse_params
+from regrow.report.status import Observer
+from regrow.rundir import RunReader
+
+REGROW = [sys.executable, "-m", "regrow.cli"]
+
+
+@pytest.fixture
+def rows(tmp_path, monkeypatch):
+    """The features and labels of train.parquet and valid.parquet, in the current folder."""
+    monkeypatch.chdir(tmp_path)
+    rng, sets = np.random.default_rng(0), []
+    for name in ("train", "valid"):
+        a, b, noise = rng.normal(size=(3, 400)).astype(np.float32)
+        label = (a * b + noise > 0).astype(np.int8)
+        table = pa.table({"id": np.arange(400), "a": a, "b": b, "late": label})
+        pq.write_table(table, f"{name}.parquet")
+        sets.append((np.column_stack([a, b]), label))
+    return sets
+
+
+def regrow(arguments):
+    return subprocess.run([*REGROW, *arguments.split()], capture_output=True, text=True)
+
+
+def test_parameters_are_typed_and_metrics_add_up():
+    pairs = ["max_depth=3", "eta = 1e-2", "objective=reg:quantileerror", "quantile_alpha=[0.1,0.9]"]
+    assert parse_params([*pairs, "eval_metric=mae", "eval_metric=error@0.7"]) == {
+        "max_depth": 3,
+        "eta": 0.01,
+        "objective": "reg:quantileerror",
+        "quantile_alpha": [0.1, 0.9],
+        "eval_metric": ["mae", "error@0.7"],
+    }
+
+
+def test_train_writes_the_model_of_xgboost_train(rows):
+    done = regrow(
+        "train train.parquet --label late --ignore id --eval valid.parquet --workers 2 --rounds 99 "
+        "--early-stopping-rounds 3 --param objective=binary:logistic --param max_depth=3 "
+        "--output model.json --run-dir run"
+    )
+    assert done.returncode == 0, done.stderr
+    train = xgboost.QuantileDMatrix(*rows[0])
+    expected = xgboost.train(
+        {"objective": "binary:logistic", "max_depth": 3},
+        train,
+        99,
+        evals=[(xgboost.QuantileDMatrix(*rows[1], ref=train), "valid")],
+        early_stopping_rounds=3,
+        verbose_eval=False,
+    )
+    assert main(["export", "run"]) == 0
+    for name in ("model.json", "model.ubj"):
+        model = xgboost.Booster(model_file=name)
+        assert (model.feature_names, model.best_iteration) == (["a", "b"], expected.best_iteration)
+        np.testing.assert_array_equal(*(m.inplace_predict(rows[1][0]) for m in (model, expected)))
+    assert done.stdout == ""
+    # Ray says so when it makes its token, once for each home folder.
+    lines = [line for line in done.stderr.splitlines() if "authentication token" not in line]
+    assert [line.split()[0] for line in lines] == ["Training", "1/99", "Finished", "Wrote"], (
+        done.stderr
+    )
+
+
+def test_sigterm_writes_a_checkpoint_first(rows, tmp_path):
+    arguments = "train train.parquet --label late --workers 1 --rounds 1000000 --run-dir run"
+    command = [*REGROW, *arguments.split()]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as driver:
+        try:
+            assert any("1/1,000,000 rounds" in line for line in driver.stderr)
+        finally:
+            driver.terminate()
+        assert driver.stderr.read() == "regrow: Terminated.\n"
+    assert driver.returncode == 128 + signal.SIGTERM
+    status = Observer(RunReader("run")).look()
+    assert status.state == "interrupted"
+    assert RunReader("run").latest(pytest.fail).round == status.round >= 1
+    assert not (tmp_path / "model.ubj").exists()
+
+
+def test_predict_writes_parquet_with_the_kept_columns(rows):
+    train = xgboost.DMatrix(*rows[0], feature_names=["a", "b"])
+    booster = xgboost.train({"objective": "binary:logistic"}, train, 3)
+    booster.save_model("model.ubj")
+    done = regrow("predict model.ubj valid.parquet --output scores --keep id --kind margin")
+    assert done.returncode == 0, done.stderr
+    ids, margins = pq.read_table("scores").columns
+    np.testing.assert_array_equal(ids, np.arange(400))
+    expected = booster.inplace_predict(rows[1][0], predict_type="margin")
+    np.testing.assert_allclose(margins, expected, rtol=1e-6)
