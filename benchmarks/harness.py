@@ -1,0 +1,152 @@
+"""Runs a trial, watches its memory, and reads its log."""
+
+import itertools
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from benchmarks.environments import python_for
+from benchmarks.workloads import WORKLOADS
+
+LIMIT_SECONDS = 600
+SETTLE_SECONDS = 3
+"""For the processes that a new cluster starts in the background."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    trainer: str
+    workload: str = "standard"
+    rounds: int | None = None
+    kill_after: int | None = None
+    options: dict = field(default_factory=dict)
+    storm: tuple[float, float] | None = None
+    """Kill a worker every so many seconds, for so long after the first round."""
+
+
+def run(trial):
+    """The trial's measures, by name."""
+    WORKLOADS[trial.workload].write()
+    with tempfile.TemporaryDirectory(prefix="rb", dir="/tmp") as name:
+        folder = Path(name)
+        spec = {key: value for key, value in vars(trial).items() if key != "storm"}
+        command = [python_for(trial.trainer), "-m", "benchmarks.trial"]
+        with open(folder / "output", "w") as output:
+            process = psutil.Popen(
+                [*command, json.dumps({"folder": name, **spec})],
+                env=_on_loopback(folder),
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+            )
+        try:
+            memory = _watch(process, folder, trial.storm)
+        except (RuntimeError, psutil.NoSuchProcess):
+            print((folder / "output").read_text()[-3000:], file=sys.stderr)
+            raise
+        finally:
+            _end(process)
+        return memory | _measures(_read(folder), trial)
+
+
+def _on_loopback(folder):
+    # Without this file, a starting Ray head asks the cloud metadata addresses who hosts it.
+    (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    return {key: value for key, value in os.environ.items() if key != "RAY_ADDRESS"} | {
+        "HOME": str(folder),
+        "RAY_TMPDIR": str(folder),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "PYTHONPATH": str(Path(__file__).resolve().parent.parent),
+    }
+
+
+def _watch(process, folder, storm):
+    """The peak PSS of all processes less the idle cluster's, and that of the largest one."""
+    deadline = time.time() + LIMIT_SECONDS
+    idle, peak, largest, kills = None, 0, 0, 0
+    while "end" not in (log := _read(folder)):
+        if process.poll() is not None or time.time() > deadline:
+            raise RuntimeError("The trial failed, or ran out of time.")
+        if idle is None and "ready" in log:
+            time.sleep(SETTLE_SECONDS)
+            idle = sum(_sizes(process))
+            process.stdin.write(b"\n")
+            process.stdin.flush()
+        sizes = _sizes(process)
+        peak, largest = max(peak, sum(sizes)), max(largest, *sizes)
+        if storm and "pid" in log:
+            elapsed = time.time() - log["pid"][0][0]
+            if elapsed > storm[1]:
+                break
+            if elapsed > (kills + 1) * storm[0]:
+                kills += 1
+                _kill_own(process, log["pid"][-1][1])
+        time.sleep(0.25)
+    return {"memory MiB": peak - idle, "largest process MiB": largest}
+
+
+def _family(process):
+    return [process, *process.children(recursive=True)]
+
+
+def _sizes(process):
+    sizes = []
+    for member in _family(process):
+        with suppress(OSError, IndexError):
+            rollup = Path(f"/proc/{member.pid}/smaps_rollup").read_text()
+            sizes.append(int(rollup.split("Pss:")[1].split()[0]) / 1024)
+    return sizes
+
+
+def _kill_own(process, pid):
+    for member in _family(process):
+        if member.pid == pid:
+            member.kill()
+
+
+def _end(process):
+    with suppress(psutil.NoSuchProcess):
+        family = _family(process)
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+        psutil.wait_procs(family, timeout=2)
+    process.stdin.close()
+
+
+def _read(folder):
+    log, path = {}, folder / "log"
+    for line in path.read_text().split("\n")[:-1] if path.exists() else ():
+        when, kind, value = line.split()
+        log.setdefault(kind, []).append((float(when), int(value)))
+    return log
+
+
+def _measures(log, trial):
+    start, rounds = log["start"][0][0], log["round"]
+    ended = {round_: when for when, round_ in rounds}  # The last time counts: done for good.
+    if trial.storm:
+        return {"rounds done": rounds[-1][1] + 1}
+    gaps = [later - earlier for (earlier, _), (later, _) in itertools.pairwise(rounds)]
+    measures = {
+        "first round s": rounds[0][0] - start,
+        # The mean takes in work that only some rounds do. After a fault it would mislead.
+        "round s": (statistics.mean if trial.kill_after is None else statistics.median)(gaps),
+        "total s": log["end"][0][0] - start,
+    }
+    if trial.kill_after is not None:
+        [(when, round_)] = log["kill"]
+        measures["stall s"] = ended[round_ + 1] - when
+    if moves := [ended[r] - ended[r - 1] for _, r in log.get("move", ()) if 0 < r < len(ended)]:
+        measures["round with a move s"] = max(moves)
+    return measures

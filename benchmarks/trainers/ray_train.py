@@ -1,0 +1,50 @@
+"""Ray Train at its best: workers read the files, and report only every fifth round's checkpoint."""
+
+import os
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import ray
+import xgboost
+from ray import train as ray_train
+from ray.train.xgboost import XGBoostTrainer
+
+from benchmarks.workloads import PARAMS, read
+
+
+class Checkpoint(xgboost.callback.TrainingCallback):
+    def after_iteration(self, model, epoch, evals_log):
+        if model.num_boosted_rounds() % 5:
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            model.save_model(Path(folder, "model.ubj"))
+            first = ray_train.get_context().get_world_rank() == 0
+            ray_train.report({}, ray_train.Checkpoint(folder) if first else None)
+
+
+def worker(config):
+    start = None
+    if checkpoint := ray_train.get_checkpoint():
+        start = xgboost.Booster(model_file=Path(checkpoint.path, "model.ubj"))
+    rank = ray_train.get_context().get_world_rank()
+    matrix = xgboost.QuantileDMatrix(*read(config["paths"][rank::2]), nthread=1)
+    rounds = config["rounds"] - (start.num_boosted_rounds() if start else 0)
+    callbacks = [Checkpoint(), config["probe"]]
+    xgboost.train(PARAMS | {"nthread": 1}, matrix, rounds, xgb_model=start, callbacks=callbacks)
+
+
+@contextmanager
+def cluster(workload):
+    def train(rounds, probe):
+        failures = ray_train.FailureConfig(max_failures=-1)
+        XGBoostTrainer(
+            worker,
+            train_loop_config={"paths": workload.paths(), "rounds": rounds, "probe": probe},
+            scaling_config=ray_train.ScalingConfig(num_workers=2),
+            run_config=ray_train.RunConfig(storage_path=str(probe.folder), failure_config=failures),
+        ).fit()
+
+    os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.1"  # Or each report waits up to 2 s.
+    with ray.init(address="local", num_cpus=4, include_dashboard=False):
+        yield train

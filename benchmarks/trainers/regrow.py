@@ -1,0 +1,63 @@
+"""regrow, on a Ray that is already up."""
+
+import logging
+import time
+from contextlib import contextmanager
+
+import ray
+from ray.cluster_utils import Cluster
+
+import regrow
+from benchmarks.probe import log
+from benchmarks.workloads import PARAMS, Sparse
+
+
+@contextmanager
+def cluster(workload, drain_after=None, external_memory=False, **workers):
+    nodes = Cluster()
+    nodes.add_node(num_cpus=0 if drain_after else 4, include_dashboard=False)
+    for _ in range(3 if drain_after else 0):
+        nodes.add_node(num_cpus=1)
+    ray.init(nodes.address, logging_level=logging.ERROR)
+    if isinstance(workload, Sparse):
+        data = regrow.Data(*workload.arrays())
+    else:
+        data = regrow.Data(workload.folder, label="y")
+
+    def train(rounds, probe):
+        places = []
+
+        def on_event(event):
+            if event["kind"] == "worker_joined":
+                places.append(event["node"])
+            elif event["kind"] == "standby_ready":
+                (probe.folder / "standby").touch()
+            elif event["kind"] == "resumed" and event["planned"]:
+                log(probe.folder, "move", event["round"])
+            elif event["kind"] == "round" and event["round"] == drain_after:
+                drain(nodes.address, places[0])
+
+        probe.gate = "standby" if workers.get("standby") else probe.gate
+        regrow.train(
+            PARAMS,
+            data,
+            rounds,
+            workers=regrow.Workers(2, cpus=1, **workers),
+            external_memory=external_memory,
+            callbacks=[probe],
+            on_event=on_event,
+            verbose_eval=False,
+        )
+
+    try:
+        yield train
+    finally:
+        ray.shutdown()
+        nodes.shutdown()
+
+
+def drain(address, node):
+    from ray.core.generated.autoscaler_pb2 import DRAIN_NODE_REASON_PREEMPTION
+
+    deadline = int(time.time() + 120) * 1000
+    ray._raylet.GcsClient(address).drain_node(node, DRAIN_NODE_REASON_PREEMPTION, "", deadline)
