@@ -28,6 +28,7 @@ class Workers:
         standby: Keep a second copy of each rank's matrix on another worker.
         ranks: The number of row ranges. With row sampling, the model depends on it.
         cpus: CPUs for each worker. Left out, an even share of the cluster.
+        gpus: 1 gives each worker a GPU, and trains on it.
         memory: Bytes of memory for each worker.
         resources: Custom Ray resources for each worker.
         placement: One of Ray's strategy names in lower case, or a placement group.
@@ -41,6 +42,7 @@ class Workers:
     standby: bool = False
     ranks: int | None = None
     cpus: float | None = None
+    gpus: int = 0
     memory: float | None = None
     resources: Mapping[str, float] | None = None
     placement: str | PlacementGroup = "spread"
@@ -61,6 +63,18 @@ class Workers:
             raise ConfigError("Workers.standby needs a second worker: add one, or a spare.")
         self._check_resources()
         self._check_placement()
+        self._check_gpus()
+
+    def _check_gpus(self) -> None:
+        check_whole("Workers.gpus", self.gpus, least=0, most=1)
+        sizes = [
+            n for n in ("minimum", "maximum", "ranks") if getattr(self, n) not in (None, self.count)
+        ]
+        if self.gpus and (clashes := sizes + ["standby"] * self.standby):
+            raise ConfigError(
+                f"A GPU holds exactly one rank, so Workers.gpus cannot go with {clashes[0]}. "
+                "For a quick recovery, add spares."
+            )
 
     def _check_resources(self) -> None:
         if not isinstance(self.resources, Mapping | None):

@@ -31,6 +31,7 @@ class Grower:
         self._matrices = matrices
         # With a seed for each round, a round's samples do not depend on where the run resumed.
         self._settings: dict[str, Any] = {"nthread": threads, "seed_per_iteration": True}
+        self._settings["device"] = plan.device
         self._overrides: Overrides = ()
         self._lock = threading.Lock()
         self._forest = so_far

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xgboost
 
+from regrow.boosting import devices
 from regrow.boosting.categories import without_categories
 from regrow.data import Batch, Encoding, Piece, Reference, release_memory
 from regrow.data.arrays import stack
@@ -41,6 +42,7 @@ def build_matrix(
     bins: Bins,
     *,
     threads: int,
+    device: str = devices.CPU,
     plain: bool = False,
     cache_dir: str | os.PathLike[str] | None = None,
     start_model: xgboost.Booster | None = None,
@@ -68,7 +70,7 @@ def build_matrix(
     else:
         with (
             piece.rereading(reader.features) as read,
-            closing(_Feed(read, types, on_batch)) as feed,
+            closing(_Feed(read, types, on_batch, device=device)) as feed,
         ):
             matrix = xgboost.QuantileDMatrix(feed, **frozen)
     matrix.set_info(feature_names=bins.encoding.names, **reader.take_row_fields())
@@ -156,9 +158,11 @@ class _Feed(xgboost.DataIter):
         types: list[str] | None,
         on_batch: Callable[[], object],
         cache_prefix: str | None = None,
+        device: str = devices.CPU,
     ) -> None:
         super().__init__(cache_prefix, on_host=False)
         self._read = read
+        self._device = device
         self._types = types
         self._on_batch = on_batch
         self._batches: Iterator[Any] | None = None
@@ -172,7 +176,7 @@ class _Feed(xgboost.DataIter):
         try:
             if self._error is None and (features := next(self._batches, None)) is not None:
                 self._on_batch()
-                input_data(data=features, feature_types=self._types)
+                input_data(data=devices.moved(features, self._device), feature_types=self._types)
                 return True
         except BaseException as error:  # XGBoost crashes on one that is not an Exception
             self._error = error

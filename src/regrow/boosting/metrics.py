@@ -44,7 +44,8 @@ class Scorer:
         self._thread = thread
         self._threads = threads
         self._metric = None if code.custom_metric is None else _guarded(code.custom_metric)
-        self._output_margin = code.obj is not None
+        # The drop-in for xgboost_ray asks for margins, which XGBoost once gave to `feval`.
+        self._output_margin = code.obj is not None or hasattr(code.custom_metric, "takes_margins")
         self._wholes = {
             index: gather_labels(matrices[index], plan.encoding.width)
             for index in sorted({each.matrix for each in plan.evaluations if each.gathered})

@@ -76,8 +76,6 @@ def open_model(model: StartModel) -> Booster:
 def inspect(recipe: Recipe, start: Booster | None) -> Traits:
     """Let XGBoost judge the parameters, and refuse those that cannot run distributed."""
     given = dict(recipe.params)
-    if not str(given.get("device", "cpu")).startswith("cpu"):
-        raise ConfigError(f"regrow trains on CPUs only, and device is {given['device']!r}.")
     # Constraints may name features, which are not known yet.
     known = Recipe(tuple(p for p in recipe.params if p[0] not in _CONSTRAINTS), recipe.config)
     width: dict[str, Any] = {} if start else {"num_feature": 1}

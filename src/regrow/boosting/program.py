@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from xgboost import Booster
 
+from regrow.boosting import devices
 from regrow.boosting.forest import Forest
 from regrow.boosting.margins import Margined
 from regrow.boosting.matrices import Bins, build_matrix
@@ -39,6 +40,7 @@ class Boosting:
     _bins: Bins | None = None
 
     def load(self, rank: int, site: Site) -> BoostingShard:
+        devices.require(self.plan.device)
         start = None
         if self.foreign and not self.plain:
             start = Booster({"nthread": site.threads}, model_file=self.foreign.build())
@@ -47,6 +49,7 @@ class Boosting:
                 piece,
                 self._shared_bins(site.threads),
                 threads=site.threads,
+                device=self.plan.device,
                 plain=self.plain,
                 cache_dir=self.scratch.folder() if self.scratch else None,
                 start_model=start,

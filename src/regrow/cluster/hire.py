@@ -57,6 +57,7 @@ def _options(shape: Shape, place: Place) -> dict[str, Any]:
     resources = dict(shape.bundle)
     options: dict[str, Any] = {
         "num_cpus": resources.pop("CPU"),
+        "num_gpus": resources.pop("GPU", None),
         "memory": resources.pop("memory", None),
         "resources": resources,
         "max_concurrency": 2,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 
 import ray
@@ -36,6 +37,8 @@ def memory(resources: Resources) -> float:
 
 def room(nodes: Mapping[str, Resources], bundle: Resources, strategy: str) -> int:
     """How many workers of this size the nodes can take under the strategy."""
+    if not any(bundle.values()):
+        return sys.maxsize
     counts = [
         int(min(resources.get(name, 0) / amount + 1e-6 for name, amount in bundle.items()))
         for resources in nodes.values()

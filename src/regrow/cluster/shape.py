@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import ray
 from ray.util.placement_group import PlacementGroup
 
-from regrow.cluster import connection, nodes
+from regrow.cluster import connection, nodes, trial
 from regrow.cluster.nodes import Resources
 from regrow.config import Workers
 from regrow.errors import ConfigError
@@ -37,6 +37,8 @@ class Shape:
     def __str__(self) -> str:
         cpus = self.bundle["CPU"]
         words = [f"{cpus:g} CPU{'' if cpus == 1 else 's'}"]
+        if "GPU" in self.bundle:
+            words.append("1 GPU")
         if "memory" in self.bundle:
             words.append(f"{self.bundle['memory'] / 2**30:.3g} GiB of memory")
         words += [f"{amount:g} {name}" for name, amount in (self.workers.resources or {}).items()]
@@ -46,17 +48,30 @@ class Shape:
 def shape_for(workers: Workers | None) -> Shape:
     """Connect to Ray, and fill in what the user left out."""
     connection.connect(_headcount(workers) * (workers.cpus or 1) if workers else 1)
+    if (workers is None or isinstance(workers.placement, str)) and (tuning := trial.current()):
+        return _within_trial(workers, tuning)
     if workers is None:
         workers = Workers(max(1, nodes.room(_reachable(), {"CPU": 1}, "strict_spread")))
-    bundle = {"CPU": workers.cpus or 1, **(workers.resources or {})}
-    if workers.memory:
-        bundle["memory"] = int(workers.memory)
-    shape = Shape(workers, bundle, math.ceil(bundle["CPU"]))
+    shape = _as_asked(workers)
     if shape.group is not None:
-        return _within_group(shape, shape.group)
+        return _within_group(shape, shape.group.bundle_specs)
     if connection.is_own():
         return _on_own_ray(shape)
     return shape if workers.cpus else _with_cpus(shape, _even_share(shape))
+
+
+def bundle_of(workers: Workers) -> dict[str, float]:
+    """What each worker reserves, with one CPU unless it says otherwise."""
+    bundle = {"CPU": workers.cpus or 1, **(workers.resources or {})}
+    if workers.gpus:
+        bundle["GPU"] = workers.gpus
+    if workers.memory:
+        bundle["memory"] = int(workers.memory)
+    return bundle
+
+
+def _as_asked(workers: Workers) -> Shape:
+    return Shape(workers, bundle_of(workers), math.ceil(workers.cpus or 1))
 
 
 def _headcount(workers: Workers) -> int:
@@ -107,8 +122,21 @@ def _on_own_ray(shape: Shape) -> Shape:
     return replace(shape, bundle={**shape.bundle, "CPU": min(shape.bundle["CPU"], fitting)})
 
 
-def _within_group(shape: Shape, group: PlacementGroup) -> Shape:
-    bundles = {str(index): bundle for index, bundle in enumerate(group.bundle_specs)}
+def _within_trial(workers: Workers | None, tuning: trial.Trial) -> Shape:
+    """A Tune trial asks for nothing beyond its own group, since other trials may hold the rest."""
+    if spare := tuning.spare:
+        workers = workers or Workers(len(spare), gpus=int(all("GPU" in each for each in spare)))
+        return _within_group(_as_asked(replace(workers, placement=tuning.group)), spare)
+    workers = replace(workers or Workers(1), placement=tuning.group)
+    if workers.gpus:
+        raise ConfigError("Reserve a trial's GPUs with regrow.tune.resources(workers).")
+    # The trial's function holds all that there is, and only waits. The workers use it in its stead.
+    threads = math.ceil(workers.cpus or max(1, tuning.own.get("CPU", 1) // workers.count))
+    return Shape(workers, {"CPU": 0}, threads)
+
+
+def _within_group(shape: Shape, specs: Sequence[Resources]) -> Shape:
+    bundles = {str(index): bundle for index, bundle in enumerate(specs)}
     if not shape.workers.cpus:
         shape = _with_cpus(shape, max(1, _largest(shape, bundles)))
     room = nodes.room(bundles, shape.bundle, shape.strategy)
@@ -116,6 +144,6 @@ def _within_group(shape: Shape, group: PlacementGroup) -> Shape:
     if room < needed:
         raise ConfigError(
             f"The placement group has room for {room} workers with {shape} each, "
-            f"and the run needs {needed}. Its bundles are {group.bundle_specs}."
+            f"and the run needs {needed}. Its bundles are {specs}."
         )
     return shape

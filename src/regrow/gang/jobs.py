@@ -50,6 +50,7 @@ class Ranks(Job, Generic[S]):
         self.program = Shared(program)
         self.state = state
         self.count = count
+        self.on_letter: Callable[[int, bytes], None] = lambda rank, item: None
         self._on_keep = on_keep
         self._letters: list[tuple[int, bytes]] = []
         self._shared_state: Shared[State] | None = None
@@ -64,6 +65,8 @@ class Ranks(Job, Generic[S]):
 
     def receive(self, letters: Letters) -> None:
         self._letters += letters
+        for letter in letters:
+            self.on_letter(*letter)
 
     def messages(self) -> list[list[Any]]:
         messages: list[list[Any]] = [[] for _ in range(self.count)]

@@ -45,6 +45,10 @@ class Journal:
                 self._unstored.append(event)
             self._unheard.put(event)
 
+    def mention(self, kind: str, **fields: Any) -> None:
+        """An event for the listeners alone, since it may hold the user's data."""
+        self._unheard.put({"time": time.time(), "kind": kind, **fields})
+
     def warn(self, message: str) -> None:
         self.note("warning", message=message)
 

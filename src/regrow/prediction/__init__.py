@@ -12,7 +12,7 @@ from regrow.boosting.parameters import StartModel, open_model
 from regrow.config import Recovery, Workers, as_workers, check_kind
 from regrow.data import Data
 from regrow.errors import ConfigError
-from regrow.prediction.folder import COLUMN, Folder
+from regrow.prediction.folder import COLUMN
 from regrow.prediction.predictor import Options, Predictor
 from regrow.prediction.run import Prediction
 
@@ -67,10 +67,10 @@ def predict(
     return Prediction(
         Predictor(open_model(model), options, by_name=validate_features),
         data if isinstance(data, Data) else Data(data),
-        None if output is None else Folder(output),
-        kept,
         as_workers(workers),
         recovery or Recovery(),
+        output,
+        kept,
     ).run()
 
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 import xgboost
 from xgboost.core import XGBoostError
 
+from regrow.boosting import devices
 from regrow.boosting.categories import model_encoding, without_categories
 from regrow.data import Batch, Piece
 from regrow.errors import ConfigError
@@ -32,14 +33,14 @@ Predicted = tuple[np.ndarray, pa.Table | None]
 class Options:
     """Those of `Booster.predict`."""
 
-    output_margin: bool
-    pred_leaf: bool
-    pred_contribs: bool
-    approx_contribs: bool
-    pred_interactions: bool
-    training: bool
-    iteration_range: tuple[int, int]
-    strict_shape: bool
+    output_margin: bool = False
+    pred_leaf: bool = False
+    pred_contribs: bool = False
+    approx_contribs: bool = False
+    pred_interactions: bool = False
+    training: bool = False
+    iteration_range: tuple[int, int] = (0, 0)
+    strict_shape: bool = False
 
     def __post_init__(self) -> None:
         if len(kinds := [kind for kind in _KINDS if getattr(self, kind)]) > 1:
@@ -64,10 +65,10 @@ class Predictor:
             encoding = model_encoding(model)
             self.encoding = encoding if by_name else replace(encoding, names=None)
             self._booster = without_categories(model)
-            self.use(threads=0)
             learner = json.loads(self._booster.save_config())["learner"]
             linear = learner["gradient_booster"]["name"] == "gblinear"
             self._in_place = not (linear or options.shap or options.pred_leaf or options.training)
+            self.use(threads=0)
             # A trial row checks the options here. XGBoost's own shapes for no rows are wrong.
             trial = self._predict(Batch(np.full((1, encoding.width), np.nan, np.float32)))
         except XGBoostError as error:
@@ -75,7 +76,10 @@ class Predictor:
         self.nothing: np.ndarray = trial[:0]
         """The predictions for no rows."""
 
-    def use(self, *, threads: int, device: str = "cpu") -> None:
+    def use(self, *, threads: int, device: str = devices.CPU) -> None:
+        devices.require(device)
+        # Given rows on the host, XGBoost would warn at each batch and then make a matrix anyway.
+        self._in_place &= device == devices.CPU
         self._threads = threads
         self._booster.set_param({"nthread": threads, "device": device})
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from regrow import remote
+from regrow.boosting.devices import device_of
 from regrow.cluster import connection
 from regrow.cluster.objects import Shared
 from regrow.cluster.shape import shape_for
@@ -42,46 +45,71 @@ _PIECES_PER_THREAD = 8, 64
 """Enough that threads end together and a death costs little; few enough for one message."""
 
 
+Work = Callable[[], Any]
+
+
+def _plainly(number: int, work: Work) -> Any:
+    return work()
+
+
 @dataclass(frozen=True)
 class Prediction:
     predictor: Predictor
     data: Data
-    folder: Folder | None
-    keep: Sequence[str]
     workers: Workers | None
     recovery: Recovery
+    output: str | os.PathLike[str] | None = None
+    keep: Sequence[str] = ()
+    around: Callable[[int, Work], Any] = _plainly
+    """Called on a worker with a piece's number and the work on it, which it must do."""
 
     def run(self) -> np.ndarray | None:
+        here = self.workers is None and is_small(self.data)
+        if not here and remote.is_client():
+            return remote.call(self.run, self.recovery.wait_seconds)
+        folder = None if self.output is None else Folder(self.output)
         if needs_ray(self.data):
             connection.connect()
         opened = open_input(self.data, need_label=False)
-        with self.folder.filling() if self.folder else nullcontext():
-            results = self._here(opened) or self._on_workers(opened)
-            if self.folder:
-                self.folder.seal(results)
+        with folder.filling() if folder else nullcontext():
+            results = self._here(opened, folder) if here else self._on_workers(opened, folder)
+            if folder:
+                folder.seal(results)
                 return None
         return np.concatenate(results)
 
-    def _here(self, opened: Opened) -> list[Any] | None:
-        if self.workers is not None or not opened.source.in_driver:
-            return None
-        rows = self._prepare(opened, LocalRunner())
-        if rows.rows > SMALL_ROWS:
-            return None
-        return [_predict(self.predictor, self.folder, 0, *rows.split(1))]
+    def _here(self, opened: Opened, folder: Folder | None) -> list[Any]:
+        [piece] = self._prepare(opened, LocalRunner()).split(1)
+        return [_predict(self.predictor, folder, 0, piece)]
 
-    def _on_workers(self, opened: Opened) -> list[Any]:
+    def _on_workers(self, opened: Opened, folder: Folder | None) -> list[Any]:
         shape = shape_for(self.workers)
+        task = _Task(Shared(self.predictor), device_of(shape.workers), folder, self.around)
         with (
             closing(Progress(verbose_eval=False)) as progress,
             Crew(shape, self.recovery, Network(), Journal([partial(_narrate, progress)])) as crew,
         ):
             pieces = share_out(self._prepare(opened, crew), crew.workers)
-            task = partial(_task, Shared(self.predictor), self.folder)
             return crew.map(task, enumerate(map(Shared, pieces)))
 
     def _prepare(self, opened: Opened, runner: Runner) -> Input:
         return prepare_for_prediction(opened, runner, self.predictor.encoding, self.keep)
+
+
+def is_small(data: Data) -> bool:
+    """Whether the rows are in this process, and few enough to be predicted here."""
+    rows = _rows_in_memory(data.source)
+    return rows is not None and rows <= SMALL_ROWS
+
+
+def _rows_in_memory(source: Any) -> int | None:
+    if not isinstance(source, list | tuple):
+        rows = (*getattr(source, "shape", ()), None)[0]
+        return rows if isinstance(rows, int) else None
+    if not source or isinstance(source[0], list | tuple) or getattr(source[0], "ndim", 2) < 2:
+        return len(source)
+    tables = [_rows_in_memory(item) for item in source]
+    return None if None in tables else sum(filter(None, tables))
 
 
 def share_out(rows: Input, threads: int) -> list[Piece]:
@@ -108,10 +136,17 @@ def _narrate(progress: Progress, event: Event) -> None:
         progress(event)
 
 
-def _task(shared: Shared[Predictor], folder: Folder | None, item: tuple[int, Shared[Piece]]) -> Any:
-    predictor, (number, piece) = shared.get(), item
-    predictor.use(threads=1)
-    return _predict(predictor, folder, number, piece.get())
+@dataclass(frozen=True)
+class _Task:
+    predictor: Shared[Predictor]
+    device: str
+    folder: Folder | None
+    around: Callable[[int, Work], Any]
+
+    def __call__(self, item: tuple[int, Shared[Piece]]) -> Any:
+        predictor, (number, piece) = self.predictor.get(), item
+        predictor.use(threads=1, device=self.device)
+        return self.around(number, partial(_predict, predictor, self.folder, number, piece.get()))
 
 
 def _predict(predictor: Predictor, folder: Folder | None, number: int, piece: Piece) -> Any:

@@ -8,10 +8,12 @@ from typing import Any, Literal
 
 from xgboost.callback import TrainingCallback
 
+from regrow import remote
 from regrow.boosting.parameters import Params, StartModel
 from regrow.chaos import Fault
 from regrow.config import Network, Recovery, Workers
 from regrow.data import Data
+from regrow.training.client import train_remotely
 from regrow.training.request import Request
 from regrow.training.result import Result
 from regrow.training.run import Run
@@ -56,9 +58,12 @@ def train(
         external_memory: Keep the matrices on the workers' disks: in their temporary folder, or
             in the folder named.
         chaos: Faults to rehearse, from `regrow.chaos`.
-        on_event: Called on this thread with each journal event.
+        on_event: Called on this thread with each journal event, and with each item that a rank
+            gives to `context().send`.
 
     Raises:
         RegrowError: Once training has begun, its `booster` is the model so far.
     """
+    if remote.is_client():
+        return train_remotely(**locals())
     return Run(Request(**locals())).train()

@@ -9,12 +9,12 @@ from typing import Any
 
 from xgboost.callback import EarlyStopping, TrainingCallback
 
-from regrow.boosting import callbacks, parameters
+from regrow.boosting import callbacks, devices, parameters
 from regrow.boosting.parameters import Params, StartModel
 from regrow.boosting.plan import UserCode
 from regrow.boosting.recipe import Recipe
 from regrow.chaos import Fault, checked
-from regrow.config import Network, Recovery, Workers, check_kind, check_whole
+from regrow.config import Network, Recovery, Workers, as_workers, check_kind, check_whole
 from regrow.data import Data
 from regrow.errors import ConfigError
 from regrow.rundir import RunDir
@@ -52,7 +52,11 @@ class Request:
         # A model file has no configuration, only the defaults of the booster that loaded it.
         from_file = isinstance(self.xgb_model, str | os.PathLike | bytes | bytearray)
         config = self.start.save_config() if self.start and not from_file else None
-        self.recipe = Recipe(parameters.listed(self.params), config)
+        params, workers = parameters.listed(self.params), as_workers(self.workers)
+        devices.check_agrees(dict(params).get("device"), workers)
+        if self.external_memory and workers and workers.gpus:
+            raise ConfigError("external_memory is for CPUs. Leave it out, or leave gpus out.")
+        self.recipe = Recipe(tuple(pair for pair in params if pair[0] != "device"), config)
         self.traits = parameters.inspect(self.recipe, self.start)
         if self.external_memory and self.traits.approx:
             raise ConfigError("external_memory needs tree_method='hist', not 'approx'.")

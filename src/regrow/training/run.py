@@ -5,14 +5,17 @@ from __future__ import annotations
 import copy
 import dataclasses
 import os
+import pickle
 import uuid
 from contextlib import ExitStack, closing, suppress
 
+from regrow.boosting.devices import device_of
 from regrow.boosting.parameters import XGBOOST
 from regrow.boosting.plan import Plan, UserCode
 from regrow.boosting.rounds import Ending
 from regrow.boosting.scratch import Scratch
 from regrow.boosting.snapshot import Snapshot
+from regrow.cluster import trial
 from regrow.cluster.objects import Shared
 from regrow.cluster.shape import shape_for
 from regrow.config import Network, Recovery, as_workers
@@ -45,7 +48,7 @@ class Run:
         request, journal = self._request, self._journal
         name = os.fspath(request.run_dir) if request.run_dir else uuid.uuid4().hex[:8]
         with closing(Progress(request.verbose_eval)) as progress, closing(Metrics(name)) as gauges:
-            journal.listeners += [progress, gauges, self._tell_user]
+            journal.listeners += [progress, gauges, self._tell_user, trial.Reporter()]
             try:
                 result = self._train()
                 journal.note("finished", rounds=self._done)
@@ -63,7 +66,7 @@ class Run:
         request, journal = self._request, self._journal
         opened = open_inputs(request)
         shape = shape_for(self._workers)
-        workers = shape.workers
+        workers = self._workers = shape.workers
         code = share_code(request.user_code, "the callbacks, obj and custom_metric")
         journal.note(
             "started",
@@ -107,6 +110,7 @@ class Run:
         if record:
             state, basis = record.take_up(basis, preparation.start)
         plan: Plan = preparation.plan(code, state.round, journal.warn)
+        plan = dataclasses.replace(plan, device=device_of(self._workers))
         program, rank_bytes = preparation.program(plan, state, basis.foreign_rounds, scratch)
 
         def on_keep(old: Snapshot, new: Snapshot) -> None:
@@ -116,6 +120,7 @@ class Run:
                 record.save(plan, basis, new)
 
         job = Ranks(program, state, ranks, on_keep)
+        job.on_letter = lambda rank, item: journal.mention("message", rank=rank, item=item)
         stopped = False
         try:
             ending: Ending = crew.run(job, rank_bytes=rank_bytes)[0]
@@ -169,4 +174,7 @@ class Run:
     def _tell_user(self, event: Event) -> None:
         if self._request.on_event is not None:
             with user_code("on_event"):
-                self._request.on_event(copy.deepcopy(event))
+                event = copy.deepcopy(event)
+                if event["kind"] == "message":
+                    event["item"] = pickle.loads(event["item"])
+                self._request.on_event(event)

@@ -1,0 +1,58 @@
+"""Training on GPUs. Only the ranks' boosters are on a device: the driver may have none."""
+
+from __future__ import annotations
+
+import json
+import re
+import warnings
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from xgboost import Booster
+
+from regrow.config import Workers
+from regrow.errors import ClusterError, ConfigError
+
+CPU = "cpu"
+GPU = "cuda:0"
+"""Ray shows each worker its own GPU, and no other."""
+
+
+def device_of(workers: Workers | None) -> str:
+    return GPU if workers and workers.gpus else CPU
+
+
+def check_agrees(asked: object, workers: Workers | None) -> None:
+    """Refuse a `device` parameter that would leave a GPU idle, or take one that is not reserved."""
+    if asked is None:
+        return
+    if not re.fullmatch(r"cpu|(cuda|gpu)(:0)?", str(asked)):
+        raise ConfigError(f"device must be 'cpu' or 'cuda', not {asked!r}. Ray assigns the GPUs.")
+    if asked == CPU and device_of(workers) == GPU:
+        raise ConfigError("device='cpu' would leave the workers' GPUs idle. Leave one of them out.")
+    if asked != CPU and device_of(workers) == CPU:
+        raise ConfigError(f"device={asked!r} needs GPUs: pass workers=Workers(count, gpus=1).")
+
+
+def require(device: str) -> None:
+    """Called on a worker. XGBoost itself would only warn, and use the CPUs."""
+    if device == CPU:
+        return
+    with warnings.catch_warnings(action="ignore"):
+        config = json.loads(Booster({"device": device, "num_feature": 1}).save_config())
+    if config["learner"]["generic_param"]["device"] == CPU:
+        raise ClusterError(
+            "Ray gave a worker a GPU, but XGBoost cannot use it. Check the node's CUDA driver, "
+            "and that it has the xgboost package, not xgboost-cpu."
+        )
+
+
+def moved(features: Any, device: str) -> Any:
+    """Dense rows on the device, if CuPy is installed. Otherwise XGBoost bins them on the CPUs."""
+    if device == CPU or not isinstance(features, np.ndarray):
+        return features
+    try:
+        return import_module("cupy").asarray(features)
+    except ImportError:
+        return features

@@ -1,0 +1,58 @@
+"""The Ray Tune trial that this process runs, if it runs one."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from ray.util import get_current_placement_group
+from ray.util.placement_group import PlacementGroup
+
+from regrow.cluster.nodes import Resources
+
+reporting: ContextVar[bool] = ContextVar("regrow_reporting", default=True)
+
+
+@dataclass(frozen=True)
+class Trial:
+    group: PlacementGroup
+    own: Resources
+    """What the trial's function holds."""
+    spare: list[Resources]
+    """The other bundles."""
+
+
+def current() -> Trial | None:
+    # Tune has no public way to ask. A trial has loaded this module, so nothing is imported here.
+    sessions = sys.modules.get("ray.train._internal.session")
+    session = sessions.get_session() if sessions else None
+    if session is None or session.world_rank is not None:
+        return None
+    if (group := get_current_placement_group()) is None:
+        return None
+    bundles: list[Resources] = list(group.bundle_specs)
+    own = {} if session.trial_resources.head_bundle_is_empty else bundles.pop(0)
+    return Trial(group, own, bundles)
+
+
+def flat(scores: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+    """One round's metrics, named as Tune's own XGBoost callback names them."""
+    return {f"{name}-{key}": value for name, each in scores.items() for key, value in each.items()}
+
+
+class Reporter:
+    """Reports each round's metrics. Tune stops a trial by raising `SystemExit` from a report."""
+
+    def __init__(self) -> None:
+        self._open = reporting.get() and current() is not None
+
+    def __call__(self, event: Mapping[str, Any]) -> None:
+        if self._open and event["kind"] == "round" and event["metrics"]:
+            from ray import tune
+
+            self._open = False  # A report after the stop would wait for ever.
+            tune.report(flat(event["metrics"]))
+            self._open = True

@@ -1,0 +1,134 @@
+"""Ray Client. Workers cannot reach a client, so a call's driver runs on the cluster's head."""
+
+from __future__ import annotations
+
+import logging
+import os
+import queue
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import ray
+from ray.exceptions import RayError
+from ray.util import client
+
+from regrow.cluster import connection
+from regrow.errors import ClusterError, ConfigError, RegrowError
+from regrow.gang.failure import Failure
+from regrow.gang.journal import Listener
+from regrow.rundir import Event
+
+T = TypeVar("T")
+
+_HEAD = "node:__internal_head__"
+_POLL_SECONDS = 1
+_CANCEL_SECONDS = 5
+
+
+def is_client() -> bool:
+    if os.environ.get("RAY_ADDRESS", "").startswith("ray://"):
+        connection.connect()
+    return bool(client.ray.is_connected())
+
+
+def call(function: Callable[[], T], wait_seconds: float = 1800) -> T:
+    """The result of `function`, called inside the cluster."""
+    return follow(lambda _: function(), lambda _: None, wait_seconds)
+
+
+def follow(function: Callable[[Listener], T], listener: Listener, wait_seconds: float) -> T:
+    """Call `function` inside the cluster. The events that it passes on reach `listener` here."""
+    resources = {_HEAD: 0.001} if _HEAD in ray.cluster_resources() else {}
+    driver = _remote_driver.options(num_cpus=0, resources=resources, max_concurrency=3).remote()
+    ending = None
+    try:
+        try:
+            ending = driver.run.remote(function)
+        except TypeError as error:
+            raise ConfigError(f"The cluster needs a copy of every argument: {error}") from error
+        while (events := _get(driver.news.remote(), wait_seconds)) is not None:
+            for event in events:
+                listener(event)
+        outcome: _Outcome = _get(ending, wait_seconds)
+        ending = None
+    finally:
+        with suppress(RayError, ConnectionError):
+            if ending is not None:  # Let it write a last checkpoint, and release its run directory.
+                driver.cancel.remote()
+                ray.wait([ending], timeout=_CANCEL_SECONDS)
+            ray.kill(driver)
+    result: T = outcome.unwrap()
+    return result
+
+
+def _get(reference: Any, seconds: float) -> Any:
+    try:
+        return ray.get(reference, timeout=seconds)
+    except (RayError, ConnectionError) as error:
+        raise ClusterError(
+            f"The driver on the cluster's head could not start, or was lost: {error}\n"
+            "The cluster needs regrow and your own modules installed. With a run_dir, "
+            "the same call goes on from the last checkpoint."
+        ) from error
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    value: Any
+    """The result, or after a failure the model so far."""
+    failure: Failure | None = None
+
+    def unwrap(self) -> Any:
+        if self.failure is None:
+            return self.value
+        error = self.failure.error()
+        error.booster = self.value
+        raise error
+
+
+class _Cancelled(BaseException):
+    """Ends the run as Ctrl-C would."""
+
+
+class RegrowDriver:
+    def __init__(self) -> None:
+        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._cancelled = self._ended = False
+        logging.getLogger("regrow").disabled = True  # The client says it all, from the events.
+
+    def run(self, function: Callable[[Listener], Any]) -> _Outcome | None:
+        try:
+            return _Outcome(function(self._pass_on))
+        except _Cancelled:
+            return None
+        except Exception as error:
+            booster = error.booster if isinstance(error, RegrowError) else None
+            return _Outcome(booster, Failure.of(error))
+        finally:
+            self._ended = True
+            self._events.put({})
+
+    def news(self) -> list[Event] | None:
+        """The events since the last call, or `None` after the last of them."""
+        if self._ended and self._events.empty():
+            return None
+        events = []
+        with suppress(queue.Empty):
+            events.append(self._events.get(timeout=_POLL_SECONDS))
+            while True:
+                events.append(self._events.get_nowait())
+        return list(filter(None, events))
+
+    def cancel(self) -> None:
+        self._cancelled = True
+
+    def _pass_on(self, event: Event) -> None:
+        if self._cancelled:
+            self._cancelled = False
+            raise _Cancelled
+        self._events.put(event)
+
+
+_remote_driver: Any = ray.remote(RegrowDriver)

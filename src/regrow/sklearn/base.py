@@ -1,0 +1,132 @@
+"""What the estimators share: XGBoost's own, with regrow doing the training and predicting."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from xgboost.sklearn import XGBModel, _objective_decorator
+
+from regrow.config import Recovery, Workers
+from regrow.data import Data
+from regrow.prediction import predict
+from regrow.prediction.run import is_small
+from regrow.sklearn import inputs
+from regrow.sklearn.fits import fit_folder
+from regrow.training import Result, train
+
+
+class Estimator(XGBModel):
+    def __init__(
+        self,
+        *,
+        workers: int | Workers | None = None,
+        recovery: Recovery | None = None,
+        run_dir: str | os.PathLike[str] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.workers = workers
+        self.recovery = recovery
+        self.run_dir = run_dir
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        base_margin: Any = None,
+        eval_set: Sequence[Any] | None = None,
+        verbose: bool | int | None = True,
+        xgb_model: Any = None,
+        sample_weight_eval_set: Sequence[Any] | None = None,
+        base_margin_eval_set: Sequence[Any] | None = None,
+        feature_weights: Any = None,
+    ) -> Self:
+        """As XGBoost's. `X`, and each item of `eval_set`, may also be a `Data`."""
+        training = {"source": X, "label": y, "weight": sample_weight, "base_margin": base_margin}
+        evals = inputs.evaluations(
+            eval_set,
+            weight=("sample_weight_eval_set", sample_weight_eval_set),
+            base_margin=("base_margin_eval_set", base_margin_eval_set),
+        )
+        return self._fit([training, *evals], verbose, xgb_model, feature_weights)
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: Any = None,
+    ) -> Any:
+        """As XGBoost's. Files and large inputs are predicted by the workers."""
+        options = {"output_margin": output_margin, "validate_features": validate_features}
+        return self._predict(X, base_margin, iteration_range, **options)
+
+    def apply(self, X: Any, iteration_range: Any = None) -> np.ndarray:
+        """Each row's leaf in each tree."""
+        return self._predict(X, None, iteration_range, pred_leaf=True)
+
+    def _wrapper_params(self) -> set[str]:
+        return super()._wrapper_params() | {"workers", "recovery", "run_dir"}
+
+    def _fit(
+        self, given: Sequence[inputs.Given], verbose: Any, xgb_model: Any, feature_weights: Any
+    ) -> Self:
+        model, metric, params, feature_weights = self._configure_fit(
+            xgb_model, self.get_xgb_params(), feature_weights
+        )
+        training = replace(self._data(given[0]), feature_weights=feature_weights)
+        if feature_weights is None and isinstance(source := given[0]["source"], Data):
+            training = replace(training, feature_weights=source.feature_weights)
+        others = [
+            training if inputs.same(each, given[0]) else self._data(each) for each in given[1:]
+        ]
+        data, *evals = self._for_task([training, *others], params, model)
+        arguments = {
+            "params": params,
+            "data": data,
+            "num_boost_round": self.get_num_boosting_rounds(),
+            "evals": [(each, f"validation_{number}") for number, each in enumerate(evals)],
+            "obj": _objective_decorator(self.objective) if callable(self.objective) else None,
+            "custom_metric": metric,
+            "early_stopping_rounds": self.early_stopping_rounds,
+            "xgb_model": model,
+            "callbacks": self.callbacks,
+        }
+        self.run_dir_ = None if self.run_dir is None else fit_folder(self.run_dir, arguments)
+        result = self._train(**arguments, verbose_eval=verbose if evals else False)
+        self._Booster = result.booster
+        self.__dict__.pop("evals_result_", None)
+        self._set_evaluation_result(result.history)  # type: ignore[arg-type]
+        return self
+
+    def _data(self, given: inputs.Given, names: Sequence[str] | None = None) -> Data:
+        return inputs.as_data(given, missing=self.missing, types=self.feature_types, names=names)
+
+    def _for_task(self, sets: list[Data], params: dict[str, Any], start: Any) -> list[Data]:
+        """Complete the parameters, and put the labels in the form that XGBoost takes."""
+        return sets
+
+    def _train(self, **arguments: Any) -> Result:
+        return train(
+            **arguments, workers=self.workers, recovery=self.recovery, run_dir=self.run_dir_
+        )
+
+    def _predict(
+        self, X: Any, base_margin: Any, iteration_range: Any, **options: Any
+    ) -> np.ndarray:
+        names = self.get_booster().feature_names
+        data = self._data({"source": X, "base_margin": base_margin}, names)
+        rounds = self._get_iteration_range(iteration_range)
+        return self._predict_data(data, iteration_range=rounds, **options)
+
+    def _predict_data(self, data: Data, **options: Any) -> np.ndarray:
+        workers = None if is_small(data) else self.workers
+        return predict(self.get_booster(), data, workers=workers, recovery=self.recovery, **options)

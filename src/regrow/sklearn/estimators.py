@@ -1,0 +1,159 @@
+"""The classifier, the regressor and the ranker."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import softmax
+from xgboost import Booster, XGBClassifier, XGBRanker, XGBRegressor
+
+from regrow.boosting.parameters import open_model
+from regrow.data import Data
+from regrow.errors import ConfigError
+from regrow.sklearn import inputs
+from regrow.sklearn.base import Estimator
+from regrow.sklearn.classes import is_plain, numbered
+
+_CLASSES = "regrow_classes"
+"""The model's attribute that holds its classes, unless they are 0, 1, 2 and so on."""
+
+
+class Regressor(Estimator, XGBRegressor):
+    """`xgboost.XGBRegressor`, with `regrow.train`'s `workers`, `recovery` and `run_dir`."""
+
+
+class Classifier(Estimator, XGBClassifier):
+    """`xgboost.XGBClassifier`, with `regrow.train`'s `workers`, `recovery` and `run_dir`.
+
+    The classes may be any numbers or strings.
+    """
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self._classes
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: Any = None,
+    ) -> Any:
+        """Each row's class."""
+        options = {"output_margin": output_margin, "validate_features": validate_features}
+        values = self._predict(X, base_margin, iteration_range, **options)
+        if output_margin:
+            return values
+        if self.objective == "multi:softmax":
+            return self.classes_[values.astype(int)]
+        if self._is_multiclass(values):
+            return self.classes_[values.argmax(axis=1)]
+        return self.classes_.take((values > 0.5).astype(int), mode="clip")
+
+    def predict_proba(
+        self,
+        X: Any,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: Any = None,
+    ) -> np.ndarray:
+        """Each row's probability of each class, or with several labels, of each label."""
+        margins = self.objective == "multi:softmax"
+        options = {"output_margin": margins, "validate_features": validate_features}
+        values = self._predict(X, base_margin, iteration_range, **options)
+        if margins:
+            return np.asarray(softmax(values, axis=1))
+        return values if values.ndim == 2 else np.column_stack([1 - values, values])
+
+    def load_model(self, fname: Any) -> None:
+        super().load_model(fname)
+        stored = _stored_classes(self.get_booster())
+        self._classes = np.arange(self.n_classes_) if stored is None else stored
+
+    def _is_multiclass(self, values: np.ndarray) -> bool:
+        return values.ndim == 2 and (self.n_classes_ > 2 or self.objective == "multi:softprob")
+
+    def _for_task(self, sets: list[Data], params: dict[str, Any], start: Any) -> list[Data]:
+        classes = None if start is None else _stored_classes(open_model(start))
+        if classes is None and params.get("num_class") and isinstance(sets[0].label, str):
+            classes = np.arange(params["num_class"])
+        done: dict[Data, Data] = {}
+        for data in dict.fromkeys(sets):
+            done[data], classes = numbered(data, classes)
+        assert classes is not None
+        self._classes, self.n_classes_ = classes, len(classes)
+        params["objective"] = params.get("objective") or "binary:logistic"
+        if len(classes) > 2 and params["objective"] != "multi:softmax":
+            params["objective"] = "multi:softprob"
+        multiclass = params["objective"].startswith("multi:")
+        params["num_class"] = (params.get("num_class") or len(classes)) if multiclass else None
+        return [done[data] for data in sets]
+
+    def _fit(self, *arguments: Any, **named: Any) -> Self:
+        super()._fit(*arguments, **named)
+        if not is_plain(self._classes):
+            self.get_booster().set_attr(**{_CLASSES: json.dumps(self._classes.tolist())})
+        return self
+
+
+class Ranker(Estimator, XGBRanker):
+    """`xgboost.XGBRanker`, with `regrow.train`'s `workers`, `recovery` and `run_dir`.
+
+    The rows need not be sorted by query.
+    """
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        group: Any = None,
+        qid: Any = None,
+        sample_weight: Any = None,
+        base_margin: Any = None,
+        eval_set: Sequence[Any] | None = None,
+        eval_group: Sequence[Any] | None = None,
+        eval_qid: Sequence[Any] | None = None,
+        verbose: bool | int | None = False,
+        xgb_model: Any = None,
+        sample_weight_eval_set: Sequence[Any] | None = None,
+        base_margin_eval_set: Sequence[Any] | None = None,
+        feature_weights: Any = None,
+    ) -> Self:
+        """As XGBoost's. `X`, and each item of `eval_set`, may also be a `Data`."""
+        training = {"source": X, "label": y, "weight": sample_weight, "base_margin": base_margin}
+        evals = inputs.evaluations(
+            eval_set,
+            weight=("sample_weight_eval_set", sample_weight_eval_set),
+            base_margin=("base_margin_eval_set", base_margin_eval_set),
+            group=("eval_group", eval_group),
+            qid=("eval_qid", eval_qid),
+        )
+        given = [training | {"group": group, "qid": qid}, *evals]
+        return self._fit(given, verbose, xgb_model, feature_weights)
+
+    def _data(self, given: inputs.Given, names: Sequence[str] | None = None) -> Data:
+        given = dict(given)
+        sizes = given.pop("group", None)
+        data = super()._data(given, names)
+        queries = [] if data.qid is None else [data.qid]
+        if sizes is not None:
+            queries.append(np.repeat(np.arange(len(sizes)), sizes))
+        if not isinstance(given["source"], Data) and "qid" in list(
+            getattr(data.source, "columns", ())
+        ):
+            queries.append("qid")
+        if len(queries) > 1 or ("qid" in given and not queries):
+            raise ConfigError("Ranking needs exactly one of qid, group, or a column named 'qid'.")
+        return replace(data, qid=queries[0]) if queries else data
+
+
+def _stored_classes(booster: Booster) -> np.ndarray | None:
+    stored = booster.attr(_CLASSES)
+    return None if stored is None else np.array(json.loads(stored))
