@@ -1,0 +1,88 @@
+"""Hooks that run on the workers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xgboost.callback import TrainingCallback
+
+from xgboost_ray import session
+
+
+class DistributedCallback:
+    """Override any of the hooks. Each is given an actor, which has a `rank`."""
+
+    def on_init(self, actor: Any, *args: Any, **kwargs: Any) -> None: ...
+
+    def before_data_loading(self, actor: Any, data: Any, *args: Any, **kwargs: Any) -> None: ...
+
+    def after_data_loading(self, actor: Any, data: Any, *args: Any, **kwargs: Any) -> None: ...
+
+    def before_train(self, actor: Any, *args: Any, **kwargs: Any) -> None: ...
+
+    def after_train(self, actor: Any, result_dict: Any, *args: Any, **kwargs: Any) -> None: ...
+
+    def before_predict(self, actor: Any, *args: Any, **kwargs: Any) -> None: ...
+
+    def after_predict(self, actor: Any, predictions: Any, *args: Any, **kwargs: Any) -> None: ...
+
+
+class EnvironmentCallback(DistributedCallback):
+    def __init__(self, env_dict: Mapping[str, str]) -> None:
+        self.env_dict = env_dict
+
+    def on_init(self, actor: Any, *args: Any, **kwargs: Any) -> None:
+        os.environ.update(self.env_dict)
+
+
+@dataclass
+class _Actor:
+    rank: int
+    num_actors: int
+
+
+# A worker serves one call, and gets fresh copies of the callbacks after each fault.
+_greeted: dict[int, tuple[_Actor, Sequence[DistributedCallback]]] = {}
+
+
+class _Hooks(TrainingCallback):
+    """Calls the hooks of distributed callbacks, in training or in prediction."""
+
+    def __init__(self, callbacks: Sequence[DistributedCallback], actors: int, data: Any) -> None:
+        self._callbacks = callbacks
+        self._actors = actors
+        self._data = data
+        self._history: Any = {}
+
+    def before_training(self, model: Any) -> Any:
+        self._call("before_train")
+        return model
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        self._history = evals_log
+        return False
+
+    def after_training(self, model: Any) -> Any:
+        self._call("after_train", {"bst": model, "evals_result": self._history})
+        return model
+
+    def around_piece(self, number: int, work: Callable[[], Any]) -> Any:
+        session._predicting.set(number % self._actors)
+        self._call("before_predict")
+        predictions = work()
+        self._call("after_predict", predictions)
+        return predictions
+
+    def _call(self, hook: str, *arguments: Any) -> None:
+        rank = session.get_actor_rank()
+        if rank not in _greeted:
+            _greeted[rank] = _Actor(rank, self._actors), self._callbacks
+            self._call("on_init")
+            self._call("before_data_loading", self._data)
+            self._call("after_data_loading", self._data)
+        actor, callbacks = _greeted[rank]
+        for callback in callbacks:
+            getattr(callback, hook)(actor, *arguments)

@@ -1,0 +1,117 @@
+"""A cluster that is reached from outside: through Ray Client, and as a Ray job."""
+
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import ray
+import xgboost
+import yaml
+from ray.job_submission import JobStatus, JobSubmissionClient
+
+import regrow
+from regrow.chaos import Kill
+from tests.support import Events, rows, train
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "kuberay"
+PARAMS = {"objective": "binary:logistic", "max_depth": 2}
+X, SIGNAL = rows()
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [each.getsockname()[1] for each in sockets]
+
+
+def until(ask, what):
+    deadline = time.monotonic() + 120
+    while not (answer := ask()):
+        assert time.monotonic() < deadline, f"Waited in vain for {what}."
+        time.sleep(0.2)
+    return answer
+
+
+def answers(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        return True
+    return False
+
+
+@pytest.fixture(scope="module")
+def head():
+    """The client's and the dashboard's addresses. The head's only CPUs are for two workers."""
+    ray.shutdown()
+    gcs, client, dashboard, agent = free_ports(4)
+    options = {
+        "port": gcs,
+        "ray-client-server-port": client,
+        "dashboard-port": dashboard,
+        "dashboard-agent-listen-port": agent,
+        "node-ip-address": "127.0.0.1",
+        "dashboard-host": "127.0.0.1",
+        "num-cpus": 2,
+    }
+    command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block"]
+    command += [f"--{name}={value}" for name, value in options.items()]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        try:
+            until(lambda: all(map(answers, (client, dashboard, agent))), "the head")
+            yield f"ray://127.0.0.1:{client}", f"http://127.0.0.1:{dashboard}"
+        finally:
+            ray.shutdown()
+            process.terminate()
+
+
+@pytest.fixture
+def client(head, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", head[0])
+
+
+@pytest.fixture
+def files(tmp_path):
+    frame = pd.DataFrame(X, columns=list("abcdef")).assign(y=SIGNAL > 0)
+    frame.to_parquet(tmp_path / "rows.parquet")
+    return tmp_path / "rows.parquet"
+
+
+def test_a_client_trains_through_a_death_and_predicts(client, files):
+    data, events = regrow.Data(X, SIGNAL > 0), Events()
+    result = train(PARAMS, data, 6, workers=2, chaos=[Kill(1, round=3)], on_event=events)
+    assert ray.util.client.ray.is_connected()
+    expected = xgboost.train(PARAMS, xgboost.DMatrix(X, SIGNAL > 0), 6).inplace_predict(X)
+    assert len(result.recoveries) == 1
+    assert [event["round"] for event in events.of("round")] == list(range(6))
+    np.testing.assert_array_equal(regrow.predict(result.booster, regrow.Data(files, "y")), expected)
+
+
+def test_a_client_gets_the_error_its_cause_and_the_model_so_far(client):
+    class Fails(xgboost.callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            if epoch == 2:
+                raise KeyError("mine")
+
+    data = regrow.Data([ray.put(X)], SIGNAL > 0)
+    with pytest.raises(regrow.UserCodeError) as raised:
+        train(PARAMS, data, 6, workers=1, callbacks=[Fails()])
+    assert isinstance(raised.value.__cause__, KeyError)
+    assert raised.value.booster.num_boosted_rounds() >= 1
+
+
+def test_the_kuberay_examples_script_runs_as_a_job(head, files, tmp_path):
+    job = yaml.safe_load((EXAMPLE / "rayjob.yaml").read_text())
+    assert "train.py" in job["spec"]["entrypoint"]
+    arguments = f"{files} y {tmp_path / 'run'} --workers 1 --minimum 1 --cpus 1 --rounds 3"
+    jobs = JobSubmissionClient(head[1])
+    name = jobs.submit_job(entrypoint=f"{sys.executable} {EXAMPLE / 'train.py'} {arguments}")
+    until(lambda: jobs.get_job_status(name).is_terminal(), "the job")
+    assert jobs.get_job_status(name) == JobStatus.SUCCEEDED, jobs.get_job_logs(name)
+    assert "Finished 3 rounds" in jobs.get_job_logs(name)
