@@ -1,3 +1,5 @@
+import weakref
+
 import pytest
 import xgboost
 
@@ -15,7 +17,7 @@ def train_here(params, data, num_boost_round, *, evals, **options):
     bins = Bins(prepared.reference, prepared.encoding, max_bin=256, threads=1)
     first, *others = (build_matrix(*each.split(1), bins, threads=1) for each in prepared.inputs)
     for matrix in others:
-        matrix.ref = lambda: first
+        matrix.ref = weakref.ref(first)  # They share bins, which is what xgboost.train asks.
     for name in ("workers", "recovery", "run_dir", "on_event", "verbose_eval"):
         options.pop(name, None)
     history = {}

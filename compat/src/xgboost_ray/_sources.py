@@ -62,9 +62,7 @@ def reading(options: Mapping[str, Any]) -> tuple[dict[str, Any], Sequence[str] |
         elif name == "header" and isinstance(value, int):
             replaced = options.get("names") is not None
             csv["skip_rows"] = csv.get("skip_rows", 0) + value + replaced
-        elif (name == "header" and value is None and options.get("names") is not None) or (name == "dtype" and "float" in str(value) and not isinstance(value, Mapping)):
-            continue
-        elif name not in _NO_EFFECT:
+        elif not _is_moot(name, value, options):
             return None
     return csv, columns
 
@@ -76,6 +74,15 @@ def read_with_pandas(paths: Any, options: Mapping[str, Any], *, csv: bool | None
     csv = ".csv" in Path(paths[0]).suffixes if csv is None else csv
     read = pd.read_csv if csv else pd.read_parquet
     return pd.concat([read(path, **options) for path in paths], ignore_index=True)
+
+
+def _is_moot(name: str, value: Any, options: Mapping[str, Any]) -> bool:
+    """Whether regrow reads as the option asks anyway."""
+    if name == "header":
+        return value is None and options.get("names") is not None
+    if name == "dtype":
+        return not isinstance(value, Mapping) and "float" in str(value)
+    return name in _NO_EFFECT
 
 
 def _library(value: Any) -> str:

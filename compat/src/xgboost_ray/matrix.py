@@ -107,6 +107,7 @@ class RayDMatrix:
     def _source(self, *, by_name: bool) -> tuple[Any, dict[str, Any] | None, Sequence[str] | None]:
         """The source, how to read it as CSV, and the only columns to read."""
         source = self.data
+        needs_columns = by_name or self.feature_names or "c" in (self.feature_types or ())
         if _sources.is_files(source):
             if reading := _sources.reading(self._reader_options):
                 return source, *reading
@@ -114,9 +115,8 @@ class RayDMatrix:
             source = _sources.read_with_pandas(source, self._reader_options, csv=csv)
         elif _sources.is_distributed_frame(source):
             source = _sources.partitions(source)
-        elif isinstance(source, np.ndarray) and source.ndim == 2:
-            if by_name or "c" in (self.feature_types or ()) or self.feature_names:
-                source = as_table(source, None if by_name else self.feature_names)
+        elif isinstance(source, np.ndarray) and source.ndim == 2 and needs_columns:
+            source = as_table(source, None if by_name else self.feature_names)
         return source, None, None
 
     def _outline(self) -> RayDMatrix:
