@@ -3,8 +3,8 @@
 from contextlib import contextmanager
 
 import ray
-import xgboost_ray
 
+import xgboost_ray
 from benchmarks.workloads import PARAMS
 
 

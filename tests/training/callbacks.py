@@ -39,6 +39,19 @@ def sigkill(folder, moments):
     return After(strike)
 
 
+def sigkill_together(folder, ranks, round_):
+    """The first so many ranks wait for each other, and then all kill their workers."""
+
+    def strike(model, epoch):
+        rank = regrow.context().rank
+        if rank < ranks and epoch == round_ and first_time(folder / str(rank)):
+            while len(list(folder.iterdir())) < ranks:
+                time.sleep(0.001)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    return After(strike)
+
+
 def sigkill_when(marker):
     """Kills the worker of rank 0 once, after the file has appeared."""
 
@@ -62,4 +75,4 @@ def witness():
 
 def slow_until(marker):
     """Keeps the run going, slowly, until the file exists."""
-    return After(lambda model, epoch: None if marker.exists() else time.sleep(0.1))
+    return After(lambda model, epoch: None if marker.exists() else time.sleep(0.3))

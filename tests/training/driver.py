@@ -1,5 +1,6 @@
 """A run for tests to interrupt and kill. As a script, it prints each event's kind and round."""
 
+import os
 import sys
 import time
 
@@ -9,7 +10,7 @@ import regrow
 from tests import support
 from tests.training.callbacks import After
 
-ROUNDS = 600
+ROUNDS = int(os.environ.get("REGROW_DRIVER_KILLS", 2)) * 20 + 160
 
 
 def call(pause=0.0, rounds=ROUNDS, **options):

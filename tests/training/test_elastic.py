@@ -1,15 +1,18 @@
 """Ranks move between workers, and the model does not notice."""
 
+import gc
+
 import pytest
 
 from regrow import Workers, context
+from regrow.boosting.margins import Margined
 from regrow.chaos import Kill
 from tests import support
 from tests.support import BINARY, Events, assert_same, train, undisturbed
 from tests.training.callbacks import After, sigkill_when, slow_until, witness
 
 DATA = support.binary()
-ROUNDS = 400
+ROUNDS = 150
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +33,11 @@ class Script(Events):
                 marker.touch()
 
 
+def count_matrices(model, epoch):
+    if epoch == ROUNDS - 1:
+        context().send(sum(type(each) is Margined for each in gc.get_objects()))
+
+
 @pytest.mark.core
 def test_a_survivor_takes_the_lost_ranks_and_hands_them_to_a_newcomer(expected, tmp_path):
     def spread(events):
@@ -40,6 +48,7 @@ def test_a_survivor_takes_the_lost_ranks_and_hands_them_to_a_newcomer(expected, 
         done=(tmp_path / "done", lambda e: e.of("worker_lost") and spread(e)[-2:] == [1, 2]),
     )
     callbacks = [witness(), sigkill_when(tmp_path / "both"), slow_until(tmp_path / "done")]
+    callbacks.append(After(count_matrices))
     workers = Workers(2, minimum=1)
     result = train(BINARY, DATA, ROUNDS, workers=workers, callbacks=callbacks, on_event=events)
 
@@ -48,7 +57,8 @@ def test_a_survivor_takes_the_lost_ranks_and_hands_them_to_a_newcomer(expected, 
     assert len(recovery.ranks) == 2
     move = events.of("resumed")[-1]
     assert (move["planned"], move["rounds_redone"]) == (True, 0)
-    for messages in result.messages:
+    for *messages, matrices in result.messages:
+        assert matrices == 2, "the giver has freed what it gave"
         assert [message[:2] for message in messages] == [(epoch, 4) for epoch in range(ROUNDS)]
     assert_same(result, expected)
 

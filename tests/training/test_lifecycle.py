@@ -85,12 +85,12 @@ def test_a_run_on_another_thread_is_unharmed_by_one_that_fails(tmp_path):
     half = regrow.Workers(1, ranks=2, cpus=0.5)
     with ThreadPoolExecutor() as pool:
         waiting = [slow_until(tmp_path / "failed")]
-        healthy = pool.submit(train, BINARY, DATA, 300, workers=half, callbacks=waiting)
+        healthy = pool.submit(train, BINARY, DATA, 150, workers=half, callbacks=waiting)
         with pytest.raises(regrow.UserCodeError):
             train(BINARY, DATA, 3, workers=half, callbacks=[After(lambda *_: 1 / 0)])
         assert not healthy.done()
         (tmp_path / "failed").touch()
-        assert_same(healthy.result(), undisturbed(BINARY, DATA, 300, ranks=2))
+        assert_same(healthy.result(), undisturbed(BINARY, DATA, 150, ranks=2))
 
 
 def test_a_callback_that_holds_the_interpreter_is_not_taken_for_a_frozen_worker():

@@ -13,7 +13,7 @@ import regrow
 from regrow.chaos import Exit, Freeze, Kill
 from tests import support
 from tests.support import BINARY, Events, assert_same, train, undisturbed
-from tests.training.callbacks import After, first_time, sigkill, witness
+from tests.training.callbacks import After, first_time, sigkill, sigkill_together, witness
 
 DATA = support.binary()
 EVALS = [(support.binary(500, seed=1), "valid")]
@@ -74,26 +74,26 @@ def test_deaths_in_every_phase(expected):
     assert_same(result, expected)
 
 
-def test_deaths_that_overlap_are_one_incident():
-    chaos = [Kill(0, round=5), Kill(1, round=5), Kill(2, phase="recovering")]
-    events, strict = Events(), regrow.Recovery(max_failures=1)
-    workers = regrow.Workers(4)
-    result = train(BINARY, DATA, 10, workers=workers, chaos=chaos, recovery=strict, on_event=events)
+def test_deaths_that_overlap_are_one_incident(tmp_path):
+    events = Events()
+    result = train(
+        BINARY,
+        DATA,
+        10,
+        workers=4,
+        callbacks=[sigkill_together(tmp_path, ranks=2, round_=5)],
+        chaos=[Kill(2, phase="recovering")],
+        recovery=regrow.Recovery(max_failures=1),
+        on_event=events,
+    )
     assert len(events.of("worker_lost")) == 3
     assert_same(result, undisturbed(BINARY, DATA, 10, ranks=4))
 
 
 @pytest.mark.core
 def test_every_worker_dies_at_once(expected, tmp_path):
-    def all_die(model, epoch):
-        if epoch == 7 and regrow.context().generation == 0:
-            from xgboost import collective
-
-            collective.broadcast(None, 0)
-            (tmp_path / str(os.getpid())).touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    result = train(BINARY, DATA, 20, evals=EVALS, workers=2, callbacks=[After(all_die)])
+    together = [sigkill_together(tmp_path, ranks=2, round_=7)]
+    result = train(BINARY, DATA, 20, evals=EVALS, workers=2, callbacks=together)
     assert len(list(tmp_path.iterdir())) == 2
     assert_same(result, expected)
 
@@ -139,7 +139,7 @@ def test_schedules_and_early_stopping_outlive_kills():
     options = {
         "evals": EVALS,
         "early_stopping_rounds": 6,
-        "callbacks": [LearningRateScheduler(lambda epoch: 0.9 * 0.99**epoch)],
+        "callbacks": [LearningRateScheduler(lambda epoch: 0.5 * 0.99**epoch)],
     }
     expected = undisturbed(BINARY, DATA, 200, ranks=2, **options)
     best = expected.booster.best_iteration

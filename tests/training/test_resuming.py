@@ -92,7 +92,7 @@ def test_a_run_is_extended_on_other_workers_and_then_only_returned(expected, tmp
     assert hows(extended) == [("extended", 10)]
     assert hows(again) == [("finished", driver.ROUNDS)]
     assert not again.of("round")
-    with pytest.raises(regrow.RunDirError, match="already holds 600 rounds"):
+    with pytest.raises(regrow.RunDirError, match=f"already holds {driver.ROUNDS} rounds"):
         driver.call(rounds=5, run_dir=tmp_path)
 
 

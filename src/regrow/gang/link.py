@@ -127,6 +127,10 @@ class Link:
         mail = {at: self._mail[at] for at in range(since + 1, round_ + 1) if at in self._mail}
         return round_, Delta(capture(since), mail)
 
+    def close(self) -> None:
+        """Let go of the generation's booster now, and not at some later garbage collection."""
+        self._trusted = None
+
     def _capture(self) -> None:
         started = time.monotonic()
         if captured := self.hand_in(self._captured):

@@ -79,8 +79,10 @@ class Stage:
         deadline = time.monotonic() + GRACE_SECONDS
         for thread in self.threads.values():
             thread.join(max(0, deadline - time.monotonic()))
-        if rounds := self._links[min(self._links)].hand_in(since):
+        scribe = self._links[min(self._links)]
+        if rounds := scribe.hand_in(since):
             self._post(events.Trusted(self._worker, self.generation, *rounds))
+        scribe.close()
         stacks = {rank: thread.user_stack() for rank, thread in self.threads.items()}
         return events.Halted(
             self._worker,

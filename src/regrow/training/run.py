@@ -59,7 +59,11 @@ class Run:
                     journal.deliver()
                 raise
             self._close_record()
-            journal.deliver()
+            try:
+                journal.deliver()
+            except RegrowError as error:
+                error.booster = result.booster
+                raise
         return result
 
     def _train(self) -> Result:
