@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 
 import ray
 from ray.exceptions import RayError
-from ray.util import client
 
 from regrow.cluster import connection
+from regrow.config import Recovery
 from regrow.errors import ClusterError, ConfigError, RegrowError
 from regrow.gang.failure import Failure
 from regrow.gang.journal import Listener
@@ -23,17 +23,18 @@ from regrow.rundir import Event
 T = TypeVar("T")
 
 _HEAD = "node:__internal_head__"
-_POLL_SECONDS = 1
+_POLL_SECONDS = 0.5
+_LEAST_WAIT_SECONDS = 60
 _CANCEL_SECONDS = 5
 
 
 def is_client() -> bool:
     if os.environ.get("RAY_ADDRESS", "").startswith("ray://"):
         connection.connect()
-    return bool(client.ray.is_connected())
+    return connection.is_client()
 
 
-def call(function: Callable[[], T], wait_seconds: float = 1800) -> T:
+def call(function: Callable[[], T], wait_seconds: float = Recovery.wait_seconds) -> T:
     """The result of `function`, called inside the cluster."""
     return follow(lambda _: function(), lambda _: None, wait_seconds)
 
@@ -48,8 +49,10 @@ def follow(function: Callable[[Listener], T], listener: Listener, wait_seconds: 
             ending = driver.run.remote(function)
         except TypeError as error:
             raise ConfigError(f"The cluster needs a copy of every argument: {error}") from error
-        while (events := _get(driver.news.remote(), wait_seconds)) is not None:
-            for event in events:
+        ended = False
+        while not ended:
+            ended = bool(ray.wait([ending], timeout=0)[0])
+            for event in _get(driver.news.remote(0 if ended else _POLL_SECONDS), wait_seconds):
                 listener(event)
         outcome: _Outcome = _get(ending, wait_seconds)
         ending = None
@@ -65,7 +68,7 @@ def follow(function: Callable[[Listener], T], listener: Listener, wait_seconds: 
 
 def _get(reference: Any, seconds: float) -> Any:
     try:
-        return ray.get(reference, timeout=seconds)
+        return ray.get(reference, timeout=max(seconds, _LEAST_WAIT_SECONDS))
     except (RayError, ConnectionError) as error:
         raise ClusterError(
             f"The driver on the cluster's head could not start, or was lost: {error}\n"
@@ -95,7 +98,7 @@ class _Cancelled(BaseException):
 class RegrowDriver:
     def __init__(self) -> None:
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-        self._cancelled = self._ended = False
+        self._cancelled = False
         logging.getLogger("regrow").disabled = True  # The client says it all, from the events.
 
     def run(self, function: Callable[[Listener], Any]) -> _Outcome | None:
@@ -106,20 +109,15 @@ class RegrowDriver:
         except Exception as error:
             booster = error.booster if isinstance(error, RegrowError) else None
             return _Outcome(booster, Failure.of(error))
-        finally:
-            self._ended = True
-            self._events.put({})
 
-    def news(self) -> list[Event] | None:
-        """The events since the last call, or `None` after the last of them."""
-        if self._ended and self._events.empty():
-            return None
+    def news(self, seconds: float) -> list[Event]:
+        """The events since the last call. It waits so long for the first."""
         events = []
         with suppress(queue.Empty):
-            events.append(self._events.get(timeout=_POLL_SECONDS))
+            events.append(self._events.get(timeout=seconds))
             while True:
                 events.append(self._events.get_nowait())
-        return list(filter(None, events))
+        return events
 
     def cancel(self) -> None:
         self._cancelled = True

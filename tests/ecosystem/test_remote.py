@@ -1,5 +1,6 @@
 """A cluster that is reached from outside: through Ray Client, and as a Ray job."""
 
+import importlib
 import socket
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import yaml
 from ray.job_submission import JobStatus, JobSubmissionClient
 
 import regrow
+from regrow import gang
 from regrow.chaos import Kill
 from tests.support import Events, rows, train
 
@@ -104,6 +106,17 @@ def test_a_client_gets_the_error_its_cause_and_the_model_so_far(client):
         train(PARAMS, data, 6, workers=1, callbacks=[Fails()])
     assert isinstance(raised.value.__cause__, KeyError)
     assert raised.value.booster.num_boosted_rounds() >= 1
+
+
+def test_what_cannot_work_through_a_client_is_refused(client):
+    class Homeless:
+        def __reduce__(self):
+            return importlib.import_module, ("a_module_that_the_cluster_lacks",)
+
+    with pytest.raises(regrow.ClusterError, match="a_module_that_the_cluster_lacks"):
+        train(PARAMS, regrow.Data(X, SIGNAL > 0), 1, callbacks=[Homeless()])
+    with pytest.raises(regrow.ConfigError, match="Ray Client"):
+        gang.run(print, workers=1)
 
 
 def test_the_kuberay_examples_script_runs_as_a_job(head, files, tmp_path):

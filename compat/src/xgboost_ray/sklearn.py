@@ -19,7 +19,12 @@ if TYPE_CHECKING:
 else:
     _Mixin = object
 
-_FOREST = {"learning_rate": 1.0, "subsample": 0.8, "colsample_bynode": 0.8, "reg_lambda": 1e-5}
+_FOREST: dict[str, Any] = {
+    "learning_rate": 1.0,
+    "subsample": 0.8,
+    "colsample_bynode": 0.8,
+    "reg_lambda": 1e-5,
+}
 
 
 class RayXGBMixin(_Mixin):

@@ -9,6 +9,7 @@ import threading
 from concurrent.futures import Future
 
 import ray
+from ray.util import client
 
 from regrow.errors import ClusterError
 
@@ -33,6 +34,11 @@ def connect(cpus: float = 1) -> None:
 def is_own() -> bool:
     """Whether the current Ray is the local one that `connect` started."""
     return _own_node is not None and _own_node == ray.get_runtime_context().get_node_id()
+
+
+def is_client() -> bool:
+    """Whether the connection is through Ray Client."""
+    return bool(client.ray.is_connected())
 
 
 def cores() -> int:

@@ -48,6 +48,8 @@ class Shape:
 def shape_for(workers: Workers | None) -> Shape:
     """Connect to Ray, and fill in what the user left out."""
     connection.connect(_headcount(workers) * (workers.cpus or 1) if workers else 1)
+    if connection.is_client():
+        raise ConfigError("Workers cannot reach a Ray Client. Make this call in a Ray job or task.")
     if (workers is None or isinstance(workers.placement, str)) and (tuning := trial.current()):
         return _within_trial(workers, tuning)
     if workers is None:
