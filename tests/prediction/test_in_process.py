@@ -1,5 +1,7 @@
 """What is predicted. Small inputs in memory take the same path as the workers, with no cluster."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -134,6 +136,19 @@ def test_output_has_the_kept_columns_beside_the_predictions(model, frame, tmp_pa
     assert written.select(["id", "a"]).to_pydict() == table.select(["id", "a"]).to_pydict()
     assert written["prediction"].to_pylist() == regrow.predict(model, table, **kind).tolist()
     assert (tmp_path / "o" / "_SUCCESS").exists()
+
+
+def test_output_is_streamed(model, tmp_path):
+    features = np.zeros((100_000, 6), np.float32)
+    options = {"pred_interactions": True, "approx_contribs": True}
+    tracemalloc.start()
+    try:
+        regrow.predict(model, features, output=tmp_path, **options)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert pq.read_table(tmp_path).num_rows == len(features)
+    assert peak < len(features) * 7 * 7 * 4 / 10
 
 
 def test_an_output_that_holds_anything_is_left_alone(model, frame, tmp_path):

@@ -14,6 +14,8 @@ import regrow
 from regrow.boosting.categories import model_encoding
 from regrow.data import LocalRunner, open_input, prepare_for_prediction
 from regrow.prediction.run import share_out
+from tests.rundir.conftest import s3_endpoint, s3_url  # noqa: F401
+from tests.rundir.support import SECRET
 from tests.support import rows
 
 SIZES = [0, 500, 0, 500, *[100] * 10]
@@ -90,9 +92,14 @@ def test_files_come_back_in_input_order(ray_cluster, model, frame, files):
     np.testing.assert_array_equal(found, expected)
 
 
-def test_rows_in_memory_go_to_the_workers_when_asked(ray_cluster, model, frame):
-    found = regrow.predict(model, frame[:3], workers=1)
+def test_workers_write_rows_from_memory_to_an_object_store(ray_cluster, model, frame, s3_url):  # noqa: F811
+    regrow.predict(model, frame[:3], output=s3_url, workers=1)
+    store, folder = fs.FileSystem.from_uri(s3_url)
+    found = pq.read_table(folder, filesystem=store)["prediction"]
     np.testing.assert_array_equal(found, model.inplace_predict(frame[list("abcdef")][:3]))
+    with pytest.raises(regrow.ConfigError, match="not an empty folder") as raised:
+        regrow.predict(model, frame, output=s3_url)
+    assert SECRET not in str(raised.value)
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 7])
