@@ -76,7 +76,7 @@ class RankJob(Job):
                 if len(generation.paused) == self._order.ranks:
                     self._halt(generation)
             case events.LinkBroke():
-                self._break(generation, event.cause, self.run.now)
+                self._break(generation, event.cause)
 
     def _begin(self, generation: Generation) -> None:
         generation.phase, generation.since, generation.formed = Phase.RUNNING, self.run.now, True
@@ -203,8 +203,8 @@ class RankJob(Job):
         self.run.release(worker, reason)
         self.unsettled = True
 
-    def _break(self, generation: Generation, cause: str, since: float) -> None:
-        generation.symptom = Fault(cause, since, network=True, advice=_OPEN_PORTS)
+    def _break(self, generation: Generation, cause: str) -> None:
+        generation.symptom = Fault(cause, generation.since, network=True, advice=_OPEN_PORTS)
         self._halt(generation)
 
     def _halt(self, generation: Generation) -> None:
@@ -273,11 +273,11 @@ class RankJob(Job):
             self._warn_if_slow(generation)
         elif generation.phase is Phase.FORMING:
             late = name_ranks(r for r, host in enumerate(self._hosts) if host in generation.awaited)
-            self._break(generation, f"{late} did not connect in {patience:.0f} s", generation.since)
+            self._break(generation, f"{late} did not connect in {patience:.0f} s")
         elif generation.phase is Phase.RUNNING:
             generation.timed_out = True
             cause = f"round {generation.reached} did not end in {patience:.0f} s"
-            self._break(generation, cause, generation.since)
+            self._break(generation, cause)
         elif self._over:
             generation.awaited.clear()
             self.unsettled = True

@@ -1,0 +1,46 @@
+"""Limits on ports that need no second host."""
+
+import socket
+
+import pytest
+import xgboost
+
+import regrow
+from regrow.collective.tracker import Tracker
+from tests.cluster import runs
+from tests.support import OLD_XGBOOST
+
+
+@pytest.fixture
+def taken():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield server.getsockname()[1]
+
+
+def test_a_tracker_passes_over_a_taken_port_and_its_own_can_be_reused_at_once(taken):
+    first = Tracker("127.0.0.1", [taken, 0], ranks=1)
+    port = first.address.port
+    with socket.create_connection(("127.0.0.1", port)):
+        first.close()
+    second = Tracker("127.0.0.1", [port], ranks=1)
+    second.close()
+    assert second.address.port == port != taken
+
+
+def test_a_tracker_port_that_is_taken_is_named(ray_cluster, taken):
+    network = regrow.Network(tracker_ports=range(taken, taken + 1))
+    with pytest.raises(regrow.ClusterError, match=f"cannot listen on 127.0.0.1, ports? {taken}"):
+        runs.train(workers=1, network=network)
+
+
+@pytest.mark.skipif(OLD_XGBOOST, reason="XGBoost 3.2 cannot choose its ports")
+def test_worker_ports_that_are_taken_are_named(ray_cluster, taken):
+    network = regrow.Network(worker_ports=range(taken, taken + 1))
+    with pytest.raises(regrow.ClusterError, match=rf"No port of Network.worker_ports .*{taken}"):
+        runs.train(workers=1, network=network)
+
+
+def test_worker_ports_are_refused_where_xgboost_is_too_old(monkeypatch):
+    monkeypatch.setattr(xgboost, "__version__", "3.2.0")
+    with pytest.raises(regrow.ConfigError, match=r"worker_ports needs XGBoost 3\.3"):
+        runs.train(network=regrow.Network(worker_ports=range(9100, 9104)))
