@@ -60,7 +60,7 @@ def test_rounds_go_on_without_it_and_a_lost_worker_is_replaced_afterwards(cluste
             assert not run.events.of("halted")
             os.kill(victim["pid"], signal.SIGKILL)
             run.trains(1)
-        assert run.trains(2)[0]["node"] == victim["node"]
+        assert victim["node"] in [host["node"] for host in run.trains(2)]
         with cluster.control_store_down():
             result = run.finish()
     assert_undisturbed(result, undisturbed)

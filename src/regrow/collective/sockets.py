@@ -26,22 +26,27 @@ class Links:
         self._lock = threading.Lock()
         self._seen = {inode for _, inode in _descriptors()}
         self._sockets: list[socket.socket] = []
+        self._adopted = False
 
     def adopt(self) -> None:
         """Hold on to the sockets. Call it once all ranks here have joined the communicator."""
         with self._lock:
+            if self._adopted:  # Later sockets are another library's, such as an S3 client's.
+                return
+            self._adopted = True
             for link in self._new_sockets():
                 if link.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE) and link.getsockopt(
                     socket.IPPROTO_TCP, socket.TCP_NODELAY
                 ):
-                    self._seen.add(os.fstat(link.fileno()).st_ino)
                     self._sockets.append(link)
                     self._probe_when_idle(link)
                     continue
                 # Whoever connects to XGBoost's error port makes this process exit, and the
-                # tracker does so when a straggler joins late. Nothing here needs that port.
+                # tracker does so when a straggler joins late. Nothing here needs that port. And a
+                # rank that is still connecting must not become that straggler.
                 with link, suppress(OSError):
-                    if link.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+                    listens = link.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+                    if listens or _tcp_info(link)[0] == _SYN_SENT:
                         link.shutdown(socket.SHUT_RDWR)
 
     def sever(self) -> None:
