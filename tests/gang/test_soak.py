@@ -27,7 +27,7 @@ def test_a_short_soak(tmp_path):
     assert done.returncode == 0, done.stderr
     counts = json.loads((tmp_path / "soak.json").read_text())
     assert (counts["iteration"], counts["models"], counts["error"]) == (1, 2, None)
-    assert counts["faults"] == sum(counts["faults_by_kind"].values()) >= 8
+    assert counts["faults"] == sum(counts["faults_by_kind"].values()) >= 6
     assert 0 < counts["iteration_time"] <= counts["elapsed_time"]
     assert counts["absolute_time"] <= counts["last_update"]
     assert done.stdout.startswith("Iteration 1,")

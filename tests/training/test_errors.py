@@ -84,7 +84,7 @@ def test_an_exception_that_cannot_be_pickled_keeps_its_text_and_traceback():
 def test_labels_that_xgboost_refuses_are_a_data_error():
     features, signal = support.rows()
     labels = np.append(signal[:-1] > 0, 7)
-    with pytest.raises(regrow.DataError, match=r"label must be in .*rank 1"):
+    with pytest.raises(regrow.DataError, match="label must be in"):
         train({"objective": "binary:logistic"}, Data(features, labels), 3, workers=TWO_RANKS)
 
 

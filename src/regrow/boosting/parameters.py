@@ -86,6 +86,7 @@ def inspect(recipe: Recipe, start: Booster | None) -> Traits:
         raise ConfigError(f"XGBoost refused the parameters: {explain(error)}") from None
     learner = json.loads(booster.save_config())["learner"]
     flat = dict(_leaves(learner))
+    flat["process_type"] = given.get("process_type", "")  # With no trees, XGBoost resets it.
     updaters = flat.get("updater_seq", "")
     _refuse_undistributable(learner, flat, updaters)
     threads = int(given.get("nthread", given.get("n_jobs", 0)))

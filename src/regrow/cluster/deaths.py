@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from collections import deque
 from typing import Any
 
@@ -10,6 +11,7 @@ from ray import exceptions
 from ray._private import worker as ray_worker
 
 _pids: deque[int] = deque(maxlen=10_000)
+_everyone = threading.Event()
 
 
 def describe(error: BaseException) -> tuple[str, bool]:
@@ -32,6 +34,12 @@ def hush(pid: int) -> None:
     _install_filter()
 
 
+def hush_all() -> None:
+    """For a driver whose actors run the runs: Ray tells it of their workers' deaths too."""
+    _everyone.set()
+    _install_filter()
+
+
 @functools.cache
 def _install_filter() -> None:
     # Ray has no public switch short of silencing every worker's output.
@@ -48,5 +56,7 @@ def _install_filter() -> None:
 
 def _is_ours(line: str) -> bool:
     return line.startswith("A worker died") and (
-        "RegrowWorker" in line or any(f"Worker PID: {pid} " in line for pid in tuple(_pids))
+        _everyone.is_set()
+        or "RegrowWorker" in line
+        or any(f"Worker PID: {pid} " in line for pid in tuple(_pids))
     )

@@ -18,7 +18,7 @@ from regrow.data import Data
 from regrow.training import train
 
 ROUNDS = 40
-FAULTS_PER_RUN = 8
+FAULTS_PER_CHILD = 3
 CHILD_CPUS = 0.05
 """Children mostly wait for each other, and many must fit on a small cluster."""
 
@@ -44,7 +44,9 @@ class Job:
             ranks=self._ranks,
             cpus=CHILD_CPUS,
         )
-        faults: list[chaos.Fault] = [self._fault(dice) for _ in range(FAULTS_PER_RUN)]
+        faults: list[chaos.Fault] = [
+            self._fault(dice) for _ in range(FAULTS_PER_CHILD * self.children)
+        ]
         faults.append(chaos.AtRandom(40, seed=fault_seed, actions=get_args(chaos.Action)))
         return self._train(workers=workers, run_dir=run_dir, chaos=faults, recovery=_RECOVERY)
 

@@ -12,6 +12,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayActorError, RayTaskError
 
+from regrow.cluster import deaths
 from regrow.errors import RegrowError
 from regrow.rundir import RunReader
 from regrow.rundir.store import Store
@@ -52,6 +53,7 @@ class Attempt:
 
 class Supervisor:
     def __init__(self, parents: int, children: int, seed: int, folder: str, tally: Tally) -> None:
+        deaths.hush_all()
         self._dice = random.Random(seed)
         self._folder = f"{folder.rstrip('/')}/soak-{uuid.uuid4().hex[:8]}"
         self._tally = tally
