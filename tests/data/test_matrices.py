@@ -152,3 +152,6 @@ def test_the_estimate_orders_the_kinds_of_matrix():
 
     assert estimate(external=True) < estimate() < estimate(plain=True)
     assert estimate() < min(estimate(outputs=3), estimate(max_bin=1024))
+    with_gaps = estimate()
+    [piece] = load(Data(np.nan_to_num(X), Y)).inputs[0].split(1)
+    assert with_gaps - estimate() == 3 * X.size

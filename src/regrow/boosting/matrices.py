@@ -86,8 +86,9 @@ def matrix_bytes(
     """An estimate of the memory that training on the piece takes."""
     most_bins = max([max_bin, *map(len, encoding.categories.values())])
     code = 1 if most_bins <= 256 else 2 if most_bins <= 65_536 else 4
-    # XGBoost keeps the bins by row and by column. A sparse matrix needs their positions too.
-    entry = 4 + code + 8 if piece.sparse else 2 * code
+    # XGBoost keeps the bins by row, in four bytes once any value is missing, and by column,
+    # where a sparse matrix needs their row numbers too.
+    entry = (code if piece.complete else 4) + code + 8 * piece.sparse
     if plain:
         entry += 16  # the raw values with their positions, by row and by column
     elif external:

@@ -59,6 +59,7 @@ class Piece:
     parts: Sequence[Part]
     feature_weights: np.ndarray | None = None
     queries: Queries | None = None
+    complete: bool = False  # whether the input is known to miss no feature value
 
     @property
     def sparse(self) -> bool:
@@ -118,6 +119,7 @@ class Input:
     feature_weights: np.ndarray | None = None
     groups: Groups | None = None
     reach: np.ndarray | None = None  # see Scatter; None if the groups are stored in order
+    complete: bool = False
 
     def split(self, count: int) -> list[Piece]:
         """Pieces of equal rows, as nearly as whole query groups allow. The last may be empty."""
@@ -149,4 +151,6 @@ class Input:
     ) -> Piece:
         rows = stop - start
         entries = self.entries * rows // max(self.rows, 1)
-        return Piece(start, rows, entries, self.layout, parts, self.feature_weights, queries)
+        return Piece(
+            start, rows, entries, self.layout, parts, self.feature_weights, queries, self.complete
+        )

@@ -129,9 +129,17 @@ def _input(key: Opened, planned: Plan, findings: Sequence[Findings], encoding: E
         elif not groups.in_order:
             reach = _reach(groups, findings)
     contents = (planned.rows, encoding.names, list(layout.roles), [f.checksum for f in findings])
+    complete = all(found.complete for found in findings)
     entries = sum(found.entries for found in findings)
     return Input(
-        planned.rows, entries, _digest(contents), layout, parts, groups=groups, reach=reach
+        planned.rows,
+        entries,
+        _digest(contents),
+        layout,
+        parts,
+        groups=groups,
+        reach=reach,
+        complete=complete,
     )
 
 

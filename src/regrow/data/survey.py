@@ -39,6 +39,7 @@ class Findings:
     parts: int
     checksum: int = 0
     entries: int = 0  # feature values that are stored: all of them, unless the input is sparse
+    complete: bool = True  # whether no feature value is missing
     vocabularies: dict[int, Vocabulary] = field(default_factory=dict)
     groups: Groups | None = None
     summary: Summary | None = None
@@ -79,6 +80,7 @@ def _survey(chunk: Chunk) -> Findings:
         batch = layout.decode(rows)
         _check_finite(layout, rows, batch.features)
         found.entries += batch.features.size
+        found.complete = found.complete and _is_complete(layout, rows, batch.features)
         found.checksum = _checksum(layout, rows, batch, found.checksum)
         ids = None if layout.qid is None else layout.queries(rows)
         if ids is not None:
@@ -99,6 +101,15 @@ def _add_categories(vocabularies: dict[int, Vocabulary], layout: Layout, rows: R
         name = layout.features[index]
         found = Vocabulary.of(name, column_of(rows.batch, name), known.type)
         vocabularies[index] = vocabularies[index] + found if index in vocabularies else found
+
+
+def _is_complete(layout: Layout, rows: Rows, features: Any) -> bool:
+    if layout.form == "sparse":
+        return False
+    gaps = np.isnan(features).any(axis=0)
+    for index in layout.encoding.categories if layout.form == "columns" else ():
+        gaps[index] = rows.batch.column(layout.features[index]).null_count  # it has no codes yet
+    return not gaps.any()
 
 
 def _check_finite(layout: Layout, rows: Rows, features: Any) -> None:
