@@ -1,5 +1,6 @@
-"""`regrow train` and `regrow predict` as a user runs them, each with a Ray of its own."""
+"""`regrow train` and `regrow predict` as a user runs them, on the cluster at RAY_ADDRESS."""
 
+import secrets
 import signal
 import subprocess
 import sys
@@ -16,10 +17,26 @@ from regrow.report.status import Observer
 from regrow.rundir import RunReader
 
 REGROW = [sys.executable, "-m", "regrow.cli"]
+HEAD = """
+import sys, ray
+print(ray.init(num_cpus=2, include_dashboard=False).address_info["gcs_address"], flush=True)
+sys.stdin.read()
+"""
+
+
+@pytest.fixture(scope="module")
+def head():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_AUTH_MODE", "token")
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
+        with subprocess.Popen([sys.executable, "-c", HEAD], **pipes, text=True) as process:
+            patch.setenv("RAY_ADDRESS", process.stdout.readline().strip())
+            yield
 
 
 @pytest.fixture
-def rows(tmp_path, monkeypatch):
+def rows(head, tmp_path, monkeypatch):
     """The features and labels of train.parquet and valid.parquet, in the current folder."""
     monkeypatch.chdir(tmp_path)
     rng, sets = np.random.default_rng(0), []
@@ -69,8 +86,7 @@ def test_train_writes_the_model_of_xgboost_train(rows):
         assert (model.feature_names, model.best_iteration) == (["a", "b"], expected.best_iteration)
         np.testing.assert_array_equal(*(m.inplace_predict(rows[1][0]) for m in (model, expected)))
     assert done.stdout == ""
-    # Ray says so when it makes its token, once for each home folder.
-    lines = [line for line in done.stderr.splitlines() if "authentication token" not in line]
+    lines = done.stderr.splitlines()
     assert [line.split()[0] for line in lines] == ["Training", "1/99", "Finished", "Wrote"], (
         done.stderr
     )

@@ -89,8 +89,6 @@ def train(
         run_dir=run_dir,
         resume=resume,
         chaos=faults,
-        # `ray.init` puts a handler of its own in the place of ours.
-        on_event=lambda event: interrupt_on_sigterm(),
     )
     file.write(bytes(result.booster.save_raw("json" if file.suffix == ".json" else "ubj")))
     if not quiet:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import os
+import signal
 import threading
 from concurrent.futures import Future
 
@@ -23,7 +24,10 @@ def connect(cpus: float = 1) -> None:
         if ray.is_initialized():
             return
         if threading.current_thread() is threading.main_thread():
+            handler = signal.getsignal(signal.SIGTERM)
             _init(cpus)
+            if callable(handler):  # Ray has put its own in the place of the caller's.
+                signal.signal(signal.SIGTERM, handler)
             return
         # Ray's processes die with the thread that started them, so that thread must stay.
         started: Future[None] = Future()
