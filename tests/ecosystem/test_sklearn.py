@@ -10,7 +10,7 @@ from sklearn.metrics import mean_absolute_error
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import regrow
 from regrow.sklearn import Classifier, Ranker, Regressor
@@ -29,29 +29,34 @@ PAIRS = [
 ]
 
 
-def failed_checks(estimator):
-    with warnings.catch_warnings(action="ignore"):
-        results = check_estimator(estimator, on_fail=None)
-    return {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
+def failed_checks(estimator, chosen):
+    failed = {}
+    for number, (copy, check) in list(enumerate(estimator_checks_generator(estimator)))[chosen]:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                check(clone(copy))
+        except Exception as error:
+            failed[number, check.func.__name__] = error
+    return failed
 
 
-def assert_passes_what_xgboost_passes(ours, theirs):
-    excused = failed_checks(theirs)
-    assert {name: why for name, why in failed_checks(ours).items() if name not in excused} == {}
+def assert_passes_what_xgboost_passes(ours, theirs, chosen=slice(None)):
+    settings = {"n_estimators": 10, "n_jobs": 1}
+    excused = failed_checks(theirs(**settings), chosen)
+    failed = failed_checks(ours(**settings, workers=1), chosen)
+    assert {check: error for check, error in failed.items() if check not in excused} == {}
 
 
 @pytest.mark.parametrize(("ours", "theirs"), PAIRS)
 def test_the_estimator_checks_pass_wherever_xgboosts_do(no_workers, ours, theirs):
-    settings = {"n_estimators": 10, "n_jobs": 1}
-    assert_passes_what_xgboost_passes(ours(**settings), theirs(**settings))
+    assert_passes_what_xgboost_passes(ours, theirs)
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("third", range(3))
 @pytest.mark.parametrize(("ours", "theirs"), PAIRS)
-def test_the_estimator_checks_pass_on_real_workers(ray_cluster, ours, theirs):
-    settings = {"n_estimators": 10, "n_jobs": 1}
-    assert_passes_what_xgboost_passes(ours(**settings, workers=1), theirs(**settings))
+def test_the_estimator_checks_pass_on_real_workers(ray_cluster, ours, theirs, third):
+    assert_passes_what_xgboost_passes(ours, theirs, slice(third, None, 3))
 
 
 def test_a_classifier_on_workers_equals_xgboosts(ray_cluster, tmp_path):

@@ -141,13 +141,14 @@ def test_output_has_the_kept_columns_beside_the_predictions(model, frame, tmp_pa
 def test_output_is_streamed(model, tmp_path):
     features = np.zeros((100_000, 6), np.float32)
     options = {"pred_interactions": True, "approx_contribs": True}
+    regrow.predict(model, features[:1], output=tmp_path / "imports", **options)
     tracemalloc.start()
     try:
-        regrow.predict(model, features, output=tmp_path, **options)
+        regrow.predict(model, features, output=tmp_path / "all", **options)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert pq.read_table(tmp_path).num_rows == len(features)
+    assert pq.read_table(tmp_path / "all").num_rows == len(features)
     assert peak < len(features) * 7 * 7 * 4 / 10
 
 
