@@ -36,8 +36,8 @@ class Story:
     def train(self, rounds, value=None):
         for round_ in range(self.done, self.done + rounds):
             metrics = {self._eval_name: {self._metric: value or 1 / (round_ + 1)}}
-            seconds = [0.8] + [0.5] * (len(self._hosts) - 1)
-            self.note("round", 1, round=round_, metrics=metrics, seconds=seconds)
+            self.note("round", 1, round=round_, metrics=metrics)
+        self.note("busy", 0, seconds=[0.8 * rounds] + [0.5 * rounds] * (len(self._hosts) - 1))
         self.done += rounds
         return self
 

@@ -50,11 +50,6 @@ def test_ranks_are_compared_only_where_they_reported():
     assert figures.rank_loads(events) == {2: 2, 0: 1, 1: 1}
 
 
-def test_cpu_time_that_rounds_and_generations_both_report_counts_once():
-    story = Story().start(workers=3).train(10).note("busy", seconds=[5, 5, 5])
-    assert figures.rank_loads(story.events)[0] == pytest.approx(1.6)
-
-
 @pytest.mark.parametrize(("low", "high"), [(0, 0), (0.7, 0.7), (-3, 1e12), (0.5, 0.50001)])
 def test_an_axis_covers_its_values_with_a_few_distinct_labels(low, high):
     axis = charts.value_axis(low, high)

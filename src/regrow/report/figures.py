@@ -52,7 +52,7 @@ def rank_loads(events: Sequence[Event]) -> dict[int, float]:
     """
     own: dict[int, float] = defaultdict(float)
     usual: dict[int, float] = defaultdict(float)
-    for seconds in _cpu_seconds(events, "round") or _cpu_seconds(events, "busy"):
+    for seconds in (event["seconds"] for event in events if event["kind"] == "busy"):
         known = {rank: cpu for rank, cpu in enumerate(seconds) if cpu is not None}
         middle = median(known.values()) if known else 0
         for rank, cpu in known.items():
@@ -60,10 +60,6 @@ def rank_loads(events: Sequence[Event]) -> dict[int, float]:
             usual[rank] += middle
     loads = [(rank, cpu / usual[rank]) for rank, cpu in own.items() if usual[rank]]
     return dict(sorted(loads, key=lambda load: -load[1]))
-
-
-def _cpu_seconds(events: Sequence[Event], kind: str) -> list[list[float | None]]:
-    return [event["seconds"] for event in events if event["kind"] == kind and event.get("seconds")]
 
 
 def total_gain(model: bytes) -> dict[str, float]:
