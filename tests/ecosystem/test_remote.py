@@ -35,7 +35,7 @@ def free_ports(count):
 
 
 def until(ask, what):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 60
     while not (answer := ask()):
         assert time.monotonic() < deadline, f"Waited in vain for {what}."
         time.sleep(0.2)
@@ -62,11 +62,16 @@ def head():
         "dashboard-host": "127.0.0.1",
         "num-cpus": 2,
     }
-    command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block"]
+    tool = Path(sys.executable).with_name("ray")
+    # Unlike ray.init, this head makes no token. One is put in the tests' temporary home folder.
+    subprocess.run([tool, "get-auth-token", "--generate"], check=True, capture_output=True)
+    command = [tool, "start", "--head", "--block"]
     command += [f"--{name}={value}" for name, value in options.items()]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         try:
-            until(lambda: all(map(answers, (client, dashboard, agent))), "the head")
+            ports = client, dashboard, agent
+            until(lambda: process.poll() is not None or all(map(answers, ports)), "the head")
+            assert process.poll() is None
             yield f"ray://127.0.0.1:{client}", f"http://127.0.0.1:{dashboard}"
         finally:
             ray.shutdown()
