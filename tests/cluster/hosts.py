@@ -5,6 +5,7 @@ Their host names do not resolve, and Ray's ports are fixed, so that a firewall c
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -130,6 +131,10 @@ class Hosts:
             node.start_ray(
                 num_cpus=1, gcs_address=environment["RAY_ADDRESS"], include_log_monitor=False
             )
+
+    def idle_cpus(self):
+        ask = "import ray; ray.init(); print(ray.available_resources().get('CPU', 0))"
+        return float(self.head.run(shlex.join([sys.executable, "-c", ask])).split()[-1])
 
     def of(self, worker):
         """The host in a `worker_joined` event."""

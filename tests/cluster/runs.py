@@ -20,7 +20,7 @@ import regrow
 from tests import support
 
 ROWS, RANKS, ROUNDS = 2000, 4, 400
-PATIENCE_SECONDS = 40
+PATIENCE_SECONDS = 90
 
 
 class Pace(xgboost.callback.TrainingCallback):

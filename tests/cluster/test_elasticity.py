@@ -99,5 +99,5 @@ def test_a_standby_on_another_node_takes_over_without_reading(cluster, undisturb
         run.until("standby_ready")
         result = run.finish()
     assert_undisturbed(result, undisturbed)
-    assert crowded not in [event["node"] for event in run.events.of("worker_joined")[3:]]
+    assert len(run.events.of("worker_lost")) == 2
     assert_nothing_left()

@@ -94,3 +94,4 @@ def test_partitions_heal_and_a_cut_off_worker_does_no_harm_over_ipv6(hosts, undi
     assert_undisturbed(result, undisturbed)
     assert len(result.recoveries) == 2
     assert result.recoveries[0].seconds_stalled >= SILENCE / 2
+    eventually(lambda: hosts.idle_cpus() == 3)
