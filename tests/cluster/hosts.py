@@ -30,6 +30,7 @@ import json, sys, threading
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
+Node.start_api_server = lambda *_, **__: None
 options = json.loads(sys.argv[1])
 node = Node(RayParams(**options), head="gcs_address" not in options)
 print("started", flush=True)
@@ -120,13 +121,7 @@ class Hosts:
                 f"ip link set to{node.pid} master switch up"
             )
             node.bring_up("eth0")
-        self.head.start_ray(
-            num_cpus=0,
-            gcs_server_port=6379,
-            include_dashboard=False,
-            no_monitor=True,
-            _system_config=LEAN,
-        )
+        self.head.start_ray(num_cpus=0, gcs_server_port=6379, no_monitor=True, _system_config=LEAN)
         for node in self.nodes:
             node.start_ray(
                 num_cpus=1, gcs_address=environment["RAY_ADDRESS"], include_log_monitor=False

@@ -12,7 +12,9 @@ import pytest
 import ray
 from ray import cluster_utils
 from ray._private import state
+from ray._private.node import Node
 from ray._raylet import GcsClient
+from ray.autoscaler.v2.sdk import get_cluster_resource_state
 from ray.core.generated.autoscaler_pb2 import DRAIN_NODE_REASON_PREEMPTION
 
 from tests.cluster.runs import eventually
@@ -45,12 +47,10 @@ class Cluster:
         self._nodes = {}
         self._plain = set()
         self._ray = cluster_utils.Cluster()
-        self._head = self._ray.add_node(
-            num_cpus=0,
-            include_dashboard=False,
-            no_monitor=True,
-            _system_config={**LEAN, **settings},
-        )
+        with mock.patch.object(Node, "start_api_server"):  # The dashboard is slow to start.
+            self._head = self._ray.add_node(
+                num_cpus=0, no_monitor=True, _system_config={**LEAN, **settings}
+            )
         self.address = self._ray.address
         ray.init(address=self.address, logging_level="ERROR")
 
@@ -119,8 +119,6 @@ class Cluster:
 
     def demand(self):
         """The resources that Ray's autoscaler is asked for, one entry for each request."""
-        from ray.autoscaler.v2.sdk import get_cluster_resource_state
-
         status = get_cluster_resource_state(GcsClient(self.address))
         requests = [
             each.request for each in status.pending_resource_requests for _ in range(each.count)

@@ -95,7 +95,7 @@ def test_it_restarts_during_a_commit_and_while_a_place_is_sought(cluster, undist
     assert_nothing_left()
 
 
-def test_it_restarts_while_a_callers_bundle_is_rescheduled_and_committed(cluster, undisturbed):
+def test_a_callers_group_gets_a_lost_bundle_back_across_restarts(cluster, undisturbed):
     cluster.resize(2)
     group = placement_group([{"CPU": 1}] * 2)
     with Run(workers=workers(2, placement=group)) as run:
@@ -114,5 +114,6 @@ def test_it_restarts_while_a_callers_bundle_is_rescheduled_and_committed(cluster
         assert (hosts[0]["node"], hosts[-1]) == (newcomer, survivor)
         result = run.finish()
     assert_undisturbed(result, undisturbed)
+    assert group_states() == ["CREATED"]  # The group is the caller's to remove.
     remove_placement_group(group)
     assert_nothing_left()

@@ -49,25 +49,6 @@ def test_strict_spread_takes_replacements_one_at_a_time(cluster, undisturbed):
     assert_nothing_left()
 
 
-def test_a_callers_group_loses_a_bundle_and_gets_it_back(cluster, undisturbed):
-    cluster.resize(2)
-    group = placement_group([{"CPU": 1}] * 2)
-    with Run(workers=workers(2, placement=group)) as run:
-        lost, *_, survivor = run.trains(2)
-        cluster.kill(lost["node"])
-        run.until("waiting", reason="1 more worker with 1 CPU")
-        assert group_states() == ["RESCHEDULING"]
-
-        newcomer = cluster.add()
-        hosts = run.trains(2)
-        assert (hosts[0]["node"], hosts[-1]) == (newcomer, survivor)
-        result = run.finish()
-    assert_undisturbed(result, undisturbed)
-    assert group_states() == ["CREATED"]
-    remove_placement_group(group)
-    assert_nothing_left()
-
-
 def test_two_runs_that_do_not_fit_together_take_turns(cluster, undisturbed):
     cluster.resize(3)
     with Run(workers=workers(2)) as one, Run(workers=workers(2)) as other:
@@ -145,11 +126,12 @@ THREAD_SPY = """
 import json, pathlib, threading
 
 def spy(frame, event, _):
-    name, given = frame.f_code.co_qualname, frame.f_locals
+    name = frame.f_code.co_qualname
     if event == "call" and name == "QuantileDMatrix.__init__":
-        threads = given["nthread"]
+        threads = frame.f_locals["nthread"]
     elif event == "call" and name == "Booster.update":
-        threads = json.loads(given["self"].save_config())["learner"]["generic_param"]["nthread"]
+        config = json.loads(frame.f_locals["self"].save_config())
+        threads = config["learner"]["generic_param"]["nthread"]
     else:
         return
     pathlib.Path(__file__).with_name(f"{name} with {threads} threads").touch()

@@ -1,11 +1,13 @@
 """Limits on ports that need no second host."""
 
 import socket
+import threading
 
 import pytest
 import xgboost
 
 import regrow
+from regrow.collective import ports
 from regrow.collective.tracker import Tracker
 from tests.cluster import runs
 from tests.support import OLD_XGBOOST
@@ -33,11 +35,20 @@ def test_a_tracker_port_that_is_taken_is_named(ray_cluster, taken):
         runs.train(workers=1, network=network)
 
 
-@pytest.mark.skipif(OLD_XGBOOST, reason="XGBoost 3.2 cannot choose its ports")
-def test_worker_ports_that_are_taken_are_named(ray_cluster, taken):
-    network = regrow.Network(worker_ports=range(taken, taken + 1))
+def test_a_rank_passes_over_a_taken_port_and_says_when_none_is_left(taken, monkeypatch):
+    monkeypatch.setattr(ports, "CLOSING_SECONDS", 0)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        free = server.getsockname()[1]
+    assert ports.free_port([taken, free], ipv6=False, halted=threading.Event()) == free
     with pytest.raises(regrow.ClusterError, match=rf"No port of Network.worker_ports .*{taken}"):
-        runs.train(workers=1, network=network)
+        ports.free_port([taken], ipv6=False, halted=threading.Event())
+
+
+@pytest.mark.skipif(OLD_XGBOOST, reason="XGBoost 3.2 cannot choose its ports")
+def test_fewer_worker_ports_than_ranks_end_the_run(ray_cluster, taken):
+    network = regrow.Network(worker_ports=range(taken, taken + 1))
+    with pytest.raises(regrow.ClusterError, match="at least two ports for each rank on a host"):
+        runs.train(workers=runs.workers(1), network=network)
 
 
 def test_worker_ports_are_refused_where_xgboost_is_too_old(monkeypatch):

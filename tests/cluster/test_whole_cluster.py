@@ -8,14 +8,14 @@ from tests.cluster.runs import Run, RunApart
 def test_a_run_resumes_on_a_cluster_of_another_size(undisturbed, tmp_path, monkeypatch):
     options = {"run_dir": tmp_path, "recovery": regrow.Recovery(checkpoint_seconds=0.5)}
     with Cluster() as cluster:
-        cluster.resize(2)
+        cluster.add(num_cpus=2)
         monkeypatch.setenv("RAY_ADDRESS", cluster.address)
         with RunApart(workers=regrow.Workers(2, minimum=1), **options) as run:
             run.trains(2)
             saved = run.until("checkpoint")["round"]
             run.driver.kill()
     with Cluster() as cluster:
-        cluster.resize(1)
+        cluster.add()
         with Run(**options) as run:
             continuing = run.until("continuing", how="resumed")
             result = run.finish()

@@ -73,7 +73,7 @@ BUGS = {
     "a stuck round is waited for": Bug(
         RankJob,
         "expire",
-        "self._break(generation, cause, generation.since)",
+        "self._break(generation, cause)",
         "pass",
         "a deadline passed unheeded",
     ),
