@@ -1,6 +1,6 @@
 """Times regrow.predict against Booster.inplace_predict, on the same cores and the same files.
 
-    python benchmarks/prediction.py [--rows 8000000] [--trees 200] [--repeats 2]
+    python benchmarks/prediction.py [--rows 12000000] [--trees 200] [--repeats 2]
 
 Both sides read the Parquet files. regrow's time includes starting its workers, but not Ray.
 """
@@ -47,7 +47,7 @@ def timed(function):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rows", type=int, default=8_000_000)
+    parser.add_argument("--rows", type=int, default=12_000_000)
     parser.add_argument("--trees", type=int, default=200)
     parser.add_argument("--repeats", type=int, default=2)
     arguments = parser.parse_args()

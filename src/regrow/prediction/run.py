@@ -40,7 +40,7 @@ from regrow.rundir import Event
 SMALL_ROWS = 1_000_000
 """Up to here, rows in memory are predicted sooner than workers can start."""
 
-_PIECE_ROWS = 1_000_000
+_PIECE_ROWS = 250_000
 _PIECES_PER_THREAD = 8, 64
 """Enough that threads end together and a death costs little; few enough for one message."""
 
