@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 import os
 import queue
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -41,6 +41,29 @@ def call(function: Callable[[], T], wait_seconds: float = Recovery.wait_seconds)
 
 def follow(function: Callable[[Listener], T], listener: Listener, wait_seconds: float) -> T:
     """Call `function` inside the cluster. The events that it passes on reach `listener` here."""
+    timeout = max(wait_seconds, _LEAST_WAIT_SECONDS)
+    try:
+        with _started(function) as (driver, ending):
+            ended = False
+            while not ended:
+                ended = _is_ready(ending, 0)
+                news = driver.news.remote(0 if ended else _POLL_SECONDS)
+                for event in ray.get(news, timeout=timeout):
+                    listener(event)
+            outcome: _Outcome = ray.get(ending, timeout=timeout)
+    except (RayError, ConnectionError) as error:
+        raise ClusterError(
+            f"The driver on the cluster's head could not start, or was lost: {error}\n"
+            "The cluster needs regrow and your own modules installed. With a run_dir, "
+            "the same call goes on from the last checkpoint."
+        ) from error
+    result: T = outcome.unwrap()
+    return result
+
+
+@contextmanager
+def _started(function: Callable[[Listener], Any]) -> Iterator[tuple[Any, Any]]:
+    """A driver that runs the function, and a reference to its outcome."""
     resources = {_HEAD: 0.001} if _HEAD in ray.cluster_resources() else {}
     driver = _remote_driver.options(num_cpus=0, resources=resources, max_concurrency=3).remote()
     ending = None
@@ -49,32 +72,18 @@ def follow(function: Callable[[Listener], T], listener: Listener, wait_seconds: 
             ending = driver.run.remote(function)
         except TypeError as error:
             raise ConfigError(f"The cluster needs a copy of every argument: {error}") from error
-        ended = False
-        while not ended:
-            ended = bool(ray.wait([ending], timeout=0)[0])
-            for event in _get(driver.news.remote(0 if ended else _POLL_SECONDS), wait_seconds):
-                listener(event)
-        outcome: _Outcome = _get(ending, wait_seconds)
-        ending = None
+        yield driver, ending
     finally:
-        with suppress(RayError, ConnectionError):
-            if ending is not None:  # Let it write a last checkpoint, and release its run directory.
-                driver.cancel.remote()
-                ray.wait([ending], timeout=_CANCEL_SECONDS)
+        # Once its connection is broken, Ray Client raises errors of many kinds.
+        with suppress(Exception):
+            if ending is not None and not _is_ready(ending, 0):
+                driver.cancel.remote()  # So that it writes a checkpoint and lets its run go.
+                _is_ready(ending, _CANCEL_SECONDS)
             ray.kill(driver)
-    result: T = outcome.unwrap()
-    return result
 
 
-def _get(reference: Any, seconds: float) -> Any:
-    try:
-        return ray.get(reference, timeout=max(seconds, _LEAST_WAIT_SECONDS))
-    except (RayError, ConnectionError) as error:
-        raise ClusterError(
-            f"The driver on the cluster's head could not start, or was lost: {error}\n"
-            "The cluster needs regrow and your own modules installed. With a run_dir, "
-            "the same call goes on from the last checkpoint."
-        ) from error
+def _is_ready(reference: Any, seconds: float) -> bool:
+    return bool(ray.wait([reference], timeout=seconds)[0])
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A cluster that is reached from outside: through Ray Client, and as a Ray job."""
 
 import importlib
+import os
 import socket
 import subprocess
 import sys
@@ -67,7 +68,9 @@ def head():
     subprocess.run([tool, "get-auth-token", "--generate"], check=True, capture_output=True)
     command = [tool, "start", "--head", "--block"]
     command += [f"--{name}={value}" for name, value in options.items()]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+    # Ray's client proxy forks for each client, and gRPC's fork handlers often crash the child.
+    environment = os.environ | {"GRPC_ENABLE_FORK_SUPPORT": "0"}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
         try:
             ports = client, dashboard, agent
             until(lambda: process.poll() is not None or all(map(answers, ports)), "the head")
@@ -113,15 +116,26 @@ def test_a_client_gets_the_error_its_cause_and_the_model_so_far(client):
     assert raised.value.booster.num_boosted_rounds() >= 1
 
 
+def test_ctrl_c_on_a_client_ends_the_run_in_good_order(client, tmp_path):
+    def interrupt(event):
+        if event["kind"] == "round":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(PARAMS, regrow.Data(X, SIGNAL > 0), 10**6, run_dir=tmp_path, on_event=interrupt)
+    assert any("interrupted" in path.read_text() for path in tmp_path.rglob("*.jsonl"))
+
+
 def test_what_cannot_work_through_a_client_is_refused(client):
     class Homeless:
         def __reduce__(self):
             return importlib.import_module, ("a_module_that_the_cluster_lacks",)
 
-    with pytest.raises(regrow.ClusterError, match="a_module_that_the_cluster_lacks"):
-        train(PARAMS, regrow.Data(X, SIGNAL > 0), 1, callbacks=[Homeless()])
     with pytest.raises(regrow.ConfigError, match="Ray Client"):
         gang.run(print, workers=1)
+    with pytest.raises(regrow.ClusterError, match="a_module_that_the_cluster_lacks"):
+        train(PARAMS, regrow.Data(X, SIGNAL > 0), 1, callbacks=[Homeless()])
+    ray.shutdown()  # Ray has dropped the connection.
 
 
 def test_the_kuberay_examples_script_runs_as_a_job(head, files, tmp_path):
