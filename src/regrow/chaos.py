@@ -82,7 +82,8 @@ class AtRandom:
     def __post_init__(self) -> None:
         check_positive("AtRandom", seconds=self.seconds or 0)
         check_whole("AtRandom.seed", self.seed, least=0)
-        if not self.actions or not set(self.actions) <= set(get_args(Action)):
+        listed = isinstance(self.actions, list | tuple) and self.actions
+        if not listed or not all(action in get_args(Action) for action in self.actions):
             actions = ", ".join(get_args(Action))
             raise ConfigError(f"AtRandom.actions must be some of {actions}, not {self.actions!r}.")
 

@@ -2,7 +2,9 @@
 
 import os
 import signal
+import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -94,3 +96,41 @@ def test_misuse_is_explained():
         gang.Gang(1).run(os.getpid)
     with pytest.raises(regrow.ConfigError, match="fn must be a function"):
         gang.run("main", workers=1)
+
+
+def test_a_restart_does_not_share_its_cache_with_the_call_that_it_replaces():
+    def count():
+        me = context()
+        if (me.rank, me.generation) == (1, 0):
+            sys.exit(1)
+        me.cache["count"] = 0
+        for _ in range(50):
+            time.sleep(0.1 if me.generation == 0 else 0.02)
+            me.cache["count"] += 1
+        return collective.allreduce(np.array([me.cache["count"]]), collective.Op.SUM)[0]
+
+    assert gang.run(count, workers=Workers(2, spares=1)) == [100, 100]
+
+
+def test_calls_from_two_threads_take_turns_and_uneven_commits_are_an_error():
+    def slowly(value):
+        time.sleep(0.3)
+        return value
+
+    def uneven():
+        for step in range(context().rank + 1):
+            context().commit(step)
+
+    with gang.Gang(Workers(1, ranks=2)) as workers, ThreadPoolExecutor() as pool:
+        assert list(pool.map(workers.run, [slowly] * 2, [1, 2])) == [[1, 1], [2, 2]]
+        with pytest.raises(regrow.UserCodeError, match="commit equally often"):
+            workers.run(uneven)
+
+
+def test_committing_the_same_again_does_not_restore_the_budget():
+    def crash():
+        context().commit("ready")
+        sys.exit(1)
+
+    with pytest.raises(regrow.RecoveryError):
+        gang.run(crash, workers=1, recovery=regrow.Recovery(max_failures=1))

@@ -10,7 +10,8 @@ import regrow
 from tests import support
 from tests.training.callbacks import After
 
-ROUNDS = int(os.environ.get("REGROW_DRIVER_KILLS", 2)) * 20 + 160
+KILLS = int(os.environ.get("REGROW_DRIVER_KILLS", 2))
+ROUNDS = 20 * KILLS + 160
 
 
 def call(pause=0.0, rounds=ROUNDS, **options):

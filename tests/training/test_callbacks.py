@@ -192,3 +192,28 @@ def test_a_model_file_gets_exactly_the_rounds_asked_for(tmp_path):
 
 def test_no_rounds_give_a_model_with_no_trees():
     assert undisturbed({}, DATA, 0, ranks=1).booster.num_boosted_rounds() == 0
+
+
+def test_what_callbacks_set_at_the_start_and_add_to_the_history_is_as_on_one_machine():
+    class Smooth(TrainingCallback):
+        def before_training(self, model):
+            model.set_param("huber_slope", 5)
+            return model
+
+        def after_iteration(self, model, epoch, evals_log):
+            log = evals_log["own"]
+            log.setdefault("smooth", []).append(np.mean(log["mphe"][-3:]))
+
+    params, matrix, history = (
+        {"objective": "reg:pseudohubererror"},
+        xgboost.QuantileDMatrix(X, Y),
+        {},
+    )
+    options = {"callbacks": [Smooth()], "verbose_eval": False}
+    evals = [(matrix, "own")]
+    expected = xgboost.train(params, matrix, 8, evals=evals, evals_result=history, **options)
+    chaos = [Kill(0, round=5)]
+    result = train(params, DATA, 8, evals=[(DATA, "own")], workers=2, chaos=chaos, **options)
+    assert len(result.recoveries) == 1
+    np.testing.assert_array_equal(result.booster.inplace_predict(X), expected.inplace_predict(X))
+    assert_same_history(result.history, history)

@@ -55,9 +55,12 @@ def hows(events):
 def test_a_killed_driver_is_resumed(expected, tmp_path):
     """Set REGROW_DRIVER_KILLS for a longer run. The writer alone is killed 50 times elsewhere."""
     moments, rounds = random.Random(0), []
-    for _ in range(int(os.environ.get("REGROW_DRIVER_KILLS", 2))):
+    for kill in range(driver.KILLS):
         with start_driver(tmp_path, checkpoint_seconds=0.001) as process:
-            rounds.append(read_until(process, "checkpoint"))
+            if kill % 3 == 1:  # While it claims the directory, or reads it.
+                process.stdout.readline()
+            else:
+                rounds.append(read_until(process, "checkpoint"))
             time.sleep(moments.uniform(0, 0.2))
             process.kill()
         assert process.returncode == -signal.SIGKILL
@@ -142,6 +145,16 @@ def test_other_bins_for_the_same_data_continue_as_from_a_starting_model(tmp_path
     assert result.booster.get_dump()[:5] == before.booster.get_dump()
     error = np.sqrt(np.mean((result.booster.inplace_predict(features) - signal_) ** 2))
     assert result.history["own"]["rmse"][-1] == pytest.approx(error, rel=1e-5)
+
+
+def test_approx_goes_on_with_the_bins_of_its_first_round(tmp_path):
+    def objective(predictions, matrix):
+        return predictions - matrix.get_label(), 1 + predictions**2
+
+    data, params = regrow.Data(*support.rows()), {"tree_method": "approx", "max_bin": 16}
+    undisturbed(params, data, 5, ranks=2, obj=objective, run_dir=tmp_path)
+    result = undisturbed(params, data, 10, ranks=2, obj=objective, run_dir=tmp_path)
+    assert_same(result, undisturbed(params, data, 10, ranks=2, obj=objective))
 
 
 def stored_call(rounds, **options):

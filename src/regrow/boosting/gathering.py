@@ -13,6 +13,7 @@ from xgboost import DMatrix, collective
 
 from regrow.boosting.aside import aside
 from regrow.boosting.recipe import Recipe
+from regrow.boosting.snapshot import Overrides
 from regrow.collective import communicator
 
 T = TypeVar("T")
@@ -46,13 +47,13 @@ def gather_labels(matrix: DMatrix, width: int) -> DMatrix | None:
     return aside(lambda: _featureless(fields, width))
 
 
-def fit_intercept(recipe: Recipe, matrix: DMatrix, width: int) -> str:
+def fit_intercept(recipe: Recipe, overrides: Overrides, matrix: DMatrix, width: int) -> str:
     """The `base_score` that one machine finds. A sum over ranks is off in the last bit."""
     whole = gather_labels(matrix, width)
 
     def fit() -> str:
         assert whole is not None
-        booster = recipe.booster(None, (), [whole], nthread=1)
+        booster = recipe.booster(None, overrides, [whole], nthread=1)
         booster.update(whole, 0)
         return str(
             json.loads(booster.save_config())["learner"]["learner_model_param"]["base_score"]

@@ -11,6 +11,7 @@ from xgboost import Booster, DMatrix
 
 from regrow.boosting.aside import aside
 from regrow.boosting.forest import Forest, Layer
+from regrow.boosting.gathering import fit_intercept
 from regrow.boosting.plan import Plan
 from regrow.boosting.recipe import override
 from regrow.boosting.snapshot import Overrides
@@ -25,7 +26,6 @@ class Grower:
         so_far: Forest | None,
         matrices: Sequence[DMatrix],
         threads: int,
-        intercept: str | None,
     ) -> None:
         self._plan = plan
         self._matrices = matrices
@@ -37,18 +37,15 @@ class Grower:
         self._forest = so_far
         self.rounds = len(so_far.layers) if so_far else 0
         """In the whole model."""
-        if so_far is None:
-            self.booster = self._make(None, base_score=intercept)
-        else:
-            self.booster = self._make(so_far if plan.replays else self._hollow(so_far))
+        self.booster = self._make(self._hollow(so_far) if so_far and not plan.replays else so_far)
 
-    def sketch_again(self, generation: int, obj: Objective) -> None:
-        """Give a plain matrix the bins that round 0 gave it.
+    def sketch(self, generation: int, obj: Objective) -> None:
+        """Give a plain matrix the bins of round 0, wherever the generation begins.
 
         XGBoost keeps them in the matrix, so a survivor would skip the collective sketch that a
         newcomer waits for. Asking for another number of bins makes all ranks forget theirs.
         """
-        start, other = self._plan.start, self._plan.traits.max_bin + generation
+        start, other = self._plan.start, self._plan.traits.max_bin + 1 + generation
         self._make(start, max_bin=other, max_depth=1).update(self._matrices[0], 0)
         self._make(start).update(self._matrices[0], 0, obj)
 
@@ -58,6 +55,10 @@ class Grower:
             aside(lambda: override(self.booster, overrides, **self._settings))
 
     def grow(self, epoch: int, obj: Objective) -> None:
+        if self.rounds == 0 and self._plan.exact_intercept:
+            plan, matrix = self._plan, self._matrices[0]
+            intercept = fit_intercept(plan.recipe, self._overrides, matrix, plan.encoding.width)
+            aside(lambda: override(self.booster, (("base_score", intercept),)))
         self.booster.update(self._matrices[0], epoch, obj)
         self.rounds += 1
 

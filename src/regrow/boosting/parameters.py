@@ -120,7 +120,13 @@ def with_positions(recipe: Recipe, names: Sequence[str] | None, width: int) -> R
             value = [signs.get(index, 0) for index in range(width)]
         return f"({','.join(str(sign) for sign in value)})"
 
-    return Recipe(tuple((n, resolve(n, value)) for n, value in recipe.params), recipe.config)
+    try:
+        return Recipe(tuple((n, resolve(n, value)) for n, value in recipe.params), recipe.config)
+    except TypeError:
+        raise ConfigError(
+            "monotone_constraints must be a dict or a sequence of signs, and "
+            "interaction_constraints a list of lists of features."
+        ) from None
 
 
 def _refuse_undistributable(learner: dict[str, Any], flat: dict[str, str], updaters: str) -> None:

@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 
 from regrow.boosting.aside import Aside, aside
 from regrow.boosting.callbacks import Callbacks
 from regrow.boosting.forest import Forest
-from regrow.boosting.gathering import fit_intercept
 from regrow.boosting.grower import Grower
 from regrow.boosting.margins import NOTE_EVERY, Margined
 from regrow.boosting.metrics import Scorer
 from regrow.boosting.plan import Plan, UserCode
-from regrow.boosting.snapshot import Memo, Scores, Snapshot, Step, extend_history
+from regrow.boosting.snapshot import History, Memo, Scores, Snapshot, Step, extend_history
 from regrow.boosting.view import ModelView
 from regrow.gang.failure import user_code
 from regrow.gang.link import Link
@@ -25,6 +25,7 @@ from regrow.gang.link import Link
 class Ending:
     model: bytearray
     """As the callbacks left it, which may be cut back to its best round."""
+    memo: Memo
     stopped: bool
 
 
@@ -55,18 +56,16 @@ class Rounds:
             view, callbacks = self._greet(so_far_as=lambda: so_far)
             view.show(len(so_far.layers), lambda: so_far)
         else:
-            intercept = None
-            if so_far is None and plan.exact_intercept:
-                intercept = fit_intercept(plan.recipe, self._matrices[0], plan.encoding.width)
-            grower = Grower(plan, so_far, self._matrices, self._threads, intercept)
-            if plain and self._link.generation:
+            grower = Grower(plan, so_far, self._matrices, self._threads)
+            if plain:
                 with self._blame_objective():
-                    grower.sketch_again(self._link.generation, self._code.obj)
+                    grower.sketch(self._link.generation, self._code.obj)
             view, callbacks = self._greet(so_far_as=grower.mark())
             view.show(grower.rounds, grower.mark())
             stopped = stopped or self._train(grower, view, callbacks)
+        memo = Memo(view.overrides, view.attributes(), callbacks.states())
         model = callbacks.after_training()
-        return Ending(aside(model.save_raw), stopped) if self._link.rank == 0 else None
+        return Ending(aside(model.save_raw), memo, stopped) if self._link.rank == 0 else None
 
     def _greet(self, so_far_as: Callable[[], Forest]) -> tuple[ModelView, Callbacks]:
         """Show the callbacks the start of training, then put them where the run stands."""
@@ -90,16 +89,17 @@ class Rounds:
         with Aside() as thread:
             scorer = Scorer(plan, self._code, self._matrices, thread, self._threads)
             for epoch in range(self._state.round, plan.rounds):
+                lengths = _lengths(history)
                 stop = callbacks.before_iteration(epoch, history)
                 if callbacks.may_stop_before and link.anyone(stop):
                     return True
                 grower.follow(view.overrides)
                 with self._blame_objective():
                     grower.grow(epoch, self._code.obj)
-                self._scores.append(scorer.score(grower.booster, epoch, view.overrides))
-                extend_history(history, self._scores[-1:])
+                extend_history(history, [scorer.score(grower.booster, epoch, view.overrides)])
                 view.show(grower.rounds, forest := grower.mark())
                 stop = callbacks.after_iteration(epoch, history)
+                self._scores.append(_added(history, lengths))
                 if self._commit(grower, view, callbacks, forest, stop):
                     return True
         return False
@@ -139,3 +139,16 @@ class Rounds:
     def _blame_objective(self) -> AbstractContextManager[None]:
         # A gradient of the wrong shape fails inside XGBoost, and is still the objective's fault.
         return nullcontext() if self._code.obj is None else user_code("obj")
+
+
+def _lengths(history: History) -> dict[tuple[str, str], int]:
+    return {(name, key): len(each[key]) for name, each in history.items() for key in each}
+
+
+def _added(history: History, lengths: dict[tuple[str, str], int]) -> Scores:
+    """The round's scores, with any that callbacks have put beside them."""
+    scores: Scores = {}
+    for (name, key), length in _lengths(history).items():
+        if length > lengths.get((name, key), 0) and isinstance(history[name][key][-1], Real):
+            scores.setdefault(name, {})[key] = float(history[name][key][-1])
+    return scores

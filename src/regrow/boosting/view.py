@@ -16,7 +16,16 @@ from regrow.boosting.recipe import LOAD_CONFIG
 from regrow.boosting.snapshot import Memo, Overrides
 from regrow.errors import ConfigError
 
-_FIXED = ("booster", "tree_method", "updater", "process_type", "max_bin", "device")
+_FIXED = (
+    "booster",
+    "objective",
+    "eval_metric",
+    "tree_method",
+    "updater",
+    "process_type",
+    "max_bin",
+    "device",
+)
 
 
 class ModelView(Booster):
@@ -98,10 +107,7 @@ class ModelView(Booster):
         """The handle is the assembled booster's to free."""
 
     def _override(self, name: str, value: str) -> None:
-        def superseded(earlier: tuple[str, str]) -> bool:
-            return earlier == (name, value) if name == "eval_metric" else earlier[0] == name
-
-        self.overrides = (*(pair for pair in self.overrides if not superseded(pair)), (name, value))
+        self.overrides = (*(pair for pair in self.overrides if pair[0] != name), (name, value))
         self._changed()
 
     def _changed(self) -> None:

@@ -53,7 +53,11 @@ def soak(
         raise RegrowError(f"The soak failed with --seed {seed}. {error}") from error
     if run_dir is None:
         shutil.rmtree(folder, ignore_errors=True)
-    tell(f"No wrong model, hang or leak in {tally.models} runs.")
+    tell(
+        f"No wrong model, hang or leak in {tally.models} runs."
+        if tally.models
+        else "No run had finished."
+    )
 
 
 def _iterate(

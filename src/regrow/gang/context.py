@@ -33,7 +33,7 @@ class Context:
         return self._link.generation
 
     def send(self, item: Any) -> None:
-        """Add `item` to this rank's messages, once, however often the round is redone."""
+        """Add `item` to this rank's messages. It counts when the round or commit does."""
         self._link.send(item)
 
     def commit(self, state: Any) -> None:

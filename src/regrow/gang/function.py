@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import threading
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -10,10 +11,14 @@ from typing import Any
 from ray import cloudpickle
 
 from regrow.cluster.objects import Shared
+from regrow.errors import ConfigError
 from regrow.gang.context import Context, current
 from regrow.gang.failure import user_code
 from regrow.gang.link import Link
 from regrow.gang.program import Site
+
+CACHE_SECONDS = 10
+"""How long a call waits for the last one to let go of the cache, before it takes an empty one."""
 
 
 @dataclass(frozen=True)
@@ -35,18 +40,31 @@ class Function:
         return FunctionShard(self)
 
 
-@dataclass(frozen=True)
+@dataclass
+class Cache:
+    """One call uses it at a time. An abandoned call runs on until its next collective call."""
+
+    items: dict[Any, Any] = field(default_factory=dict)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+@dataclass
 class FunctionShard:
     function: Function
-    cache: dict[Any, Any] = field(default_factory=dict)
+    cache: Cache = field(default_factory=Cache)
 
     def catch_up(self, state: Commits, threads: int) -> None:
         """The function does that itself, from `context().committed`."""
 
     def run(self, link: Link, state: Commits) -> Any:
-        current.set(FunctionContext(link, state, self.cache))
-        with user_code(self.function.name):
-            return self.function.call.get()()
+        while not (cache := self.cache).lock.acquire(timeout=CACHE_SECONDS):
+            self.cache = Cache()
+        try:
+            current.set(FunctionContext(link, state, cache.items))
+            with user_code(self.function.name):
+                return self.function.call.get()()
+        finally:
+            cache.lock.release()
 
 
 class FunctionContext(Context):
@@ -65,6 +83,11 @@ class FunctionContext(Context):
         return pickle.loads(states[self.rank]) if states else None
 
     def commit(self, state: Any) -> None:
-        states = self._link.agree(share=True, parcel=cloudpickle.dumps(state)).parcels
-        self._commits = commits = Commits(self._commits.round + 1, states)
+        agreed = self._link.agree(share=True, parcel=cloudpickle.dumps(state))
+        if agreed.stop:
+            raise ConfigError("Another rank has returned, but all must commit equally often.")
+        # Committing the same again is no progress, and must not restore the failure budget.
+        if agreed.parcels != self._commits.states or agreed.has_mail:
+            self._commits = Commits(self._commits.round + 1, agreed.parcels)
+        commits = self._commits
         self._link.trust(commits.round, lambda since: commits)

@@ -36,6 +36,7 @@ class Agreement:
     stop: bool
     parcels: tuple[Any, ...]
     """Each rank's parcel, if any rank asked to share them."""
+    has_mail: bool = False
 
 
 class Link:
@@ -97,7 +98,7 @@ class Link:
         self._vote()
         outboxes, shares, parcels = zip(*map(pickle.loads, parts), strict=True)
         self._letters = [(rank, item) for rank, box in enumerate(outboxes) for item in box]
-        return Agreement(stop, parcels if any(shares) else ())
+        return Agreement(stop, parcels if any(shares) else (), bool(self._letters))
 
     def trust(self, round_: int, capture: Capture, *, last: bool = False) -> None:
         """Count the round that was just agreed. Raises `Paused` if the ranks are to move."""
@@ -113,7 +114,7 @@ class Link:
         self._on_round(round_)
 
     def finish(self, value: bytes) -> Outcome:
-        self.agree()
+        self.agree(stop=True)
         self._capture()
         return Outcome(value, self._letters if self.rank == 0 else ())
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -40,6 +41,7 @@ class Gang:
         self._journal = Journal([Progress(verbose_eval=False)])
         self._crew: Crew | None = None
         self._ranks = 0
+        self._turn = threading.Lock()
         self.messages: list[list[Any]] = []
         """For each rank, what it gave to `context().send` in the last call of `run`."""
 
@@ -64,10 +66,11 @@ class Gang:
             raise ConfigError(f"fn must be a function, not {fn!r}.")
         call = share_code(partial(fn, *args), "fn and its arguments")
         job = Ranks(Function(call, getattr(fn, "__name__", "fn")), Commits(), self._ranks)
-        try:
-            return self._crew.run(job, every_result=True, least_round_seconds=STUCK_SECONDS)
-        finally:
-            self.messages = job.messages()
+        with self._turn:
+            try:
+                return self._crew.run(job, every_result=True, least_round_seconds=STUCK_SECONDS)
+            finally:
+                self.messages = job.messages()
 
 
 def run(

@@ -173,6 +173,8 @@ class Stage:
             doing = "lost its connection"
             if rank in self._joining:
                 doing = f"could not join through the tracker at {self._order.tracker}"
+            elif isinstance(error.__cause__ or error, communicator.BrokenVote):
+                doing += ", or the ranks are making different collective calls"
             self._post(events.LinkBroke(*who, f"rank {rank} {doing} ({broken})"))
         else:
             where = f"rank {rank}, round {self._links[rank].round}"

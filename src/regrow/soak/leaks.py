@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import os
-import threading
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -23,7 +22,7 @@ class Vitals:
         gc.collect()
         pages = int(Path("/proc/self/statm").read_text().split()[1])
         memory = pages * os.sysconf("SC_PAGE_SIZE") >> 20
-        return cls(threading.active_count(), len(os.listdir("/proc/self/fd")), memory)
+        return cls(len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd")), memory)
 
     def growth_since(self, first: Vitals) -> list[str]:
         before, slack = asdict(first), asdict(_SLACK)
@@ -35,7 +34,7 @@ class Vitals:
 
 
 # Ray keeps connections to dead actors for a while, and allocators keep freed pages.
-_SLACK = Vitals(threads=4, descriptors=32, memory_mib=150)
+_SLACK = Vitals(threads=16, descriptors=32, memory_mib=150)
 
 
 def living_workers() -> int:

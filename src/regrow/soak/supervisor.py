@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError, RayTaskError
+from ray.exceptions import RayActorError, RayError, RayTaskError
 
 from regrow.cluster import deaths
 from regrow.errors import RegrowError
@@ -60,7 +60,7 @@ class Supervisor:
         self._seats = [Seat(_parent.remote()) for _ in range(parents)]
         self._vitals: Vitals | None = None
         jobs = [Job(seed, children, elastic) for elastic in (False, True)]
-        digests = ray.get([self._seats[0].actor.undisturbed.remote(job) for job in jobs])
+        digests = [_answer(self._seats[0].actor.undisturbed.remote(job)) for job in jobs]
         self._expected = dict(zip(jobs, digests, strict=True))
 
     def iterate(self) -> None:
@@ -123,7 +123,14 @@ class Supervisor:
 
 
 def _asker(actor: Any) -> Callable[[], Any]:
-    return lambda: ray.get(actor.vitals.remote())
+    return lambda: _answer(actor.vitals.remote())
+
+
+def _answer(call: Any) -> Any:
+    try:
+        return ray.get(call, timeout=HANG_SECONDS)
+    except RayError as error:
+        raise RegrowError(f"An undisturbed parent failed, or did not answer: {error}") from error
 
 
 def _steady(measure: Callable[[], Vitals], first: Vitals | None, whose: str) -> Vitals:

@@ -125,19 +125,21 @@ class Run:
 
         job = Ranks(program, state, ranks, on_keep)
         job.on_letter = lambda rank, item: journal.mention("message", rank=rank, item=item)
-        stopped = False
+        ending: Ending | None = None
         try:
-            ending: Ending = crew.run(job, rank_bytes=rank_bytes)[0]
-            stopped = ending.stopped
+            ending = crew.run(job, rank_bytes=rank_bytes)[0]
         except RegrowError as error:
             error.booster = plan.model_so_far(job.state)
             raise
         finally:
-            state = dataclasses.replace(job.state, stopped=stopped or job.state.stopped)
+            state = job.state
+            if ending and ending.stopped and not state.stopped:  # Before a round, not after one.
+                state = dataclasses.replace(state, memos=(ending.memo,), stopped=True)
             if record:
                 record.save(plan, basis, state, now=True)
+        assert ending is not None
         self._done = state.round
-        booster = plan.recipe.booster(ending.model, state.memos[0].overrides if state.memos else ())
+        booster = plan.recipe.booster(ending.model, ending.memo.overrides)
         rows = preparation.train.rows
         return Result(booster, state.history(), rows, ranks, self._recoveries, job.messages())
 
