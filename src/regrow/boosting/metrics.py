@@ -17,7 +17,7 @@ from regrow.boosting.snapshot import Overrides, Scores
 from regrow.gang.failure import user_code
 
 MOST_GATHERED = 20_000_000
-"""The most predictions of one set that are sent to rank 0 in each round."""
+"""The most rows of one set whose predictions are sent to rank 0 in each round."""
 DIGITS = 13
 """The last digits of a sum depend on the number of threads, and must not decide a tie."""
 

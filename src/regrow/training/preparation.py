@@ -109,10 +109,10 @@ class Preparation:
         request, rows = self._request, self.evals[name].rows
         matrix = next(n for n, each in enumerate(self._inputs) if each is self.evals[name])
         inexact = metrics.inexact(request.traits.metrics, custom=request.custom_metric is not None)
-        too_large = rows * request.traits.outputs > metrics.MOST_GATHERED
+        too_large = rows > metrics.MOST_GATHERED
         if inexact and too_large:
             warn(
-                f"The evaluation set {name!r} has over {metrics.MOST_GATHERED:,} predictions, so "
+                f"The evaluation set {name!r} has over {metrics.MOST_GATHERED:,} rows, so "
                 f"{' and '.join(inexact)} will be an average over the ranks, and not exact."
             )
         sparse = not all(piece.rows for piece in self._pieces[matrix])
