@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -103,3 +104,8 @@ def test_events_of_unknown_kinds_are_passed_over(tmp_path):
 def test_an_event_with_fields_missing_is_a_clear_error(tmp_path):
     with pytest.raises(RunDirError, match="cannot follow"):
         look(Story().start().note("round"), tmp_path)
+
+
+def test_one_of_a_thing_is_singular(tmp_path):
+    status = replace(look(Story().start(), tmp_path), rows=1000, features=1, ranks=1)
+    assert "1,000 rows, 1 feature, 1 rank\n" in status.as_table()

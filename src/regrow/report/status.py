@@ -67,7 +67,8 @@ class Status:
         if self.live:
             yield "Workers", f"{self.workers} of {self.workers_wanted}"
         if self.rows is not None:
-            yield "Data", f"{self.rows:,} rows, {self.features} features, {self.ranks} ranks"
+            sizes = {"row": self.rows, "feature": self.features, "rank": self.ranks}
+            yield "Data", ", ".join(words.count(n or 0, noun) for noun, n in sizes.items())
         yield "Recoveries", f"{self.recoveries} ({words.duration(self.seconds_stalled)} stalled)"
         yield "Last fault", self.last_fault
         yield "Checkpoint", "none" if self.checkpoint is None else f"round {self.checkpoint:,}"
