@@ -11,6 +11,7 @@ from cyclopts import Group, Parameter
 import regrow
 from regrow.chaos import AtRandom, Exit, Fault, Freeze, Kill
 from regrow.cli.output import Output
+from regrow.cli.reading import parse_csv, parse_missing
 from regrow.cli.terminal import interrupt_on_sigterm, tell
 from regrow.errors import ConfigError
 
@@ -28,6 +29,8 @@ def train(
     qid: Annotated[str | None, _DATA] = None,
     ignore: Annotated[list[str] | None, _DATA] = None,
     categorical: Annotated[list[str] | None, _DATA] = None,
+    csv: Annotated[list[str] | None, _DATA] = None,
+    missing: Annotated[str | None, _DATA] = None,
     evals: Annotated[list[str] | None, _DATA, Parameter(name="--eval")] = None,
     output: Annotated[str, _MODEL] = "model.ubj",
     param: Annotated[list[str] | None, _MODEL] = None,
@@ -50,6 +53,9 @@ def train(
         qid: The column of query ids, for ranking.
         ignore: A column that is no feature. Repeat for more.
         categorical: A column of categories that look like numbers or ids. Repeat for more.
+        csv: How to read CSV, as KEY=VALUE: delimiter, decimal, encoding, skip_rows, or names
+            with commas between them. Repeat for more.
+        missing: A number that stands for a missing feature value, or a word that does in CSV.
         evals: Evaluation data. Repeat for more; the sets are named valid, valid2 and so on.
         output: The model file to write: JSON if it ends in .json, and otherwise UBJ.
         param: An XGBoost parameter as NAME=VALUE. Repeat for more.
@@ -76,6 +82,8 @@ def train(
         qid=qid,
         ignore=ignore or (),
         categorical=categorical or (),
+        csv=parse_csv(csv or ()),
+        missing=parse_missing(missing),
     )
     interrupt_on_sigterm()
     result = regrow.train(
