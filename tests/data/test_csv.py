@@ -145,7 +145,7 @@ def test_an_overlong_row_is_refused(path, monkeypatch, tiny_blocks):
 
 
 def test_prediction_reads_by_the_models_types_and_keeps_identifiers(path):
-    encoding = load(Data(pa.table({"code": ["01", "A"], "x": [1, 2], "y": [0, 1]}), "y")).encoding
+    encoding = load(Data(pa.table({"code": ["01", "02"], "x": [1, 2], "y": [0, 1]}), "y")).encoding
     path.write_text("day,id,n,x,code,y\n2020-01-01,007,1,5,01,?\n,,,,,\n")
     ready = for_prediction(Data(path, "y", ignore=["id"]), encoding, keep=["id", "n", "day"])
     [batch] = ready.split(1)[0].batches()

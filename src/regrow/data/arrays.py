@@ -25,6 +25,14 @@ def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
+def spells_integers(text: pa.Array) -> bool:
+    """Whether int64 would give back this very text."""
+    try:
+        return bool(text.cast(pa.int64()).cast(pa.string()).equals(text))
+    except pa.ArrowInvalid:
+        return False
+
+
 def plain_type(kind: pa.DataType) -> pa.DataType:
     """The type of the values, however they are stored."""
     if isinstance(kind, pa.BaseExtensionType):

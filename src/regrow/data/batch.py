@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from regrow.data import arrays
 from regrow.data.arrays import cast_column, column_of, floats
 from regrow.data.encoding import Encoding, codes
-from regrow.data.sources.base import PART_ROWS, Part
+from regrow.data.sources.base import PART_ROWS, Part, Tidy
 from regrow.errors import DataError
 
 Form = Literal["columns", "vector", "sparse"]
@@ -74,12 +74,18 @@ class Layout:
     qid: pa.Field | None = None
     missing: float = math.nan
     kept: Sequence[pa.Field] = field(default_factory=tuple)
+    copies: Mapping[str, str] = field(default_factory=dict)  # see Contents, for both
+    untidy: Mapping[str, Tidy] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.form != "columns":
+            self.encoding.check_takes_matrix()
 
     @property
     def columns(self) -> list[str]:
         roles = (name for role in self.roles.values() for name in role.columns)
-        others = (column.name for column in (self.qid, *self.kept) if column is not None)
-        return list(dict.fromkeys((*self.features, *roles, *others)))
+        qid = () if self.qid is None else (self.qid.name,)
+        return list(dict.fromkeys((*self.features, *roles, *qid, *map(self._stored, self.kept))))
 
     @property
     def batch_rows(self) -> int:
@@ -92,12 +98,12 @@ class Layout:
         for part in parts:
             row = part.first_row + part.start
             for batch in part.read(columns, self.batch_rows):
-                yield Rows(batch, part.name, row)
+                yield Rows(self._tidied(batch), part.name, row)
                 row += len(batch)
 
     def decode(self, rows: Rows) -> Batch:
         roles = {name: _role(rows, name, role) for name, role in self.roles.items()}
-        kept = [cast_column(rows.batch, column.name, column.type) for column in self.kept]
+        kept = [cast_column(rows.batch, self._stored(column), column.type) for column in self.kept]
         table = pa.table(kept, pa.schema(self.kept)) if kept else None
         return Batch(self._features(rows), **roles, kept=table)
 
@@ -120,6 +126,16 @@ class Layout:
             qid=None if self.qid is None else np.empty(0, np.uint32),
             kept=pa.schema(self.kept).empty_table() if self.kept else None,
         )
+
+    def _stored(self, kept: pa.Field) -> str:
+        return str(self.copies.get(kept.name, kept.name))
+
+    def _tidied(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        for index, categories in self.encoding.categories.items() if self.untidy else ():
+            if tidy := self.untidy.get(name := self.features[index]):
+                place = batch.schema.get_field_index(name)
+                batch = batch.set_column(place, name, tidy(batch[name], categories))
+        return batch
 
     def _features(self, rows: Rows) -> Any:
         if self.form == "columns":

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from regrow.data.arrays import floats, is_text
+from regrow.errors import DataError
 
 CATEGORICAL = "c"
 NUMERIC = "float"
@@ -25,6 +26,17 @@ class Encoding:
     names: list[str] | None = None
     types: list[str] | None = None
     categories: dict[int, pa.Array] = field(default_factory=dict)
+
+    def check_takes_matrix(self) -> None:
+        """A matrix may hold categories or their codes. Only if they are equal is it safe."""
+        for index, categories in self.categories.items():
+            if categories.to_pylist() != list(range(len(categories))):
+                name = self.names[index] if self.names else index
+                raise DataError(
+                    f"Feature {name!r} has categories, such as {categories[0].as_py()!r}, and a "
+                    "matrix does not say whether it holds those or their codes. "
+                    "Give a table with a column for each feature, as in training."
+                )
 
 
 def codes(column: pa.Array, categories: pa.Array) -> np.ndarray:

@@ -57,7 +57,8 @@ def _needs(opened: Opened, known: Encoding | None, keep: Sequence[str]) -> Needs
         ignored=frozenset((*data.ignore, *unused)),
         numbers=frozenset(numbers.union(names or ()) - text),
         text=frozenset(text),
-        verbatim=frozenset((*keep, *roles.get("qid", ()))),
+        verbatim=frozenset(roles.get("qid", ())),
+        kept=frozenset(keep),
     )
 
 
@@ -66,6 +67,8 @@ class _Planner:
         self._opened = opened
         self._data = opened.data
         self._hidden = contents.hidden
+        self._copies = contents.copies
+        self._untidy = contents.untidy
         self._keep = keep
         self._columns = Columns(contents.schemas)
         self._parts = [part for part in contents.parts if part.rows]
@@ -91,14 +94,21 @@ class _Planner:
             roles,
             qid=None if qid is None else pa.field(qid, self._type(qid)),
             missing=missing_number(self._data),
-            kept=[pa.field(name, self._type(name)) for name in dict.fromkeys(self._keep)],
+            kept=[self._kept(name) for name in dict.fromkeys(self._keep)],
+            copies={name: copy.name for name, copy in self._copies.items()},
+            untidy=self._untidy,
         )
-        types = {name: self._type(name) for name in layout.columns}
+        copies = {copy.name: copy.type for copy in self._copies.values()}
+        types = {name: copies.get(name) or self._type(name) for name in layout.columns}
         return Plan(layout, self._with_arrays(), types, guessed)
 
     def _type(self, name: str) -> pa.DataType:
         arrays = self._opened.arrays
         return arrays[name].type if name in arrays else self._columns.type(name)
+
+    def _kept(self, name: str) -> pa.Field:
+        kind = self._type(name)
+        return pa.field(name, self._copies[name].type if name in self._copies else kind)
 
     def _role(self, role: str, names: tuple[str, ...]) -> Role:
         for name in names:

@@ -105,7 +105,7 @@ def _encode(
     for index, first in findings[0].vocabularies.items():
         vocabulary: Vocabulary = sum((found.vocabularies[index] for found in findings[1:]), first)
         if is_new and index in training.guessed:
-            vocabulary.check_repeats()
+            vocabulary.check_meant()
         categories[index] = vocabulary.after(categories[index])
         highest[index] = float(codes(vocabulary.used, categories[index]).max(initial=0))
     return replace(draft, categories=categories), highest

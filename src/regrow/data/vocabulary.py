@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from regrow.data.sources.csv_types import tally_text
 from regrow.errors import DataError
 
 MOST_CATEGORIES = 100_000
@@ -37,7 +38,8 @@ class Vocabulary:
         if len(self.used) > MOST_CATEGORIES:
             raise DataError(
                 f"Column {self.name!r} has more than {MOST_CATEGORIES:,} categories, which is the "
-                f"limit. Group the rare ones, or pass ignore=[{self.name!r}]."
+                f"limit. Make it a column of numbers, group the rare ones, or pass "
+                f"ignore=[{self.name!r}]."
             )
 
     def __add__(self, other: Vocabulary) -> Vocabulary:
@@ -46,7 +48,29 @@ class Vocabulary:
         filled = self.filled + other.filled
         return Vocabulary(self.name, used, self.declared if same else None, filled)
 
-    def check_repeats(self) -> None:
+    def check_meant(self) -> None:
+        """Refuse text that would become categories by accident."""
+        self._check_words()
+        self._check_repeats()
+
+    def _check_words(self) -> None:
+        tally = tally_text(pc.utf8_trim_whitespace(self.used), ".", "")
+        if tally.stray is None:
+            return
+        value = tally.stray.value[:60]
+        otherwise = f"or pass categorical=[{self.name!r}] or ignore=[{self.name!r}]."
+        if tally.mostly_dates:
+            raise DataError(
+                f"Column {self.name!r} holds dates or times, which XGBoost cannot use. "
+                f"Turn them into numbers (a weekday, days since a start), {otherwise}"
+            )
+        if tally.mostly_numbers:
+            raise DataError(
+                f"Column {self.name!r} looks like numbers, but has {value!r}. Make it a column of "
+                f"plain numbers (in CSV, pass missing={value!r} if it means no value), {otherwise}"
+            )
+
+    def _check_repeats(self) -> None:
         """Text that hardly repeats is an identifier or prose, which trees can only memorise."""
         if len(self.used) >= max(_FEWEST_IDENTIFIERS, 0.9 * self.filled):
             raise DataError(

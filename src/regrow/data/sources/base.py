@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from typing import Any, Protocol
@@ -13,6 +13,8 @@ import pyarrow as pa
 from regrow.data.runner import Runner
 
 PART_ROWS = 65_536
+
+Tidy = Callable[[pa.Array, pa.Array], pa.Array]  # cleans text, given the known categories
 
 
 class Block(Protocol):
@@ -94,6 +96,10 @@ class Contents:
     schemas: Mapping[str, pa.Schema]  # by the name of the file or block
     parts: Sequence[Part]
     hidden: frozenset[str] = frozenset()  # columns that are features only if asked for
+    # Where types are guessed from text, a kept column is read through a faithful copy.
+    copies: Mapping[str, pa.Field] = field(default_factory=dict)
+    # Text that comes as it was written, since what it means depends on the category lists.
+    untidy: Mapping[str, Tidy] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -104,11 +110,13 @@ class Needs:
     ignored: frozenset[str] = frozenset()
     numbers: frozenset[str] = frozenset()  # roles, and a model's numeric features
     text: frozenset[str] = frozenset()  # a model's text features
-    verbatim: frozenset[str] = frozenset()  # identifiers that are passed on, and not learnt from
+    verbatim: frozenset[str] = frozenset()  # query ids
+    kept: frozenset[str] = frozenset()  # passed on beside the predictions
 
     def __contains__(self, name: str) -> bool:
         listed = (self.only is None or name in self.only) and name not in self.ignored
-        return listed or name in self.numbers or name in self.text or name in self.verbatim
+        named = self.numbers, self.text, self.verbatim, self.kept
+        return listed or any(name in names for names in named)
 
 
 class Source(Protocol):
@@ -121,6 +129,11 @@ class Source(Protocol):
 
     def scan(self, runner: Runner, needs: Needs) -> Contents:
         """Count the rows and find the types, on the runner if that takes a pass."""
+
+
+def copy_name(name: str) -> str:
+    """What a block calls its faithful copy of a kept column."""
+    return f"<kept {name}>"
 
 
 def window(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 
@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from regrow.data.runner import Runner
 from regrow.data.sources import csv_text
-from regrow.data.sources.base import PART_ROWS, Contents, Needs, Part, window
+from regrow.data.sources.base import PART_ROWS, Contents, Needs, Part, copy_name, window
 from regrow.data.sources.csv_parser import Parser, Types
-from regrow.data.sources.csv_types import NULLS, Tally
+from regrow.data.sources.csv_types import Tally, clean_categories
 from regrow.data.sources.listing import REQUESTS, Listing
 from regrow.data.spec import CsvOptions, Data
 from regrow.errors import DataError
@@ -27,13 +27,13 @@ class CsvSource:
 
     def __init__(self, listing: Listing, data: Data, *, training: bool) -> None:
         options = CsvOptions.of(data)
-        nulls = (*NULLS, data.missing) if isinstance(data.missing, str) else NULLS
+        blanks = ("", data.missing) if isinstance(data.missing, str) else ("",)
         headers = REQUESTS.map(partial(csv_text.read_header, options=options), listing.files)
         self._listing = listing
-        self._categorical = set(data.categorical)
+        self._categorical = frozenset(data.categorical)
         # A row of empty cells has no label to train on, but it does get a prediction.
         self._parsers = [
-            Parser(header, options.decimal, nulls, drop_empty_rows=training)
+            Parser(header, options.decimal, blanks, drop_empty_rows=training)
             for header in headers
             if header is not None
         ]
@@ -43,18 +43,36 @@ class CsvSource:
         return [*stored, *self._listing.keys]
 
     def scan(self, runner: Runner, needs: Needs) -> Contents:
-        scans = _scan_files(self._parsers, runner, needs)
+        kept = needs.kept.intersection(*(parser.header.names for parser in self._parsers))
+        categorical = self._categorical - needs.numbers - needs.verbatim
+        parsers = [
+            replace(parser, categorical=categorical, untidy=needs.text, kept=kept)
+            for parser in self._parsers
+        ]
+        scans = _scan_files(parsers, runner, replace(needs, kept=needs.kept - kept))
         tallies: dict[str, Tally] = {}
         for scan in scans:
             for name, tally in scan.tallies.items():
                 tallies[name] = tallies.get(name, Tally()) + tally
+        copies = {
+            name: pa.field(copy_name(name), tallies.pop(copy_name(name), Tally()).exact_type)
+            for name in kept
+        }
         types = {name: self._type(name, tally, needs) for name, tally in tallies.items()}
+        types |= {copy.name: copy.type for copy in copies.values()}
+        untidy = {
+            name: partial(clean_categories, parser.blanks, parser.nulls(name))
+            for parser in parsers[:1]
+            for name in needs.text.intersection(types)
+        }
         schemas, parts = {}, []
-        for parser, scan in zip(self._parsers, scans, strict=True):
+        for parser, scan in zip(parsers, scans, strict=True):
             fields = [(name, types.get(name, pa.null())) for name in parser.header.names if name]
             schemas[parser.path] = pa.schema(fields)
             parts += _parts(parser, types, scan.extents)
-        return self._listing.with_folders(Contents(schemas, parts), needs)
+        return self._listing.with_folders(
+            Contents(schemas, parts, copies=copies, untidy=untidy), needs
+        )
 
     def _type(self, name: str, tally: Tally, needs: Needs) -> pa.DataType:
         if name in needs.text:
@@ -64,8 +82,8 @@ class CsvSource:
         elif name in needs.verbatim:
             return pa.string() if tally.padded else tally.type
         elif name in self._categorical:
-            return pa.int64() if tally.type == pa.int64() else pa.string()
-        else:
+            return tally.exact_type
+        elif name not in needs.kept and name in needs:
             tally.check(name, numeric=False)
         return tally.type
 

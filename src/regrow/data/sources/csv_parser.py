@@ -9,8 +9,19 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.csv
 
+from regrow.data.sources.base import copy_name
 from regrow.data.sources.csv_text import SKIP_TITLE, Header
-from regrow.data.sources.csv_types import FALSE, TRUE, Tally, clean, convert, tally_text
+from regrow.data.sources.csv_types import (
+    FALSE,
+    NULLS,
+    TRUE,
+    Tally,
+    as_written,
+    clean,
+    convert,
+    tally_exact,
+    tally_text,
+)
 from regrow.errors import DataError
 
 Types = Mapping[str, pa.DataType]
@@ -20,32 +31,51 @@ Types = Mapping[str, pa.DataType]
 class Parser:
     header: Header
     decimal: str
-    nulls: tuple[str, ...]
+    blanks: tuple[str, ...]  # the cells that are missing in any column
     drop_empty_rows: bool
+    categorical: frozenset[str] = frozenset()  # where NA and the like are categories
+    untidy: frozenset[str] = frozenset()  # cleaned later, when the categories are known
+    kept: frozenset[str] = frozenset()  # read also as a faithful copy
 
     @property
     def path(self) -> str:
         return self.header.text.file.path
 
+    def nulls(self, name: str) -> tuple[str, ...]:
+        return self.blanks if name in self.categorical else (*NULLS, *self.blanks)
+
     def typed(self, data: bytes, types: Types) -> pa.RecordBatch:
+        copies = self._copies(data)
+        columns = {name: cells.cast(types[name]) for name, cells in copies.items() if name in types}
+        if others := {name: kind for name, kind in types.items() if name not in copies}:
+            columns |= self._converted(data, others)
+        return pa.record_batch(columns)
+
+    def _copies(self, data: bytes) -> dict[str, pa.Array]:
+        if not self.kept:
+            return {}
+        batch = self._parse(data, dict.fromkeys(self.kept, pa.string()))
+        return {copy_name(name): as_written(batch[name]) for name in self.kept}
+
+    def _converted(self, data: bytes, types: Types) -> dict[str, pa.Array]:
         try:
             batch = self._parse(data, types)
         except pa.ArrowInvalid:  # a padded "NA", for one
             batch = self._parse(data, dict.fromkeys(types, pa.string()))
-        columns = [
-            convert(clean(column, self.nulls), kind, self.decimal)
-            if column.type == pa.string()
+        return {
+            name: convert(clean(column, self.nulls(name)), kind, self.decimal)
+            if column.type == pa.string() and name not in self.untidy
             else column
-            for column, kind in zip(batch.columns, types.values(), strict=True)
-        ]
-        return pa.record_batch(columns, list(types))
+            for column, (name, kind) in zip(batch.columns, types.items(), strict=True)
+        }
 
     def tally(
         self, data: bytes, columns: Sequence[str], verbatim: Collection[str]
     ) -> tuple[int, dict[str, Tally]]:
         """The number of rows, and what each column holds."""
+        text = self.categorical.union(verbatim)
         try:
-            return self._tally(data, {c: pa.string() if c in verbatim else None for c in columns})
+            return self._tally(data, {c: pa.string() if c in text else None for c in columns})
         except pa.ArrowInvalid as error:
             data.decode()  # the cause, if it fails
             problem = re.sub(r"^CSV parse error: (Row #\d+: )?", "", str(error))
@@ -66,7 +96,12 @@ class Parser:
         if any(batch.schema.field(name).type != pa.string() for name in others):
             batch = self._parse(data, dict.fromkeys(others, pa.string()))
         for name in others:
-            tallies[name] = tally_text(clean(batch[name], self.nulls), self.decimal, self.path)
+            cells = clean(batch[name], self.nulls(name))
+            exact = name in self.categorical
+            tallies[name] = (
+                tally_exact(cells) if exact else tally_text(cells, self.decimal, self.path)
+            )
+        tallies |= {name: tally_exact(cells) for name, cells in self._copies(data).items()}
         return len(batch), tallies
 
     def _parse(self, data: bytes, types: Types) -> pa.RecordBatch:
@@ -84,7 +119,7 @@ class Parser:
             pyarrow.csv.ConvertOptions(
                 include_columns=list(types),
                 column_types={name: kind for name, kind in types.items() if kind is not None},
-                null_values=self.nulls,
+                null_values=(*NULLS, *self.blanks),
                 true_values=TRUE,
                 false_values=FALSE,
                 decimal_point=self.decimal,

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from regrow.data.sources.csv_types import are_numbers
 from regrow.data.sources.files import File
 from regrow.data.spec import CsvOptions
 from regrow.errors import DataError
@@ -124,6 +125,7 @@ def _header(text: Text, stream: Any, options: CsvOptions) -> Header | None:
     names = tuple(name.strip() for name in next(reader))
     end = start + sum(map(len, lines[skip : skip + reader.line_num]))
     _check_header(path, names, delimiter, lines[skip + reader.line_num :])
+    _check_not_data(path, names, options.decimal)
     return Header(text, delimiter, names, end)
 
 
@@ -140,6 +142,16 @@ def _check_header(path: str, names: tuple[str, ...], delimiter: str, below: list
     if is_title or not filled:
         start = delimiter.join(filled)[:60]
         raise DataError(f"{path} starts with {start!r}, which does not fit its rows. {SKIP_TITLE}")
+
+
+def _check_not_data(path: str, names: tuple[str, ...], decimal: str) -> None:
+    start = ",".join(names).strip(",")
+    from_pandas = start == ",".join(map(str, range(start.count(",") + 1)))
+    if are_numbers(" ".join(names).split(), decimal) and not from_pandas:
+        raise DataError(
+            f"{path} starts with {start[:60]!r}, which looks like data and not a header. Name the "
+            "columns with csv={'names': [...]}, and add 'skip_rows': 1 if that line is a header."
+        )
 
 
 def next_line(handle: pa.NativeFile, offset: int) -> int:

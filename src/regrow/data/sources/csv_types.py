@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from regrow.data.arrays import spells_integers
 from regrow.errors import DataError
 
 NULLS = (
@@ -44,6 +47,7 @@ class Tally:
     flags: int = 0
     dates: int = 0
     padded: int = 0  # digits that a number would not keep: 007, or too many
+    inexact: bool = False  # whether int64 would change a cell's text. Known for text only.
     stray: Stray | None = None
 
     def __add__(self, other: Tally) -> Tally:
@@ -55,6 +59,7 @@ class Tally:
             self.flags + other.flags,
             self.dates + other.dates,
             self.padded + other.padded,
+            self.inexact or other.inexact,
             self.stray or other.stray,
         )
 
@@ -69,6 +74,19 @@ class Tally:
         counted = (*kinds, (self.flags, pa.bool_()))
         return next((kind for count, kind in counted if count == self.filled), pa.string())
 
+    @property
+    def exact_type(self) -> pa.DataType:
+        """The type that keeps every cell's text."""
+        return pa.int64() if self.filled and not self.inexact else pa.string()
+
+    @property
+    def mostly_dates(self) -> bool:
+        return 2 * self.dates > self.filled
+
+    @property
+    def mostly_numbers(self) -> bool:
+        return 2 * (self.numbers + self.dressed + self.flags) >= self.filled
+
     def check(self, name: str, *, numeric: bool) -> None:
         """Refuse a column that would become categories by accident."""
         if self.stray is None or self.type != pa.string():
@@ -76,12 +94,12 @@ class Tally:
         value = self.stray.value
         where = f"Column {name!r} has {value[:60]!r} in row {self.stray.row} of {self.stray.path}"
         otherwise = f"pass categorical=[{name!r}] or ignore=[{name!r}]"
-        if 2 * self.dates > self.filled:
+        if self.mostly_dates:
             raise DataError(
                 f"{where}: it holds dates or times, which XGBoost cannot use. "
                 f"Turn them into numbers (a weekday, days since a start), or {otherwise}."
             )
-        if not numeric and 2 * (self.numbers + self.dressed + self.flags) < self.filled:
+        if not numeric and not self.mostly_numbers:
             return
         if not (self.numbers or self.dressed or self.flags):
             raise DataError(f"{where}, and must hold numbers. For a label, number the classes.")
@@ -101,6 +119,31 @@ def clean(cells: pa.Array, nulls: tuple[str, ...]) -> pa.Array:
     """Text without its padding, and null where it says so."""
     cells = pc.utf8_trim_whitespace(cells)
     return pc.if_else(pc.is_in(cells, pa.array(nulls)), None, cells)
+
+
+def clean_categories(
+    blanks: tuple[str, ...], nulls: tuple[str, ...], cells: pa.Array, known: pa.Array
+) -> pa.Array:
+    """As `clean`, but a known category stays as it is, unless it is one of the `blanks`."""
+    cells = pc.if_else(pc.is_in(cells, known), cells, pc.utf8_trim_whitespace(cells))
+    words = pa.array(nulls)
+    absent = pa.concat_arrays([pa.array(blanks), words.filter(pc.invert(pc.is_in(words, known)))])
+    return pc.if_else(pc.is_in(cells, absent), None, cells)
+
+
+def as_written(cells: pa.Array) -> pa.Array:
+    return pc.if_else(pc.equal(cells, ""), None, cells)
+
+
+def are_numbers(cells: Sequence[str], decimal: str) -> bool:
+    filled = [cell for cell in cells if cell not in NULLS]
+    number = re.compile(_NUMBER.format(f"[{decimal}]"))
+    return bool(filled) and all(map(number.match, filled))
+
+
+def tally_exact(cells: pa.Array) -> Tally:
+    """Enough for `exact_type`."""
+    return Tally(len(cells) - cells.null_count, inexact=not spells_integers(cells))
 
 
 def tally_text(cells: pa.Array, decimal: str, path: str) -> Tally:

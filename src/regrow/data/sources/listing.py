@@ -15,8 +15,9 @@ import pyarrow as pa
 import pyarrow.fs
 from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType
 
+from regrow.data.arrays import spells_integers
 from regrow.data.runner import LocalRunner
-from regrow.data.sources.base import Contents, Needs
+from regrow.data.sources.base import Contents, Needs, copy_name
 from regrow.data.sources.files import File, patiently
 from regrow.errors import DataError
 
@@ -36,28 +37,51 @@ class Listing:
 
     def with_folders(self, contents: Contents, needs: Needs) -> Contents:
         """Add a column for each key of the key=value folders, unless the file has that column."""
-        columns = {key: self._column(key, needs) for key in self.keys}
+        columns = {key: _typed(key, self._text(key), needs) for key in self.keys}
+        copies = self._copies(contents, needs)
         schemas, constants, hidden = dict(contents.schemas), {}, set(contents.hidden)
         for number, file in enumerate(self.files):
             if (schema := schemas.get(file.path)) is None:
                 continue
             added = [key for key in file.folders if not schema.get_all_field_indices(key)]
             constants[file.path] = {key: columns[key][number] for key in added}
+            constants[file.path] |= {copy_name(key): copy[number] for key, copy in copies.items()}
             for key in added:
                 schemas[file.path] = schemas[file.path].append(pa.field(key, columns[key].type))
             hidden |= self.outer_keys.intersection(added)
         parts = [replace(part, constants=constants[part.name]) for part in contents.parts]
-        return Contents(schemas, parts, frozenset(hidden))
+        fields = {key: pa.field(copy_name(key), copy.type) for key, copy in copies.items()}
+        fields.update(contents.copies)
+        return Contents(schemas, parts, frozenset(hidden), fields, contents.untidy)
 
-    def _column(self, key: str, needs: Needs) -> pa.Array:
+    def _copies(self, contents: Contents, needs: Needs) -> dict[str, pa.Array]:
+        copies = {}
+        for key in needs.kept.intersection(self.keys):
+            if not any(key in schema.names for schema in contents.schemas.values()):
+                text = self._text(key)
+                copies[key] = text.cast(pa.int64()) if spells_integers(text) else text
+        return copies
+
+    def _text(self, key: str) -> pa.Array:
         values = [file.folders.get(key, _NULL_FOLDER) for file in self.files]
-        text = pa.array([None if value == _NULL_FOLDER else value for value in values], pa.string())
-        for kind in () if key in needs.text else (pa.int64(), pa.float64(), pa.bool_()):
-            try:
-                return text.cast(kind)
-            except pa.ArrowInvalid:
-                continue
-        return text
+        return pa.array([None if value == _NULL_FOLDER else value for value in values], pa.string())
+
+
+def _typed(key: str, text: pa.Array, needs: Needs) -> pa.Array:
+    """A key such as 01 or 1.10 was written from text, and stays text unless numbers are needed."""
+    for kind in () if key in needs.text else (pa.int64(), pa.float64(), pa.bool_()):
+        try:
+            values = text.cast(kind)
+        except pa.ArrowInvalid:
+            continue
+        pairs = zip(text.drop_null().to_pylist(), values.drop_null().to_pylist(), strict=True)
+        if key in needs.numbers or all(_spells(word, value) for word, value in pairs):
+            return values
+    return text
+
+
+def _spells(word: str, value: float) -> bool:
+    return str(value).lower() in (word.lower(), f"{word}.0")
 
 
 def list_files(paths: Sequence[str | os.PathLike[str]], filesystem: Any) -> Listing:
