@@ -130,3 +130,10 @@ def test_folders_give_a_model_that_reads_the_frame_they_came_from(tmp_path, keys
     assert prepared.encoding == load(Data(table(keys), "y")).encoding
     ready = for_prediction(Data(table(keys)), prepared.encoding)
     assert_array_equal(gather(ready), gather(prepared.inputs[0]))
+
+
+def test_declared_csv_codes_are_whole_numbers_as_pandas_reads_them(tmp_path):
+    path = saved(tmp_path, table(["01234", "", "99999"]), "csv")
+    encoding = load(Data(path, "y", categorical="k")).encoding
+    codes = gather(for_prediction(Data(pd.read_csv(path)), encoding))
+    assert_array_equal(codes[:, 0], [0, np.nan, 1])

@@ -82,7 +82,7 @@ class CsvSource:
         elif name in needs.verbatim:
             return pa.string() if tally.padded else tally.type
         elif name in self._categorical:
-            return tally.exact_type
+            return pa.int64() if tally.type == pa.int64() else pa.string()
         elif name not in needs.kept and name in needs:
             tally.check(name, numeric=False)
         return tally.type

@@ -97,10 +97,7 @@ class Parser:
             batch = self._parse(data, dict.fromkeys(others, pa.string()))
         for name in others:
             cells = clean(batch[name], self.nulls(name))
-            exact = name in self.categorical
-            tallies[name] = (
-                tally_exact(cells) if exact else tally_text(cells, self.decimal, self.path)
-            )
+            tallies[name] = tally_text(cells, self.decimal, self.path)
         tallies |= {name: tally_exact(cells) for name, cells in self._copies(data).items()}
         return len(batch), tallies
 

@@ -47,7 +47,7 @@ class Tally:
     flags: int = 0
     dates: int = 0
     padded: int = 0  # digits that a number would not keep: 007, or too many
-    inexact: bool = False  # whether int64 would change a cell's text. Known for text only.
+    inexact: bool = False  # whether int64 would change a cell's text. See `tally_exact`.
     stray: Stray | None = None
 
     def __add__(self, other: Tally) -> Tally:
