@@ -148,7 +148,8 @@ def test_one_worker_uses_all_cpus_once_a_lazy_dataset_has_had_them(cluster, tmp_
     cluster.resize(0)
     cluster.add(num_cpus=3)
     lazy = ray.data.range(300, override_num_blocks=1).map(lambda row: {**row, "y": row["id"] % 2})
-    assert train({}, regrow.Data(lazy, "y"), 2, workers=1).rows == 300
+    params = {"base_score": 0.5}  # A small input's intercept is fitted apart, on one thread.
+    assert train(params, regrow.Data(lazy, "y"), 2, workers=1).rows == 300
     assert {path.name for path in tmp_path.glob("* threads")} == {
         "QuantileDMatrix.__init__ with 3 threads",
         "Booster.update with 3 threads",
