@@ -8,6 +8,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import xgboost
 from packaging.version import Version
 
@@ -53,6 +54,8 @@ def train(
         if kwargs.get("custom_metric") is not None:
             raise ValueError("Give feval or custom_metric, not both.")
         kwargs["custom_metric"] = _OnMargins(feval)
+    if dtrain.feature_names and kwargs.get("xgb_model") is not None:
+        kwargs["xgb_model"] = _by_position(kwargs["xgb_model"], dtrain.feature_names)
     result, extras = _train(
         settings,
         dtrain._outline(),
@@ -66,7 +69,7 @@ def train(
         evals_result.update(result.history)
     if additional_results is not None:
         additional_results.update(extras)
-    if dtrain.feature_names:
+    if dtrain.feature_names or isinstance(dtrain.data, np.ndarray):
         result.booster.feature_names = dtrain.feature_names
     return result.booster
 
@@ -80,8 +83,8 @@ def predict(
 ) -> Any:
     """Predict on Ray, in input order. Other arguments are those of `Booster.predict`."""
     settings = _params.checked(ray_params)
-    if _matrix(data).feature_names:
-        kwargs["validate_features"] = False
+    if names := _matrix(data).feature_names:
+        model = _by_position(model, names if kwargs.get("validate_features", True) else None)
     return _predict(settings, data._outline(), model, data._translate(), **kwargs)
 
 
@@ -201,6 +204,15 @@ def _old_errors() -> Iterator[None]:
             variable = "RXGB_PLACEMENT_GROUP_TIMEOUT_S"
             raise TimeoutError(message.replace("Recovery.wait_seconds", variable)) from error
         raise RayXGBoostTrainingError(message) from error
+
+
+def _by_position(model: Any, names: Sequence[str] | None) -> xgboost.Booster:
+    """A matrix's `feature_names` rename its columns in order, so the model's must be the same."""
+    booster = open_model(model).copy()
+    if names and booster.feature_names and list(booster.feature_names) != list(names):
+        raise ValueError(f"feature_names mismatch: {booster.feature_names} {names}")
+    booster.feature_names = None
+    return booster
 
 
 def _matrix(value: object) -> RayDMatrix:

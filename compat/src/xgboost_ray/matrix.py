@@ -10,7 +10,7 @@ import numpy as np
 
 import regrow
 from regrow.data.opening import column_names
-from regrow.sklearn.inputs import as_table, categorical
+from regrow.sklearn.inputs import as_table, categorical, with_codes
 from xgboost_ray import _sources
 
 Data: TypeAlias = Any
@@ -93,12 +93,13 @@ class RayDMatrix:
         source, csv, wanted = self._source(by_name=bool(named or self._ignore))
         known = wanted or _columns(self.data) or _columns(source)
         features = [name for name in known if name not in named and name not in self._ignore]
+        kinds = categorical(features, self.feature_types)
         return regrow.Data(
-            source,
+            with_codes(source, kinds),
             **self._roles,
             features=features if wanted else None,
             ignore=[name for name in self._ignore if name in known or not known],
-            categorical=categorical(features, self.feature_types),
+            categorical=kinds,
             missing=self.missing,
             feature_weights=self._feature_weights,
             csv=csv,

@@ -16,7 +16,7 @@ from xgboost.core import XGBoostError
 from regrow.boosting import devices
 from regrow.boosting.categories import model_encoding, without_categories
 from regrow.data import Batch, Piece
-from regrow.errors import ConfigError
+from regrow.errors import ConfigError, DataError
 from regrow.gang.context import note_progress
 from regrow.gang.failure import explain
 
@@ -92,7 +92,11 @@ class Predictor:
                 yield self.nothing, batch.kept
             for start in range(0, batch.rows, step):
                 few = batch if batch.rows <= step else _slice(batch, slice(start, start + step))
-                yield self._predict(few), few.kept
+                try:
+                    values = self._predict(few)
+                except XGBoostError as error:
+                    raise DataError(f"XGBoost refused the rows: {explain(error)}") from None
+                yield values, few.kept
                 note_progress()
 
     def _predict(self, batch: Batch) -> np.ndarray:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from xgboost.callback import TrainingCallback
 from xgboost.sklearn import XGBModel, _objective_decorator
 
 from regrow.config import Recovery, Workers
@@ -98,11 +99,13 @@ class Estimator(XGBModel):
             "custom_metric": metric,
             "early_stopping_rounds": self.early_stopping_rounds,
             "xgb_model": model,
-            "callbacks": self.callbacks,
+            "callbacks": self._callbacks(),
         }
         self.run_dir_ = None if self.run_dir is None else fit_folder(self.run_dir, arguments)
         result = self._train(**arguments, verbose_eval=verbose if evals else False)
         self._Booster = result.booster
+        if isinstance(given[0]["source"], np.ndarray):  # It may have passed as a table.
+            self._Booster.feature_names = None
         self.__dict__.pop("evals_result_", None)
         self._set_evaluation_result(result.history)  # type: ignore[arg-type]
         return self
@@ -113,6 +116,9 @@ class Estimator(XGBModel):
     def _for_task(self, sets: list[Data], params: dict[str, Any], start: Any) -> list[Data]:
         """Complete the parameters, and put the labels in the form that XGBoost takes."""
         return sets
+
+    def _callbacks(self) -> Sequence[TrainingCallback] | None:
+        return self.callbacks
 
     def _train(self, **arguments: Any) -> Result:
         return train(

@@ -27,6 +27,8 @@ def numbered(data: Data, classes: np.ndarray | None) -> tuple[Data, np.ndarray]:
     """The data with numbered labels, and the classes: those given, or else the labels' own."""
     if data.label is None:
         raise DataError("A classifier requires y to be passed, but the target y is None.")
+    if len(names := column_names(data.label)) == 1 and isinstance(data.label, list | tuple):
+        data = replace(data, label=names[0]) if _names_columns(data) else data
     if isinstance(data.label, str | int):
         return _numbered_column(data, classes)
     if column_names(data.label) and _names_columns(data):

@@ -10,10 +10,11 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import softmax
 from xgboost import Booster, XGBClassifier, XGBRanker, XGBRegressor
+from xgboost.callback import TrainingCallback
 
 from regrow.boosting.parameters import open_model
 from regrow.data import Data
-from regrow.errors import ConfigError
+from regrow.errors import ConfigError, DataError
 from regrow.sklearn import inputs
 from regrow.sklearn.base import Estimator
 from regrow.sklearn.classes import is_plain, numbered
@@ -81,12 +82,15 @@ class Classifier(Estimator, XGBClassifier):
 
     def _for_task(self, sets: list[Data], params: dict[str, Any], start: Any) -> list[Data]:
         classes = None if start is None else _stored_classes(open_model(start))
-        if classes is None and params.get("num_class") and isinstance(sets[0].label, str):
-            classes = np.arange(params["num_class"])
+        count = params.get("num_class") or (0 if start is None else _class_count(open_model(start)))
+        if classes is None and count and _may_be_numbered(sets[0].label, count):
+            classes = np.arange(count)
         done: dict[Data, Data] = {}
         for data in dict.fromkeys(sets):
             done[data], classes = numbered(data, classes)
         assert classes is not None
+        if count > 1 and count != len(classes):
+            raise DataError(f"The model is to have {count} classes, and y has {len(classes)}.")
         self._classes, self.n_classes_ = classes, len(classes)
         params["objective"] = params.get("objective") or "binary:logistic"
         if len(classes) > 2 and params["objective"] != "multi:softmax":
@@ -95,11 +99,23 @@ class Classifier(Estimator, XGBClassifier):
         params["num_class"] = (params.get("num_class") or len(classes)) if multiclass else None
         return [done[data] for data in sets]
 
-    def _fit(self, *arguments: Any, **named: Any) -> Self:
-        super()._fit(*arguments, **named)
-        if not is_plain(self._classes):
-            self.get_booster().set_attr(**{_CLASSES: json.dumps(self._classes.tolist())})
-        return self
+    def _callbacks(self) -> Sequence[TrainingCallback] | None:
+        if is_plain(self._classes):
+            return self.callbacks
+        return [*(self.callbacks or ()), _NoteClasses(json.dumps(self._classes.tolist()))]
+
+
+class _NoteClasses(TrainingCallback):
+    """At the start, for the checkpoints; and at the end, since `save_best` drops attributes."""
+
+    def __init__(self, classes: str) -> None:
+        self.classes = classes
+
+    def before_training(self, model: Any) -> Any:
+        model.set_attr(**{_CLASSES: self.classes})
+        return model
+
+    after_training = before_training
 
 
 class Ranker(Estimator, XGBRanker):
@@ -157,3 +173,12 @@ class Ranker(Estimator, XGBRanker):
 def _stored_classes(booster: Booster) -> np.ndarray | None:
     stored = booster.attr(_CLASSES)
     return None if stored is None else np.array(json.loads(stored))
+
+
+def _class_count(booster: Booster) -> int:
+    return int(json.loads(booster.save_config())["learner"]["learner_model_param"]["num_class"])
+
+
+def _may_be_numbered(label: Any, count: int) -> bool:
+    """Whether the labels are among 0, 1, 2 and so on. A column's are taken on trust."""
+    return isinstance(label, str) or bool(np.isin(np.asarray(label), np.arange(count)).all())

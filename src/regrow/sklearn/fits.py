@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from functools import partial
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import joblib
@@ -46,7 +46,10 @@ def _essence(value: Any, depth: int) -> Any:
             return [within(item) for item in value]
         case FunctionType():
             closed = [cell.cell_contents for cell in value.__closure__ or ()]
-            return within([value.__code__, value.__defaults__, value.__kwdefaults__, closed])
+            defaults = value.__defaults__, value.__kwdefaults__
+            return within([value.__code__, defaults, closed, _globals(value)])
+        case ModuleType():
+            return value.__name__
         case CodeType():
             return within([value.co_name, value.co_code, value.co_names, value.co_consts])
         case MethodType():
@@ -61,3 +64,16 @@ def _essence(value: Any, depth: int) -> Any:
         return joblib.hash(value)
     except Exception:
         return type(value).__qualname__
+
+
+def _globals(function: FunctionType) -> dict[str, Any]:
+    """The global values that the user's own function names. A library's do not change."""
+    if "site-packages" in function.__code__.co_filename:
+        return {}
+    names = _names(function.__code__) & function.__globals__.keys()
+    return {name: function.__globals__[name] for name in names}
+
+
+def _names(code: CodeType) -> set[str]:
+    inner = (_names(each) for each in code.co_consts if isinstance(each, CodeType))
+    return set(code.co_names).union(*inner)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from regrow.data import Data
-from regrow.errors import ConfigError
+from regrow.data.sources.memory import is_instance
+from regrow.data.vocabulary import MOST_CATEGORIES
+from regrow.errors import ConfigError, DataError
 
 Given = dict[str, Any]
 """One input as the user gave it: its `source`, and its roles under `Data`'s names for them."""
@@ -54,7 +57,34 @@ def as_data(
     if isinstance(source, np.ndarray) and source.ndim == 2:
         source = as_table(source, names)
     columns = getattr(source, "column_names", None) or list(getattr(source, "columns", ()))
-    return Data(source, **roles, missing=missing, categorical=categorical(columns, types))
+    kinds = categorical(columns, types)
+    return Data(with_codes(source, kinds), **roles, missing=missing, categorical=kinds)
+
+
+def with_codes(table: Any, names: Sequence[str]) -> Any:
+    """To XGBoost, numbers marked "c" are codes already. Declared as 0, 1, 2, they keep them."""
+    for name in names:
+        if isinstance(table, pa.Table) and _is_numeric(table[name].to_numpy()):
+            codes, count = _codes(table[name].to_numpy(), name)
+            column = pa.DictionaryArray.from_arrays(codes, np.arange(count), mask=codes < 0)
+            table = table.set_column(table.column_names.index(name), name, column)
+        elif is_instance(table, "pandas", "DataFrame") and _is_numeric(table.get(name)):
+            codes, count = _codes(table[name].to_numpy(), name)
+            table = table.copy(deep=False)
+            table[name] = sys.modules["pandas"].Categorical.from_codes(codes, np.arange(count))
+    return table
+
+
+def _is_numeric(column: Any) -> bool:
+    return isinstance(getattr(column, "dtype", None), np.dtype) and column.dtype.kind in "iuf"
+
+
+def _codes(values: np.ndarray, name: str) -> tuple[np.ndarray, int]:
+    """The codes, with -1 where one is missing or negative, and how many there can be."""
+    values = np.where(values >= 0, values, -1)
+    if (values % 1).any() or values.max(initial=0) >= MOST_CATEGORIES:
+        raise DataError(f"{name!r} is marked 'c', so it must hold codes below {MOST_CATEGORIES:,}.")
+    return values.astype(np.int32), int(values.max(initial=0)) + 1
 
 
 def as_table(matrix: np.ndarray, names: Sequence[str] | None) -> pa.Table:

@@ -53,6 +53,7 @@ class Preparation:
             self.start = Forest.of(start.save_raw())
 
     def basis(self) -> Basis:
+        # These names are keys in stored checkpoints, as well as words in an error.
         named = {"the training set": self.train}
         named |= {f"the evaluation set {name!r}": each for name, each in self.evals.items()}
         data = {
