@@ -2,13 +2,22 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint test-core bench pins
+.PHONY: demo test test-waiting test-others test-core lint bench pins
 
 demo: $(VENV)/ready
 	$(BIN)/python examples/flights.py demo-output
 
+# Tests that build their own clusters mostly wait, so the others run beside them.
+WAITING := tests/cluster tests/ecosystem tests/cli tests/gang/test_soak.py
+
 test: lint
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(MAKE) --jobs 2 --keep-going --output-sync test-waiting test-others
+
+test-waiting: $(VENV)/ready
+	$(BIN)/pytest $(WAITING) $(PYTEST_FLAGS)
+
+test-others: $(VENV)/ready
+	$(BIN)/pytest $(addprefix --ignore=,$(WAITING)) $(PYTEST_FLAGS)
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .

@@ -3,6 +3,8 @@
 import atexit
 import os
 import shutil
+import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -30,3 +32,12 @@ def ray_cluster():
     from regrow.cluster import connection
 
     connection.connect()
+
+
+@pytest.fixture(autouse=True)
+def _process_wide_settings():
+    """Ray Tune leaves its Ctrl-C handler behind, and XGBoost a booster's verbosity."""
+    yield
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if xgboost := sys.modules.get("xgboost"):
+        xgboost.set_config(verbosity=1)

@@ -59,7 +59,7 @@ def test_commands_are_ones_that_the_command_line_takes(page):
 
 
 @pytest.mark.parametrize(
-    ("script", "output"), [("kmeans", r"\[9\. +-?0\.\]"), ("own_loop", r"train-rmse:0\.")]
+    ("script", "output"), [("kmeans", r"\[ ?9\. +-?0\.\]"), ("own_loop", r"train-rmse:0\.")]
 )
 def test_example_scripts_run(script, output, ray_cluster, capsys):
     runpy.run_path(str(ROOT / "examples" / f"{script}.py"), run_name="__main__")

@@ -16,6 +16,7 @@ from regrow.gang.context import Context, current
 from regrow.gang.failure import user_code
 from regrow.gang.link import Link
 from regrow.gang.program import Site
+from regrow.gang.threads import RankThread
 
 CACHE_SECONDS = 10
 """How long a call waits for the last one to let go of the cache, before it takes an empty one."""
@@ -41,30 +42,23 @@ class Function:
 
 
 @dataclass
-class Cache:
-    """One call uses it at a time. An abandoned call runs on until its next collective call."""
-
-    items: dict[Any, Any] = field(default_factory=dict)
-    lock: threading.Lock = field(default_factory=threading.Lock)
-
-
-@dataclass
 class FunctionShard:
     function: Function
-    cache: Cache = field(default_factory=Cache)
+    cache: dict[Any, Any] = field(default_factory=dict)
+    holder: threading.Thread | None = None
+    """The thread that was last given the cache."""
 
     def catch_up(self, state: Commits, threads: int) -> None:
         """The function does that itself, from `context().committed`."""
 
     def run(self, link: Link, state: Commits) -> Any:
-        while not (cache := self.cache).lock.acquire(timeout=CACHE_SECONDS):
-            self.cache = Cache()
-        try:
-            current.set(FunctionContext(link, state, cache.items))
-            with user_code(self.function.name):
-                return self.function.call.get()()
-        finally:
-            cache.lock.release()
+        # An abandoned call runs on until its next collective call, and may still use the cache.
+        free = not isinstance(self.holder, RankThread) or self.holder.comes_to_rest(CACHE_SECONDS)
+        link.check()
+        self.cache, self.holder = self.cache if free else {}, threading.current_thread()
+        current.set(FunctionContext(link, state, self.cache))
+        with user_code(self.function.name):
+            return self.function.call.get()()
 
 
 class FunctionContext(Context):

@@ -75,6 +75,11 @@ class Link:
         self.round = self._captured = round_
         self._on_round(round_)
 
+    def check(self) -> None:
+        """Raise `Interrupted` if the generation is over."""
+        if self._halted.is_set():
+            raise Interrupted
+
     def send(self, item: Any) -> None:
         self._outbox.append(cloudpickle.dumps(item))
 
@@ -141,6 +146,5 @@ class Link:
         self._capture_due = ended + min((ended - started) / CAPTURE_SHARE, CAPTURE_SECONDS)
 
     def _vote(self, *flags: bool) -> list[bool]:
-        if self._halted.is_set():  # A lone rank has no socket whose end would tell it.
-            raise Interrupted
+        self.check()  # A lone rank has no socket whose end would tell it.
         return communicator.vote(*flags)

@@ -131,7 +131,7 @@ class Stage:
     def _run(self, link: Link, slot: Slot, predecessor: RankThread | None) -> events.Event:
         # In a long round, an abandoned thread may still be working on the rank's matrix.
         while predecessor and predecessor.is_computing():
-            self._check_halted()
+            link.check()
         state = self._order.state.get()
         shard = slot.ready(state, link.threads)
         self._join(link.rank)
@@ -148,18 +148,14 @@ class Stage:
         port = None
         if allowed is not None:
             port = ports.free_port(allowed, ipv6=":" in tracker.host, halted=self._halted)
-        self._check_halted()
+        self._links[rank].check()
         communicator.join(tracker, rank, port)
         with self._lock:
-            self._check_halted()
+            self._links[rank].check()
             self._joining.remove(rank)
             if not self._joining:
                 self._sockets.adopt()
                 self._post(events.Formed(self._worker, self.generation))
-
-    def _check_halted(self) -> None:
-        if self._halted.is_set():
-            raise Interrupted
 
     def _report(self, rank: int, error: BaseException) -> None:
         who = self._worker, self.generation

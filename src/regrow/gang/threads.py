@@ -56,6 +56,14 @@ class RankThread(threading.Thread):
         frame = self._frame()
         return frame is not None and _is_xgboost(frame) and self.cpu_seconds() > before
 
+    def comes_to_rest(self, seconds: float) -> bool:
+        """Wait until the thread has ended, or is stuck in XGBoost, from where it can only raise."""
+        deadline = time.monotonic() + seconds
+        while self.is_computing() or self.user_stack():
+            if time.monotonic() > deadline:
+                return False
+        return True
+
     def _frame(self) -> FrameType | None:
         return sys._current_frames().get(self.ident or 0) if self.is_alive() else None
 
