@@ -35,7 +35,25 @@ def test_of_drivers_that_start_together_exactly_one_goes_on(location):
         winner.raise_if_lost()
         winner.close()
     assert len(winners) == 1
-    assert sum("in use by another driver" in str(outcome) for outcome in outcomes) == 3
+    assert sum("in use by another driver" in str(outcome) for outcome in outcomes) == 3, outcomes
+
+
+def test_a_claim_that_is_withdrawn_while_it_is_read_counts_as_absent(store, monkeypatch):
+    class Withdrawing:
+        """S3 opens a file with one request, and reads it with another."""
+
+        def __getattr__(self, name):
+            return getattr(files, name)
+
+        def open_input_stream(self, path, **options):
+            stream = files.open_input_stream(path, **options)
+            files.delete_file(path)
+            return stream
+
+    store.write("claims/000001-ab.json", b"{}")
+    files = store._files
+    monkeypatch.setattr(store, "_files", Withdrawing())
+    assert store.read("claims/000001-ab.json") == (None if files.type_name == "s3" else b"{}")
 
 
 def test_a_driver_that_died_on_another_host_is_replaced_once_it_is_silent(

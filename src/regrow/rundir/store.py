@@ -43,6 +43,11 @@ class Store:
                 return bytes(stream.read())
         except FileNotFoundError:
             return None
+        except OSError:
+            # An object store opens and reads in two requests, and a delete can come between.
+            if self._files.get_file_info(self._path(name)).type == fs.FileType.NotFound:
+                return None
+            raise
 
     def write(self, name: str, data: bytes) -> None:
         """Create or replace a file, so that a reader sees all of it or none."""
