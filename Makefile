@@ -7,8 +7,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/ready
 	$(BIN)/python examples/flights.py demo-output
 
-# Tests that build their own clusters mostly wait, so the others run beside them.
-WAITING := tests/cluster tests/ecosystem tests/cli tests/gang/test_soak.py
+# Tests that build their own clusters and servers mostly wait, so the others run beside them.
+WAITING := tests/cluster tests/ecosystem tests/cli tests/gang/test_soak.py tests/rundir \
+	tests/test_package.py
 
 test: lint
 	$(MAKE) --jobs 2 --keep-going --output-sync test-waiting test-others
