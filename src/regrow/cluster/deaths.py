@@ -35,7 +35,7 @@ def hush(pid: int) -> None:
 
 
 def hush_all() -> None:
-    """For a driver whose actors run the runs: Ray tells it of their workers' deaths too."""
+    """For a driver whose actors run the runs: Ray tells it of their workers' starts and deaths."""
     _everyone.set()
     _install_filter()
 
@@ -55,6 +55,8 @@ def _install_filter() -> None:
 
 
 def _is_ours(line: str) -> bool:
+    if _everyone.is_set() and "PYTHON worker processes have been started" in line:
+        return True
     return line.startswith("A worker died") and (
         _everyone.is_set()
         or "RegrowWorker" in line
