@@ -14,6 +14,7 @@ import pyarrow as pa
 import xgboost
 
 from regrow import ubj
+from regrow.boosting.forest import tree_section
 from regrow.data import Encoding
 
 # XGBoost's numbers for the types of integer categories.
@@ -44,7 +45,7 @@ def model_encoding(booster: xgboost.Booster) -> Encoding:
     names, types = booster.feature_names, booster.feature_types
     categories = {}
     if types and _has_categories(booster):
-        lists = _trees(ubj.decode(booster.save_raw("ubj"))).get("cats", _NO_LISTS)["enc"]
+        lists = tree_section(ubj.decode(booster.save_raw("ubj"))).get("cats", _NO_LISTS)["enc"]
         categories = {i: _read_list(found) for i, found in enumerate(lists) if types[i] == "c"}
     return Encoding(
         booster.num_features(),
@@ -58,15 +59,9 @@ def _has_categories(booster: xgboost.Booster) -> bool:
     return "c" in (booster.feature_types or ())
 
 
-def _trees(document: dict[str, Any]) -> dict[str, Any]:
-    booster = document["learner"]["gradient_booster"]
-    model: dict[str, Any] = booster.get("gbtree", booster)["model"]  # dart wraps its trees
-    return model
-
-
 def _with_lists(booster: xgboost.Booster, lists: dict[str, Any]) -> xgboost.Booster:
     document = ubj.decode(booster.save_raw("ubj"))
-    _trees(document)["cats"] = lists
+    tree_section(document)["cats"] = lists
     result = xgboost.Booster(model_file=bytearray(ubj.encode(document)))
     result.load_config(booster.save_config())
     return result

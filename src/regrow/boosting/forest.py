@@ -39,7 +39,7 @@ class Forest:
     @classmethod
     def of(cls, model: bytes | bytearray) -> Forest:
         head = ubj.decode(model)
-        body = _body(head)
+        body = tree_section(head)
         trees = [ubj.encode(_without_id(tree)) for tree in body["trees"]]
         outputs = [int(output) for output in body["tree_info"]]
         layers = tuple(
@@ -80,7 +80,7 @@ class Forest:
         for part in _parts(document):
             if "weight_drop" in part:
                 part["weight_drop"] = part["weight_drop"][: len(trees)]
-        body = _body(document)
+        body = tree_section(document)
         body["gbtree_model_param"]["num_trees"] = str(len(trees))
         body["trees"] = [_with_id(tree, number) for number, tree in enumerate(trees)]
         body["tree_info"] = [output for layer in self.layers for output in layer.outputs]
@@ -90,7 +90,7 @@ class Forest:
         return bytearray(ubj.encode(document))
 
 
-def _body(document: Document) -> Document:
+def tree_section(document: Document) -> Document:
     booster = document["learner"]["gradient_booster"]
     body: Document = booster.get("gbtree", booster)["model"]  # XGBoost 3.2 wraps dart's trees.
     return body
@@ -98,7 +98,7 @@ def _body(document: Document) -> Document:
 
 def _parts(document: Document) -> tuple[Document, Document]:
     """Where dropout weights stand, in XGBoost 3.2 and in later ones."""
-    return document["learner"]["gradient_booster"], _body(document)
+    return document["learner"]["gradient_booster"], tree_section(document)
 
 
 def _zeroed(tree: Document) -> Document:

@@ -16,11 +16,10 @@ from pyarrow import fs
 from regrow.errors import ConfigError, DataError
 from regrow.prediction.predictor import Predicted
 from regrow.rundir.redaction import redact, redact_location
+from regrow.rundir.store import OBJECT_STORES
 
 COLUMN = "prediction"
 
-# These publish a file only once it is whole, and for them a rename is a second copy.
-_OBJECT_STORES = ("s3", "gcs", "abfs")
 _OWN_FILE = re.compile(r"part-\d+\.parquet|\.part-\d+\.parquet\.\w+")
 _SHARED = "Every node needs the same folder, on a shared disk or in an object store."
 
@@ -50,7 +49,7 @@ class Folder:
     def filling(self) -> Iterator[None]:
         """Leaves all the predictions and a `_SUCCESS` file, or else none of them."""
         with self._failures():
-            if self._files.type_name not in _OBJECT_STORES:
+            if self._files.type_name not in OBJECT_STORES:
                 self._files.create_dir(self._root)
         try:
             yield
@@ -62,7 +61,7 @@ class Folder:
     def write(self, number: int, predicted: Iterator[Predicted]) -> str:
         """Write one piece's file, holding only one lot of rows at a time. Returns its name."""
         name = f"part-{number:06}.parquet"
-        direct = self._files.type_name in _OBJECT_STORES
+        direct = self._files.type_name in OBJECT_STORES
         path = self._path(name if direct else f".{name}.{uuid.uuid4().hex}")
         tables = (_table(*lot) for lot in predicted)
         first = next(tables)

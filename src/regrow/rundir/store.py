@@ -17,7 +17,7 @@ from regrow.rundir.redaction import redact, redact_location
 Location = str | os.PathLike[str]
 
 # These publish a file only once it is whole, and for them a rename is a second copy.
-_OBJECT_STORES = ("s3", "gcs", "abfs")
+OBJECT_STORES = ("s3", "gcs", "abfs")
 _PARTIAL = ".partial"
 
 
@@ -51,7 +51,7 @@ class Store:
 
     def write(self, name: str, data: bytes) -> None:
         """Create or replace a file, so that a reader sees all of it or none."""
-        if self._files.type_name in _OBJECT_STORES:
+        if self._files.type_name in OBJECT_STORES:
             self._put(self._path(name), data)
             return
         folder, _, base = self._path(name).rpartition("/")
