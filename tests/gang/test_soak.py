@@ -10,7 +10,7 @@ import pytest
 from regrow import ConfigError, RegrowError
 from regrow.chaos import AtRandom, Freeze, Kill
 from regrow.cli.train import parse_fault
-from regrow.soak.leaks import Vitals
+from regrow.soak.leaks import Vitals, leftovers
 from regrow.soak.supervisor import Attempt, Supervisor
 
 
@@ -49,6 +49,17 @@ def test_growth_in_descriptors_is_seen():
     for descriptor in descriptors:
         os.close(descriptor)
     assert [line.split()[0] for line in growth] == ["descriptors"]
+
+
+def test_a_placement_group_that_was_left_is_seen(ray_cluster):
+    from ray.util import placement_group, remove_placement_group
+
+    group = placement_group([{"CPU": 0.01}])
+    try:
+        assert "1 placement groups" in leftovers()
+    finally:
+        remove_placement_group(group)
+    assert "1 placement groups" not in leftovers()
 
 
 def test_faults_are_read_from_the_command_line():

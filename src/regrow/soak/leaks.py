@@ -9,6 +9,7 @@ from pathlib import Path
 
 import ray
 from ray._private import state
+from ray.util import placement_group_table
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,19 @@ class Vitals:
 _SLACK = Vitals(threads=16, descriptors=32, memory_mib=150)
 
 
-def living_workers() -> int:
-    """This job's workers that Ray has not ended."""
+def leftovers() -> list[str]:
+    """What this job's runs still hold in the cluster."""
     job = ray.get_runtime_context().get_job_id()
     actors = state.actors(job_id=ray.JobID.from_hex(job)).values()
-    return sum(a["ActorClassName"] == "RegrowWorker" and a["State"] != "DEAD" for a in actors)
+    groups = placement_group_table().items()
+    counts = {
+        "workers": sum(
+            actor["ActorClassName"] == "RegrowWorker" and actor["State"] != "DEAD"
+            for actor in actors
+        ),
+        # A group's id ends with that of its job.
+        "placement groups": sum(
+            key.endswith(job) and group["state"] != "REMOVED" for key, group in groups
+        ),
+    }
+    return [f"{count} {name}" for name, count in counts.items() if count]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 import time
 import uuid
@@ -17,16 +18,16 @@ from regrow.errors import RegrowError
 from regrow.rundir import RunReader
 from regrow.rundir.store import Store
 from regrow.soak.job import Job
-from regrow.soak.leaks import Vitals, living_workers
+from regrow.soak.leaks import Vitals, leftovers
 from regrow.soak.parent import Parent
 from regrow.soak.tally import Tally
 
 HANG_SECONDS = 900
 """A run that takes this long counts as hung."""
 RELEASE_SECONDS = 60
-PARENT_KILL_CHANCE = 0.4
-PARENT_KILL_SECONDS = 30
-"""A doomed parent is killed at a random moment within this time."""
+PARENT_KILL_CHANCE = 0.55
+FIRST_RUN_SECONDS = 30
+"""How long a run is expected to take, until one has finished."""
 
 _parent: Any = ray.remote(Parent).options(
     num_cpus=0, max_concurrency=2, scheduling_strategy="SPREAD"
@@ -40,6 +41,8 @@ class Seat:
     actor: Any
     vitals: Vitals | None = None
     """After its first run."""
+    spared: bool = False
+    """Never killed, so that a slow leak has the time to show."""
 
 
 @dataclass
@@ -47,7 +50,8 @@ class Attempt:
     seat: Seat
     job: Job
     run_dir: str
-    kill_at: float
+    began: float
+    kill_at: float = math.inf
     killed: bool = False
 
 
@@ -57,7 +61,8 @@ class Supervisor:
         self._dice = random.Random(seed)
         self._folder = f"{folder.rstrip('/')}/soak-{uuid.uuid4().hex[:8]}"
         self._tally = tally
-        self._seats = [Seat(_parent.remote()) for _ in range(parents)]
+        self._seats = [Seat(_parent.remote(), spared=n == 1) for n in range(parents)]
+        self._run_seconds: float = FIRST_RUN_SECONDS
         self._vitals: Vitals | None = None
         jobs = [Job(seed, children, elastic) for elastic in (False, True)]
         digests = [_answer(self._seats[0].actor.undisturbed.remote(job)) for job in jobs]
@@ -70,14 +75,13 @@ class Supervisor:
             self._start(seat, jobs[(iteration + n) % 2], f"{self._folder}/{iteration}-{n}")
             for n, seat in enumerate(self._seats)
         )
-        deadline = time.monotonic() + HANG_SECONDS
         while running:
             for done in ray.wait(list(running), timeout=0.1)[0]:
                 attempt = running.pop(done)
                 if not self._judge(attempt, done):
                     running.update([self._start(attempt.seat, attempt.job, attempt.run_dir)])
             for attempt in running.values():
-                if time.monotonic() > deadline:
+                if time.monotonic() > attempt.began + HANG_SECONDS:
                     raise _failure(attempt, f"did not end in {HANG_SECONDS} s")
                 if time.monotonic() > attempt.kill_at and not attempt.killed:
                     attempt.killed = True
@@ -90,10 +94,10 @@ class Supervisor:
             ray.kill(seat.actor)
 
     def _start(self, seat: Seat, job: Job, run_dir: str) -> tuple[Any, Attempt]:
-        doomed = self._dice.random() < PARENT_KILL_CHANCE
-        delay = self._dice.uniform(0, PARENT_KILL_SECONDS) if doomed else HANG_SECONDS
-        call = seat.actor.disturbed.remote(job, run_dir, self._dice.randrange(2**32))
-        return call, Attempt(seat, job, run_dir, time.monotonic() + delay)
+        attempt = Attempt(seat, job, run_dir, time.monotonic())
+        if self._dice.random() < PARENT_KILL_CHANCE and not seat.spared:
+            attempt.kill_at = attempt.began + self._dice.uniform(0, 0.7) * self._run_seconds
+        return seat.actor.disturbed.remote(job, run_dir, self._dice.randrange(2**32)), attempt
 
     def _judge(self, attempt: Attempt, call: Any) -> bool:
         """Whether the run has finished. If not, its parent was killed and has been replaced."""
@@ -110,13 +114,15 @@ class Supervisor:
             raise _failure(attempt, "lost its parent, which was not killed") from error
         if digest != self._expected[attempt.job]:
             raise _failure(attempt, "returned another model than the undisturbed one")
+        if attempt.seat.spared:
+            self._run_seconds = time.monotonic() - attempt.began
         self._tally.count_run(RunReader(attempt.run_dir).new_events())
         Store(attempt.run_dir).delete_all()
         return True
 
     def _check_for_leaks(self) -> None:
-        if not _comes_true(lambda: living_workers() == 0):
-            raise RegrowError(f"{living_workers()} workers outlived their runs.")
+        if not _comes_true(lambda: not leftovers()):
+            raise RegrowError(f"The runs have ended, and left {' and '.join(leftovers())}.")
         self._vitals = _steady(Vitals.here, self._vitals, "the soak's own process")
         for seat in self._seats:
             seat.vitals = _steady(_asker(seat.actor), seat.vitals, "a parent")
