@@ -70,8 +70,17 @@ def floats(column: pa.Array) -> np.ndarray:
         column = column.cast(pa.float64())
     if column.type != pa.float32():
         column = column.cast(pa.float32(), safe=False)
-    values: np.ndarray = column.to_numpy(zero_copy_only=False)
-    return values
+    if not len(column):
+        return np.empty(0, np.float32)
+    # `to_numpy` would import pandas, which is a quarter of a worker's start.
+    (validity, data), start = column.buffers(), column.offset
+    values = np.frombuffer(data, np.float32, len(column), 4 * start)
+    if not column.null_count:
+        values.flags.writeable = False
+        return values
+    bits = np.frombuffer(validity, np.uint8)[start // 8 : (start + len(column) + 7) // 8]
+    valid = np.unpackbits(bits, bitorder="little")[start % 8 :][: len(column)]
+    return np.where(valid, values, np.float32(np.nan))
 
 
 def dense_column(matrix: np.ndarray) -> pa.Array:
