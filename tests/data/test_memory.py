@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 
 from regrow import DataError
 from regrow.data import Data, open_input, prepare
+from regrow.data.arrays import floats
 from tests.data.helpers import PicklingRunner, for_prediction, frame, gather, load, matrix_of, read
 
 TABLE = frame()
@@ -155,3 +156,23 @@ def test_the_data_layer_imports_nothing_heavy():
     heavy = "{'xgboost', 'ray', 'pandas', 'polars', 'scipy'}"
     code = f"import sys, regrow.data; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("start", [0, 3, 8, 13])
+@pytest.mark.parametrize("gaps", [True, False])
+def test_a_slice_of_a_column_gives_its_own_floats(start, gaps):
+    column = pa.array([None if gaps and n % 3 == 0 else n for n in range(30)], pa.float32())
+    for length in (0, 1, 9, 17):
+        part = column.slice(start, length)
+        assert_array_equal(floats(part), part.to_numpy(zero_copy_only=False))
+
+
+def test_numbers_are_read_from_parquet_without_pandas(tmp_path):
+    TABLE.drop(columns="city").to_parquet(path := tmp_path / "rows.parquet")
+    code = f"""
+import sys
+from regrow.data import Data, LocalRunner, open_input, prepare
+prepared = prepare([open_input(Data({str(path)!r}, "y"))], LocalRunner(), max_bin=16)
+sys.exit(prepared.inputs[0].rows != 200 or "pandas" in sys.modules)
+"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

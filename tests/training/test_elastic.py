@@ -68,7 +68,17 @@ def test_with_standby_a_recovery_reads_no_data_and_the_standbys_are_rebuilt(expe
         ready=(tmp_path / "ready", lambda e: e.of("standby_ready")),
         done=(tmp_path / "done", lambda e: len(e.of("standby_ready")) > 1 and e.of("worker_lost")),
     )
+
+    def watch_loans(model, epoch):
+        def borrow(self, note, state, plain=Margined.borrow):
+            plain(self, note, state)
+            (tmp_path / "borrowed").touch()
+
+        if epoch == 0:
+            Margined.borrow = borrow
+
     callbacks = [sigkill_when(tmp_path / "ready"), slow_until(tmp_path / "done")]
+    callbacks.append(After(watch_loans))
     workers = Workers(2, minimum=1, standby=True)
     result = train(BINARY, DATA, ROUNDS, workers=workers, callbacks=callbacks, on_event=events)
 
@@ -77,6 +87,7 @@ def test_with_standby_a_recovery_reads_no_data_and_the_standbys_are_rebuilt(expe
     assert kinds.index("round") < kinds.index("standby_ready") < lost
     assert "loading" not in kinds[lost : kinds.index("resumed", lost)]
     assert "standby_ready" in kinds[lost:]
+    assert (tmp_path / "borrowed").exists()
     assert_same(result, expected)
 
 

@@ -10,7 +10,7 @@ from xgboost import Booster
 
 from regrow.boosting import devices
 from regrow.boosting.forest import Forest
-from regrow.boosting.margins import Margined
+from regrow.boosting.margins import Margined, Note
 from regrow.boosting.matrices import Bins, build_matrix
 from regrow.boosting.plan import Plan
 from regrow.boosting.rounds import Ending, Rounds
@@ -74,8 +74,14 @@ class BoostingShard:
     program: Boosting
     margined: Sequence[Margined]
 
-    def catch_up(self, state: Snapshot, threads: int) -> None:
-        if not self.program.plan.replays:
+    def lend(self) -> list[Note] | None:
+        return None if self.program.plan.replays else [each.lend() for each in self.margined]
+
+    def catch_up(self, state: Snapshot, threads: int, loan: list[Note] | None = None) -> None:
+        if loan is not None:
+            for each, note in zip(self.margined, loan, strict=True):
+                each.borrow(note, state)
+        elif not self.program.plan.replays:
             for each in self.margined:
                 each.catch_up(state, threads)
 

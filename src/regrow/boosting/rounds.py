@@ -60,8 +60,8 @@ class Rounds:
             if plain:
                 with self._blame_objective():
                     grower.sketch(self._link.generation, self._code.obj)
-            view, callbacks = self._greet(so_far_as=grower.mark())
-            view.show(grower.rounds, grower.mark())
+            view, callbacks = self._greet(so_far_as=(forest := grower.mark()))
+            view.show(grower.rounds, forest)
             stopped = stopped or self._train(grower, view, callbacks)
         memo = Memo(view.overrides, view.attributes(), callbacks.states())
         model = callbacks.after_training()

@@ -18,6 +18,9 @@ class Resident(Protocol):
     def report(self) -> list[Any]:
         """Wait for news, but no longer than a heartbeat."""
 
+    def lend(self, rank: int) -> Any:
+        """What helps another worker to take the rank over. It must not block."""
+
 
 @dataclass(frozen=True)
 class Whereabouts:
@@ -47,3 +50,6 @@ class RegrowWorker:
 
     def poll(self) -> list[Any]:
         return self._resident.report()
+
+    def lend(self, rank: int) -> Any:
+        return self._resident.lend(rank)

@@ -11,6 +11,7 @@ from typing import Any
 from regrow.cluster import deaths, notices
 from regrow.cluster.actor import Resident
 from regrow.cluster.hire import Hire
+from regrow.cluster.objects import Answer
 from regrow.cluster.recruiter import Recruiter
 from regrow.cluster.shape import Shape
 
@@ -43,6 +44,10 @@ class Fleet:
         """Ask for the worker's next report, which is also its heartbeat."""
         if hire := self._hired.get(worker):
             hire.poll().add_done_callback(partial(self._answered, hire))
+
+    def borrow(self, worker: int, rank: int) -> Answer | None:
+        hire = self._hired.get(worker)
+        return hire.borrow(rank) if hire else None
 
     def release(self, worker: int, *, silent: bool) -> None:
         hire = self._hired.pop(worker)

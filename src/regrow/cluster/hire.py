@@ -14,6 +14,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from regrow.cluster.actor import RegrowWorker, Resident, Whereabouts
 from regrow.cluster.admission import NODE_LABEL
+from regrow.cluster.objects import Answer
 from regrow.cluster.shape import Shape
 
 _remote_worker: Any = ray.remote(RegrowWorker)
@@ -49,6 +50,9 @@ class Hire:
         news: Future[list[Any]] = self._actor.poll.remote().future()
         return news
 
+    def borrow(self, rank: int) -> Answer:
+        return Answer(self._actor.lend.remote(rank))
+
     def kill(self) -> None:
         ray.kill(self._actor)
 
@@ -60,7 +64,7 @@ def _options(shape: Shape, place: Place) -> dict[str, Any]:
         "num_gpus": resources.pop("GPU", None),
         "memory": resources.pop("memory", None),
         "resources": resources,
-        "max_concurrency": 2,
+        "max_concurrency": 3,  # A poll, an order and a loan.
         "enable_task_events": False,
         "scheduling_strategy": "SPREAD" if "spread" in shape.strategy else "DEFAULT",
     }

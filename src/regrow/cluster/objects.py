@@ -1,20 +1,21 @@
-"""Values that the driver shares with workers through Ray's object store."""
+"""Values that reach workers through Ray's object store."""
 
 from __future__ import annotations
 
 import itertools
 import math
 import time
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import ray
-from ray.exceptions import GetTimeoutError
+from ray.exceptions import GetTimeoutError, RayError
 from ray.experimental import get_local_object_locations
 
 SHORTEST_TRY_SECONDS = 0.25
 SLOW_BYTES_PER_SECOND = 10 * 2**20
 TRIES_PER_DOUBLING = 4
 GAP_SECONDS = 0.03
+ANSWER_SECONDS = 5
 
 T = TypeVar("T")
 
@@ -42,3 +43,17 @@ class Shared(Generic[T]):
             except GetTimeoutError:
                 time.sleep(GAP_SECONDS)
         return value
+
+
+class Answer:
+    """What one worker was asked on behalf of another. It does not pass through the driver."""
+
+    def __init__(self, reference: Any) -> None:
+        self._ref = reference
+
+    def get(self) -> Any:
+        """The answer, or `None` if the worker that was asked is lost or slow."""
+        try:
+            return ray.get(self._ref, timeout=ANSWER_SECONDS)
+        except RayError:
+            return None

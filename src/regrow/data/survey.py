@@ -19,6 +19,7 @@ from regrow.data.summary import Summariser, Summary, summary_size
 from regrow.data.vocabulary import Vocabulary
 
 WHOLE_ROWS = 50_000
+_CHUNK_CELLS = 1 << 24
 _MOST_CHUNKS = 256
 _MOST_SUMMARY_VALUES = 1 << 25
 
@@ -51,7 +52,8 @@ def chunks(layout: Layout, parts: Sequence[Part], max_bin: int | None) -> list[C
     # The driver holds every chunk's summary at once.
     width = layout.encoding.width
     values = width * summary_size(max_bin, width) if max_bin and layout.form != "sparse" else 1
-    count = max(1, min(_MOST_CHUNKS, rows // PART_ROWS, _MOST_SUMMARY_VALUES // values))
+    enough = max(rows // PART_ROWS, rows * layout.row_values // _CHUNK_CELLS)
+    count = max(1, min(_MOST_CHUNKS, enough, _MOST_SUMMARY_VALUES // values))
     runs: dict[int, list[Part]] = {}
     start = 0
     for part in parts:

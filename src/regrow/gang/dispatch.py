@@ -31,6 +31,7 @@ class Dispatcher:
         self._saboteur = saboteur
         self._tracker_host = network.tracker_host or connection.driver_address()
         self._tracker: Tracker | None = None
+        self._placement: Sequence[int] = ()
 
     def carry_out(self, command: commands.Command) -> None:
         tell, job = self._fleet.tell, self.job
@@ -39,9 +40,8 @@ class Dispatcher:
                 self._journal.note(command.kind, **command.fields)
             case commands.RunTask() if isinstance(job, Tasks):
                 tell(command.worker, orders.RunTask(job.number, job.work, command.index))
-            case commands.Load(worker, rank, ticket, background) if isinstance(job, Ranks):
-                state = job.shared_state()
-                tell(worker, orders.Load(job.number, job.program, state, rank, ticket, background))
+            case commands.Load() if isinstance(job, Ranks):
+                self._load(command, job)
             case commands.Drop():
                 tell(command.worker, orders.Drop(command.rank))
             case commands.Start() if isinstance(job, Ranks):
@@ -75,7 +75,15 @@ class Dispatcher:
         if tracker:
             tracker.close()
 
+    def _load(self, command: commands.Load, job: Ranks[Any]) -> None:
+        rank, state, background = command.rank, job.shared_state(), command.background
+        # Only a running generation has loads in the background.
+        loan = self._fleet.borrow(self._placement[rank], rank) if background else None
+        order = orders.Load(job.number, job.program, state, rank, command.ticket, background, loan)
+        self._fleet.tell(command.worker, order)
+
     def _start(self, command: commands.Start, job: Ranks[Any]) -> None:
+        self._placement = command.hosts
         # A straggler from the last generation must not find the new tracker, if there is a choice.
         ports = list(self._network.tracker_ports or [0])
         turn = command.generation % len(ports)

@@ -48,7 +48,10 @@ class FunctionShard:
     holder: threading.Thread | None = None
     """The thread that was last given the cache."""
 
-    def catch_up(self, state: Commits, threads: int) -> None:
+    def lend(self) -> None:
+        """The cache stays where it is."""
+
+    def catch_up(self, state: Commits, threads: int, loan: None = None) -> None:
         """The function does that itself, from `context().committed`."""
 
     def run(self, link: Link, state: Commits) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from regrow.chaos import Action
-from regrow.cluster.objects import Shared
+from regrow.cluster.objects import Answer, Shared
 from regrow.collective.tracker import Address
 from regrow.gang.program import Program, State
 from regrow.recovery.events import Event
@@ -28,6 +28,8 @@ class Load:
     rank: int
     ticket: int
     background: bool
+    loan: Answer | None
+    """From the worker that runs the rank meanwhile."""
 
 
 @dataclass(frozen=True)

@@ -32,8 +32,11 @@ class Site:
 class Shard(Protocol):
     """One rank's share of a job. It stays on its worker from one generation to the next."""
 
-    def catch_up(self, state: Any, threads: int) -> None:
-        """Prepare to run from `state`. Called outside the communicator."""
+    def lend(self) -> Any:
+        """What spares another copy of the rank its catching up, or `None`. Called while it runs."""
+
+    def catch_up(self, state: Any, threads: int, loan: Any = None) -> None:
+        """Prepare to run from `state`; with a loan, only come near it. Outside the communicator."""
 
     def run(self, link: Link, state: Any) -> Any:
         """Run from `state` to the end, inside the communicator."""

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from regrow.data import release_memory
 from regrow.gang import orders
@@ -26,11 +27,19 @@ class Slot:
     dropped: bool = False
     lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def ready(self, state: State, threads: int) -> Shard:
+    def ready(self, state: State, threads: int, loan: Any = None) -> Shard:
         with self.lock:
             assert self.shard is not None
-            self.shard.catch_up(state, threads)
+            self.shard.catch_up(state, threads, loan)
             return self.shard
+
+    def lend(self) -> Any:
+        if not self.lock.acquire(blocking=False):
+            return None
+        try:
+            return self.shard.lend() if self.shard else None
+        finally:
+            self.lock.release()
 
 
 class Shelf:
@@ -67,9 +76,10 @@ class Shelf:
         site = Site(self._threads, partial(self._beat, slot))
         try:
             site.beat()
+            loan = order.loan.get() if order.loan else None
             with slot.lock:
                 slot.shard = slot.shard or self._program_for(order).load(order.rank, site)
-            slot.ready(order.state.get(), self._threads)
+            slot.ready(order.state.get(), self._threads, loan)
         except BaseException as error:
             if not slot.dropped:
                 self._on_error(order.job, error)

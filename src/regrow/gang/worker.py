@@ -8,6 +8,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from regrow.gang import orders
 from regrow.gang.context import on_progress
@@ -68,6 +69,10 @@ class Worker:
             news += stage.news()
         progressed, self._progressed = self._progressed, False
         return [events.Heard(self._number, progressed), *news]
+
+    def lend(self, rank: int) -> Any:
+        slot = self._shelf.slots.get(rank)
+        return slot.lend() if slot else None
 
     def _run_task(self, order: orders.RunTask) -> None:
         on_progress.set(self._beat)

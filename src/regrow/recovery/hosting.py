@@ -9,8 +9,8 @@ from regrow.recovery import placement
 from regrow.recovery.copies import Copies
 from regrow.recovery.job import Run
 
-CATCH_UP_ROUNDS = 16
-"""How far an idle copy may fall behind. Predicting that many trees costs about one round."""
+CATCH_UP_ROUNDS = 8
+"""How far an idle copy may fall behind. Catching up sends a number for each row and output."""
 
 
 class Hosting:
