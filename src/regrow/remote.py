@@ -18,6 +18,7 @@ from regrow.config import Recovery
 from regrow.errors import ClusterError, ConfigError, RegrowError
 from regrow.gang.failure import Failure
 from regrow.gang.journal import Listener
+from regrow.gang.threads import drain
 from regrow.rundir import Event
 
 T = TypeVar("T")
@@ -121,12 +122,7 @@ class RegrowDriver:
 
     def news(self, seconds: float) -> list[Event]:
         """The events since the last call. It waits so long for the first."""
-        events = []
-        with suppress(queue.Empty):
-            events.append(self._events.get(timeout=seconds))
-            while True:
-                events.append(self._events.get_nowait())
-        return events
+        return drain(self._events, seconds)
 
     def cancel(self) -> None:
         self._cancelled = True

@@ -51,6 +51,13 @@ def encode(value: Any) -> bytes:
     raise TypeError(f"Cannot encode {type(value).__name__} as UBJ.")
 
 
+def tree_section(document: dict[str, Any]) -> dict[str, Any]:
+    """Where a decoded model keeps its trees. XGBoost 3.2 wraps those of dart."""
+    booster = document["learner"]["gradient_booster"]
+    body: dict[str, Any] = booster.get("gbtree", booster)["model"]
+    return body
+
+
 def _numbers(array: np.ndarray) -> tuple[bytes, bytes]:
     marker = _MARKERS[array.dtype.str[1:]]
     return marker, array.astype(_NUMBERS[marker[0]], copy=False).tobytes()

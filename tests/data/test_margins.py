@@ -29,7 +29,7 @@ def state_of(booster, generation=0):
 
 def assert_stands_at(margined, booster):
     margins = xgboost.DMatrix.get_base_margin(margined.matrix)
-    assert_array_equal(margins, booster.predict(copy().matrix, output_margin=True).ravel())
+    assert_array_equal(margins.ravel(), booster.predict(copy().matrix, output_margin=True).ravel())
 
 
 @pytest.fixture

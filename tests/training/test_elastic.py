@@ -74,11 +74,11 @@ def test_with_standby_a_recovery_reads_no_data_and_the_standbys_are_rebuilt(expe
             plain(self, note, state)
             (tmp_path / "borrowed").touch()
 
-        if epoch == 0:
+        if Margined.borrow.__module__ == Margined.__module__:
             Margined.borrow = borrow
 
     callbacks = [sigkill_when(tmp_path / "ready"), slow_until(tmp_path / "done")]
-    callbacks.append(After(watch_loans))
+    callbacks += [After(watch_loans), slow_until(tmp_path / "borrowed")]
     workers = Workers(2, minimum=1, standby=True)
     result = train(BINARY, DATA, ROUNDS, workers=workers, callbacks=callbacks, on_event=events)
 

@@ -14,8 +14,8 @@ import pyarrow as pa
 import xgboost
 
 from regrow import ubj
-from regrow.boosting.forest import tree_section
 from regrow.data import Encoding
+from regrow.ubj import tree_section
 
 # XGBoost's numbers for the types of integer categories.
 _INTEGERS = dict(enumerate(map(np.dtype, ("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")), 9))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from regrow import ubj
+from regrow.ubj import tree_section
 
 Document = dict[str, Any]
 
@@ -88,12 +89,6 @@ class Forest:
         body["iteration_indptr"] = list(itertools.accumulate(sizes, initial=0))
         document["learner"]["attributes"] = dict(attributes or {})
         return bytearray(ubj.encode(document))
-
-
-def tree_section(document: Document) -> Document:
-    booster = document["learner"]["gradient_booster"]
-    body: Document = booster.get("gbtree", booster)["model"]  # XGBoost 3.2 wraps dart's trees.
-    return body
 
 
 def _parts(document: Document) -> tuple[Document, Document]:

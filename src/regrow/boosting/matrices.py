@@ -14,8 +14,7 @@ from regrow.boosting import devices
 from regrow.boosting.categories import without_categories
 from regrow.data import Batch, Encoding, Piece, Reference, release_memory
 from regrow.data.arrays import stack
-
-_ROW_FIELDS = ("label", "weight", "base_margin", "qid", "label_lower_bound", "label_upper_bound")
+from regrow.data.spec import ROLES
 
 
 class Bins:
@@ -130,7 +129,7 @@ class _Reader:
         return fields
 
     def _note(self, batch: Batch) -> None:
-        fields = {name: getattr(batch, name) for name in _ROW_FIELDS}
+        fields = {name: getattr(batch, name) for name in ROLES}
         if self._start_model is not None and batch.rows:
             fields["base_margin"] = self._start_model.inplace_predict(
                 batch.features,

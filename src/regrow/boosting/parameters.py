@@ -15,13 +15,15 @@ from xgboost.core import XGBoostError
 
 from regrow.boosting.recipe import Recipe
 from regrow.errors import ConfigError
-from regrow.gang.failure import explain
+from regrow.phrases import explain
 
 Params = Mapping[str, Any] | Sequence[tuple[str, Any]]
 StartModel = Booster | str | os.PathLike[str] | bytearray | bytes
 
 XGBOOST = tuple(int(part) for part in xgboost.__version__.split(".")[:2])
 DROPOUT = ("rate_drop", "one_drop")
+NO_EFFECT = ("nthread", "n_jobs", "verbosity", "validate_parameters")
+"""The parameters that leave the model as it is."""
 _CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 _SAMPLING = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
 

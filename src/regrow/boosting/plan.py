@@ -50,7 +50,7 @@ class Plan:
     start_attributes: Mapping[str, str]
     exact_intercept: bool
     """Whether rank 0 fits the intercept on all labels, so that it is a single machine's."""
-    device: str = "cpu"
+    device: str
 
     @property
     def dropout(self) -> bool:

@@ -3,7 +3,7 @@
 from regrow.cli.output import Output
 from regrow.cli.terminal import tell
 from regrow.errors import ConfigError, RunDirError
-from regrow.report import words
+from regrow.phrases import count
 from regrow.rundir import RunReader
 
 
@@ -28,4 +28,4 @@ def export(run_dir: str, /, *, output: str = "model.ubj") -> None:
             "`regrow status` tells how far the run is."
         )
     file.write(checkpoint.model)
-    tell(f"Wrote the model after {words.count(checkpoint.round, 'round')} to {file.name}.")
+    tell(f"Wrote the model after {count(checkpoint.round, 'round')} to {file.name}.")

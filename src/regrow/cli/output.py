@@ -7,25 +7,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import pyarrow
 from pyarrow import fs
 
 from regrow.errors import ConfigError
-from regrow.rundir.redaction import redact, redact_location
+from regrow.rundir.location import FAILURES, Location
 
 
 class Output:
     """A path or URL. It is checked when made, so that a slip does not cost hours of training."""
 
     def __init__(self, location: str) -> None:
-        self.name = redact_location(location)
-        self._location = location
+        self._location = Location(location)
+        self.name = self._location.name
         with self._failures():
-            if "://" in location:
-                self._files, self._path = fs.FileSystem.from_uri(location)
-            else:
-                self._files = fs.LocalFileSystem()
-                self._path = str(Path(location).expanduser().absolute())
+            self._files, self._path = self._location.resolve()
             self._check()
 
     @property
@@ -50,7 +45,7 @@ class Output:
     def _failures(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, pyarrow.ArrowException, ImportError) as error:
-            cause = redact(str(error).replace(self._location, self.name)).rstrip(". \n")
+        except FAILURES as error:
+            cause = self._location.explain(error)
             message = f"Cannot write {self.name}: {cause}. Choose another --output."
             raise ConfigError(message) from None

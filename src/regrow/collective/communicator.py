@@ -14,6 +14,7 @@ from xgboost.core import XGBoostError
 from xgboost.libpath import find_lib_path
 
 from regrow.collective.tracker import Address
+from regrow.phrases import native_message
 
 _NO_TIMEOUT = 20 * 24 * 3600
 """The driver keeps the deadlines: XGBoost's own cannot tell a slow round from a lost peer."""
@@ -84,10 +85,6 @@ def link_failure(error: BaseException | None) -> str | None:
             return ": ".join(dict.fromkeys(steps)) or text
         error = error.__cause__ or error.__context__
     return None
-
-
-def native_message(error: BaseException) -> str:
-    return str(error).partition("Stack trace:")[0].strip()
 
 
 @ctypes.CFUNCTYPE(None, ctypes.c_char_p)  # type: ignore[untyped-decorator]

@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from regrow.data.arrays import stack
-from regrow.data.batch import Batch, Layout
+from regrow.data.batch import Batch
+from regrow.data.layout import Layout
 from regrow.data.queries import Groups, even_edges
 from regrow.data.sources.base import Part, TableBlock, cut
 from regrow.data.spool import Spool

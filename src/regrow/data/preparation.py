@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 from regrow.data.arrays import cast_column
 from regrow.data.encoding import Encoding, codes
 from regrow.data.heap import release_memory
-from regrow.data.layout import Plan, plan
 from regrow.data.opening import Opened
 from regrow.data.pieces import Input
+from regrow.data.planning import Plan, plan
 from regrow.data.queries import Groups
 from regrow.data.reference import Reference
 from regrow.data.runner import LocalRunner, Runner

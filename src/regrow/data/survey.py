@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from regrow.data.arrays import column_of
-from regrow.data.batch import Batch, Layout, Rows
+from regrow.data.batch import Batch, Rows
 from regrow.data.heap import release_memory
+from regrow.data.layout import Layout
 from regrow.data.queries import Groups
 from regrow.data.sources.base import PART_ROWS, Part
 from regrow.data.summary import Summariser, Summary, summary_size

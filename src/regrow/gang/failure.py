@@ -12,6 +12,7 @@ from ray import cloudpickle
 
 from regrow import errors
 from regrow.errors import DataError, RegrowError, UserCodeError
+from regrow.phrases import explain
 
 
 class RemoteTraceback(Exception):
@@ -72,12 +73,6 @@ class Failure:
                 cause = pickle.loads(self.pickled_cause or b"")
                 cause.__cause__, error.__cause__ = remote, cause
         return error
-
-
-def explain(error: BaseException) -> str:
-    """One of XGBoost's errors, without its clock time, source line and native stack."""
-    text = str(error).partition("Stack trace:")[0].strip()
-    return text.partition(": ")[2] if text.startswith("[") else text
 
 
 def _is_native(error: BaseException) -> bool:

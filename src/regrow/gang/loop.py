@@ -19,7 +19,7 @@ from regrow.gang.journal import Journal
 from regrow.gang.orders import Trapped
 from regrow.gang.sabotage import Saboteur
 from regrow.gang.terms import Terms
-from regrow.gang.threads import spawn
+from regrow.gang.threads import drain, spawn
 from regrow.recovery import events
 from regrow.recovery.machine import Machine
 from regrow.recovery.policy import Policy
@@ -71,7 +71,7 @@ class DriverLoop:
         now = ticked = 0.0
         looked = time.monotonic()
         while not self._closing:
-            mail = self._collect()
+            mail = drain(self._inbox, TICK_SECONDS)
             elapsed, looked = time.monotonic() - looked, time.monotonic()
             now += min(elapsed, LONGEST_STEP_SECONDS)
             if now >= ticked + TICK_SECONDS:
@@ -82,15 +82,6 @@ class DriverLoop:
             except Exception as error:
                 self._break(error)
         self._dispatcher.close_tracker()
-
-    def _collect(self) -> list[Mail]:
-        mail = []
-        try:
-            mail.append(self._inbox.get(timeout=TICK_SECONDS))
-            while True:
-                mail.append(self._inbox.get_nowait())
-        except queue.Empty:
-            return mail
 
     def _step(self, batch: list[events.Event], now: float) -> None:
         if self._broken:

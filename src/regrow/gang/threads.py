@@ -1,7 +1,8 @@
-"""Threads that can be looked into, and abandoned."""
+"""Threads: their queues, and those that can be looked into and abandoned."""
 
 from __future__ import annotations
 
+import queue
 import sys
 import threading
 import time
@@ -9,6 +10,9 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _GLANCE_SECONDS = 0.05
 
@@ -17,6 +21,16 @@ def spawn(name: str, target: Callable[[], object]) -> threading.Thread:
     thread = threading.Thread(target=target, name=f"regrow-{name}", daemon=True)
     thread.start()
     return thread
+
+
+def drain(inbox: queue.SimpleQueue[T], seconds: float) -> list[T]:
+    """All that is in the queue. It waits so long for the first."""
+    items = []
+    with suppress(queue.Empty):
+        items.append(inbox.get(timeout=seconds))
+        while True:
+            items.append(inbox.get_nowait())
+    return items
 
 
 class RankThread(threading.Thread):

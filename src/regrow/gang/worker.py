@@ -16,7 +16,7 @@ from regrow.gang.failure import Failure, ends_worker
 from regrow.gang.shelf import Shelf
 from regrow.gang.stage import Stage
 from regrow.gang.terms import Terms
-from regrow.gang.threads import RankThread, spawn
+from regrow.gang.threads import RankThread, drain, spawn
 from regrow.recovery import events
 
 
@@ -58,13 +58,7 @@ class Worker:
                 os.kill(os.getpid(), signal.SIGKILL if action == "kill" else signal.SIGSTOP)
 
     def report(self) -> list[events.Event]:
-        news = []
-        try:
-            news.append(self._news.get(timeout=min(1, self._terms.silence_seconds / 5)))
-            while True:
-                news.append(self._news.get_nowait())
-        except queue.Empty:
-            pass
+        news = drain(self._news, min(1, self._terms.silence_seconds / 5))
         if stage := self._stage:
             news += stage.news()
         progressed, self._progressed = self._progressed, False

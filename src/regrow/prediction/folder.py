@@ -13,10 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
-from regrow.errors import ConfigError, DataError
+from regrow.errors import ConfigError, DataError, RegrowError
 from regrow.prediction.predictor import Predicted
-from regrow.rundir.redaction import redact, redact_location
-from regrow.rundir.store import OBJECT_STORES
+from regrow.rundir.location import FAILURES, OBJECT_STORES, Location
 
 COLUMN = "prediction"
 
@@ -28,22 +27,19 @@ class Folder:
     """A piece that is done again replaces its own file, so no row is ever there twice."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
-        self._location = text = os.fspath(location)
-        if not text or re.match(r"\w{2,}:/(?!/)", text):
-            raise ConfigError("output must be a path, or a URL given as a string.")
+        if not (text := os.fspath(location)):
+            raise ConfigError("output must be a path or a URL, and is empty.")
+        self._location = Location(text)
+        with self._failures(kind=ConfigError):
+            self._files, self._root = self._location.resolve()
         with self._failures():
-            if "://" in text:
-                self._files, root = fs.FileSystem.from_uri(text)
-            else:
-                self._files, root = fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(text))
-            self._root = root.rstrip("/")
             if self._files.get_file_info(self._root).is_file or self._names():
                 raise ConfigError(
                     f"{self} exists and is not an empty folder. Remove it, or choose another."
                 )
 
     def __str__(self) -> str:
-        return f"The output {redact_location(self._location)}"
+        return f"The output {self._location.name}"
 
     @contextmanager
     def filling(self) -> Iterator[None]:
@@ -101,13 +97,15 @@ class Folder:
 
     @contextmanager
     def _failures(
-        self, remedy: str = "Check the path or URL, and the permissions."
+        self,
+        remedy: str = "Check the path or URL, and the permissions.",
+        kind: type[RegrowError] = DataError,
     ) -> Iterator[None]:
         try:
             yield
-        except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-            reason = redact(str(error).replace(self._location, redact_location(self._location)))
-            raise DataError(f"{self} cannot be written: {reason.rstrip('.')}. {remedy}") from None
+        except FAILURES as error:
+            reason = self._location.explain(error)
+            raise kind(f"{self} cannot be written: {reason}. {remedy}") from None
 
 
 def _table(values: np.ndarray, kept: pa.Table | None) -> pa.Table:

@@ -18,7 +18,7 @@ from regrow.boosting.categories import model_encoding, without_categories
 from regrow.data import Batch, Piece
 from regrow.errors import ConfigError, DataError
 from regrow.gang.context import note_progress
-from regrow.gang.failure import explain
+from regrow.phrases import explain
 
 _KINDS = ("output_margin", "pred_leaf", "pred_contribs", "pred_interactions")
 _MOST_CELLS = 1 << 21

@@ -7,9 +7,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from regrow import phrases
 from regrow.recovery.commands import Command, Finish, Note, Release
 from regrow.recovery.events import WorkerEvent
-from regrow.recovery.ledger import Budget, Fault, Outage, plural
+from regrow.recovery.ledger import Budget, Fault, Outage
 from regrow.recovery.policy import Policy
 from regrow.recovery.roster import Member, Roster
 
@@ -40,8 +41,8 @@ class Run:
         count = needed - len(self.roster)
         if count <= 0:
             return None
-        more = "more worker" if self.roster else "worker"
-        return f"{plural(count, more)} with {self.policy.shape}{' each' if count > 1 else ''}"
+        workers = phrases.count(count, "more worker" if self.roster else "worker")
+        return f"{workers} with {self.policy.shape}{' each' if count > 1 else ''}"
 
 
 class Job(ABC):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from regrow import phrases
 from regrow.errors import ClusterError, RecoveryError, RegrowError
 
 FIRST_WORKERS = -1
@@ -57,7 +58,7 @@ class Budget:
             return None
         faults = [fault for incident in self.incidents for fault in incident]
         lines = [
-            f"Gave up after {plural(len(self.incidents), 'failure')} in a row with no round "
+            f"Gave up after {phrases.count(len(self.incidents), 'failure')} in a row with no round "
             f"gained (Recovery.max_failures is {self._max_failures}):",
             *(f"  {n}. {causes(incident)}" for n, incident in enumerate(self.incidents, 1)),
             *dict.fromkeys(fault.advice for fault in faults if fault.advice),
@@ -83,16 +84,3 @@ class Outage:
 
 def causes(faults: Iterable[Fault]) -> str:
     return "; ".join(fault.cause for fault in faults)
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
-def name_ranks(ranks: Iterable[int]) -> str:
-    listed = [str(rank) for rank in sorted(ranks)]
-    return f"rank{'' if len(listed) == 1 else 's'} {', '.join(listed)}"
-
-
-def in_units(size: float) -> str:
-    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.0f} MiB"

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from regrow.errors import ClusterError
+from regrow.phrases import name_ranks
 from regrow.recovery import events
 from regrow.recovery.commands import Command, Release
 from regrow.recovery.job import Job, Run
-from regrow.recovery.ledger import FIRST_WORKERS, Fault, name_ranks
+from regrow.recovery.ledger import FIRST_WORKERS, Fault
 from regrow.recovery.policy import Policy
 from regrow.recovery.ranks import RankJob
 from regrow.recovery.tasks import TaskJob

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from regrow.errors import ClusterError, UserCodeError
+from regrow.phrases import in_units, name_ranks
 from regrow.recovery import events
 from regrow.recovery.commands import Halt, Keep, Pause, Start
 from regrow.recovery.generation import Generation, Phase
 from regrow.recovery.hosting import Hosting
 from regrow.recovery.job import Job, Run
-from regrow.recovery.ledger import Fault, in_units, name_ranks
+from regrow.recovery.ledger import Fault
 from regrow.recovery.patience import Patience
 from regrow.recovery.roster import Member
 

@@ -17,7 +17,6 @@ class Member:
     node_bytes: float
     heard: float
     progressed: float
-    joined: float
     welcome: float
     """When it may take ranks that others could keep."""
     newcomer: bool
@@ -42,7 +41,7 @@ class Roster(dict[int, Member]):
         if now - self._last_flap > 5 * FLAP_SECONDS:
             self._flaps = 0
         probation = min(2**self._flaps, FLAP_SECONDS) if self._flaps > 1 else 0
-        self[worker] = Member(node, node_bytes, now, now, now, now + probation, not self.coming)
+        self[worker] = Member(node, node_bytes, now, now, now + probation, not self.coming)
         self.coming = max(0, self.coming - 1)
 
     def note_host_lost(self, member: Member, now: float) -> None:

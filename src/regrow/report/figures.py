@@ -64,10 +64,10 @@ def rank_loads(events: Sequence[Event]) -> dict[int, float]:
 
 def total_gain(model: bytes) -> dict[str, float]:
     """Each feature that the model splits on, most important first."""
-    learner = ubj.decode(model)["learner"]
-    booster = learner["gradient_booster"]
+    document = ubj.decode(model)
+    learner = document["learner"]
     gains = np.zeros(int(learner["learner_model_param"]["num_feature"]))
-    for tree in booster.get("gbtree", booster)["model"].get("trees", ()):
+    for tree in ubj.tree_section(document).get("trees", ()):
         # XGBoost 3.2 records no gains for trees with vector leaves.
         if len(tree.get("loss_changes", ())):
             splits = tree["left_children"] != -1

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from contextlib import nullcontext
 
+from regrow.phrases import count
 from regrow.report import log, words
 from regrow.report.displays import Frame, open_display, screen
 from regrow.report.state import RunState
@@ -66,11 +67,9 @@ class Progress:
     def _narrate(self, event: Event) -> None:
         match event["kind"]:
             case "data":
-                rows = words.count(event["rows"], "row")
-                features = words.count(event["features"], "feature")
-                _say(
-                    f"Training on {rows} and {features}, in {words.count(event['ranks'], 'rank')}."
-                )
+                rows = count(event["rows"], "row")
+                features = count(event["features"], "feature")
+                _say(f"Training on {rows} and {features}, in {count(event['ranks'], 'rank')}.")
             case "round" if self._period and event["metrics"]:
                 self._print_scores(event)
             case "round" if self._display is None:
@@ -110,7 +109,7 @@ def _frame(state: RunState) -> Frame:
 
 
 def _summary(state: RunState, now: float) -> str:
-    text = f"Finished {words.count(state.done, 'round')}"
+    text = f"Finished {count(state.done, 'round')}"
     if state.driver.first_round:
         text += f" ({state.done - state.driver.first_round:,} new)"
     text += f" in {words.duration(now - state.driver.began)}"

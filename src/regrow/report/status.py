@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 
 from regrow.errors import RunDirError
+from regrow.phrases import count
 from regrow.report import words
 from regrow.report.state import RunState, Scores
 from regrow.rundir import Event, RunReader
@@ -68,7 +69,7 @@ class Status:
             yield "Workers", f"{self.workers} of {self.workers_wanted}"
         if self.rows is not None:
             sizes = {"row": self.rows, "feature": self.features, "rank": self.ranks}
-            yield "Data", ", ".join(words.count(n or 0, noun) for noun, n in sizes.items())
+            yield "Data", ", ".join(count(n or 0, noun) for noun, n in sizes.items())
         yield "Recoveries", f"{self.recoveries} ({words.duration(self.seconds_stalled)} stalled)"
         yield "Last fault", self.last_fault
         yield "Checkpoint", "none" if self.checkpoint is None else f"round {self.checkpoint:,}"

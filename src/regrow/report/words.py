@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from regrow.phrases import count, name_ranks
 from regrow.report.state import RunState, Scores
 from regrow.rundir import Event
-
-
-def count(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def duration(seconds: float) -> str:
@@ -24,12 +20,6 @@ def duration(seconds: float) -> str:
 
 def date(time: float) -> str:
     return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S} UTC"
-
-
-def ranks(numbers: Sequence[int]) -> str:
-    if len(numbers) > 6:
-        return count(len(numbers), "rank")
-    return f"rank{'s' * (len(numbers) != 1)} {', '.join(map(str, numbers))}"
 
 
 def scores(metrics: Scores, separator: str = "  ") -> str:
@@ -57,9 +47,7 @@ def activity(state: RunState) -> str:
     if driver.waiting_for:
         return f"waiting for {clause(driver.waiting_for)}"
     if driver.phase == "loading":
-        return (
-            f"loading {ranks(sorted(driver.loading))}" if driver.loading else "connecting the ranks"
-        )
+        return f"loading {name_ranks(driver.loading)}" if driver.loading else "connecting the ranks"
     if state.seconds_left is not None:
         return f"about {duration(state.seconds_left)} left"
     if driver.phase == "starting" and driver.workers:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 
 from regrow.errors import RunDirError
 from regrow.rundir import checkpoints, claims, manifest
 from regrow.rundir.checkpoints import Checkpoint
 from regrow.rundir.journal import Event, JournalReader
-from regrow.rundir.store import Location, Store
+from regrow.rundir.store import Store
 
 
 class RunReader:
     """Reads a run directory and never writes to it."""
 
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: str | os.PathLike[str]) -> None:
         self._store = Store(location)
         self.name = self._store.name
         with self._store.failures("read"):

@@ -3,33 +3,28 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
-import pyarrow
 from pyarrow import fs
 
 from regrow.errors import RunDirError
-from regrow.rundir.redaction import redact, redact_location
+from regrow.rundir.location import FAILURES, OBJECT_STORES, Location
 
-Location = str | os.PathLike[str]
-
-# These publish a file only once it is whole, and for them a rename is a second copy.
-OBJECT_STORES = ("s3", "gcs", "abfs")
 _PARTIAL = ".partial"
 
 
 class Store:
     """Reads and writes by relative name. A failure is an `OSError`."""
 
-    def __init__(self, location: Location) -> None:
-        self._location = _as_text(location)
-        self.name = redact_location(self._location)
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        text = os.fspath(location) if isinstance(location, str | os.PathLike) else None
+        if not isinstance(text, str) or not text:
+            raise RunDirError(f"The run directory must be a path or a URL, not {location!r}.")
+        self._location = Location(text)
+        self.name, self.explain = self._location.name, self._location.explain
         with self.failures("open"):
-            self._files, root = _resolve(self._location)
-        self._root = root.rstrip("/")
+            self._files, self._root = self._location.resolve()
 
     def names(self, folder: str = "") -> list[str]:
         """The names in a folder, sorted. A missing folder is empty."""
@@ -84,16 +79,11 @@ class Store:
         """Turn the store's errors into a `RunDirError` that shows no credentials."""
         try:
             yield
-        except (OSError, pyarrow.ArrowException, ImportError) as error:
+        except FAILURES as error:
             raise RunDirError(
                 f"Cannot {verb} the run directory {self.name}: {self.explain(error)}. "
                 "Check the path or URL, and the permissions."
             ) from None
-
-    def explain(self, error: Exception) -> str:
-        """The error's text as part of a sentence, with no credentials."""
-        text = str(error).replace(self._location, self.name)
-        return redact(text).strip().rstrip(".") or type(error).__name__
 
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}"
@@ -112,28 +102,3 @@ def _write_to_disk(path: str, data: bytes) -> None:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
-
-
-def _as_text(location: object) -> str:
-    text = os.fspath(location) if isinstance(location, str | os.PathLike) else None
-    if not isinstance(text, str) or not text:
-        raise RunDirError(f"The run directory must be a path or a URL, not {location!r}.")
-    if re.match(r"\w{2,}:/(?!/)", text):
-        raise RunDirError(
-            "The run directory looks like a URL with a slash missing. "
-            "Pass URLs as strings: pathlib.Path turns '//' into '/'."
-        )
-    # Arrow would take the key for the bucket, and send the rest of the secret as a path.
-    if re.match(r"s3://[^/:@]*:[^@]*/.*@", text):
-        raise RunDirError(
-            "The secret key in the run directory's URL holds a '/'. "
-            "Write it as %2F, or pass it in AWS_SECRET_ACCESS_KEY."
-        )
-    return text
-
-
-def _resolve(location: str) -> tuple[fs.FileSystem, str]:
-    if "://" not in location:
-        return fs.LocalFileSystem(), Path(location).expanduser().absolute().as_posix()
-    files, root = fs.FileSystem.from_uri(location)
-    return files, root

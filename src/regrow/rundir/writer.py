@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ from regrow.rundir.lease import Lease, acquire
 from regrow.rundir.manifest import Manifest
 from regrow.rundir.redaction import storable
 from regrow.rundir.saver import Saver
-from regrow.rundir.store import Location, Store
+from regrow.rundir.store import Store
 
 # How long `close` waits for a store that hangs: for the checkpoint, and for each small file.
 CHECKPOINT_SECONDS = 60.0
@@ -36,7 +37,7 @@ class RunDir:
         self._saver = Saver(store, lease, warn=warn, on_saved=lambda round: self.on_saved(round))
 
     @staticmethod
-    def check(location: Location, *, resume: str) -> None:
+    def check(location: str | os.PathLike[str], *, resume: str) -> None:
         """Refuse, by reading alone, a location that `claim` would refuse whatever the run."""
         store = Store(location)
         with store.failures("read"):
@@ -45,7 +46,7 @@ class RunDir:
     @classmethod
     def claim(
         cls,
-        location: Location,
+        location: str | os.PathLike[str],
         *,
         identity: dict[str, Any],
         settings: dict[str, Any],

@@ -62,7 +62,9 @@ class Preparation:
         }
         return Basis(data, self._prepared.reference.digest)
 
-    def plan(self, code: Shared[UserCode], first_round: int, warn: Callable[[str], None]) -> Plan:
+    def plan(
+        self, code: Shared[UserCode], first_round: int, device: str, warn: Callable[[str], None]
+    ) -> Plan:
         request = self._request
         return Plan(
             recipe=self._recipe,
@@ -77,6 +79,7 @@ class Preparation:
             exact_intercept=self.train.rows <= WHOLE_ROWS
             and request.obj is None
             and "base_score" not in dict(self._recipe.params),
+            device=device,
         )
 
     def program(
@@ -102,9 +105,8 @@ class Preparation:
         )
         shared = [Shared(pieces) for pieces in by_rank]
         reference = self._prepared.reference
-        return Boosting(
-            plan, reference, shared, foreign, foreign_rounds, plain, scratch
-        ), rank_bytes
+        program = Boosting(plan, reference, shared, foreign, foreign_rounds, plain, scratch)
+        return program, rank_bytes
 
     def _evaluation(self, name: str, warn: Callable[[str], None]) -> Evaluation:
         request, rows = self._request, self.evals[name].rows

@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing, suppress
 
 from regrow.boosting.devices import device_of
 from regrow.boosting.parameters import XGBOOST
-from regrow.boosting.plan import Plan, UserCode
+from regrow.boosting.plan import UserCode
 from regrow.boosting.rounds import Ending
 from regrow.boosting.scratch import Scratch
 from regrow.boosting.snapshot import Snapshot
@@ -113,8 +113,7 @@ class Run:
         )
         if record:
             state, basis = record.take_up(basis, preparation.start)
-        plan: Plan = preparation.plan(code, state.round, journal.warn)
-        plan = dataclasses.replace(plan, device=device_of(self._workers))
+        plan = preparation.plan(code, state.round, device_of(self._workers), journal.warn)
         program, rank_bytes = preparation.program(plan, state, basis.foreign_rounds, scratch)
 
         def on_keep(old: Snapshot, new: Snapshot) -> None:

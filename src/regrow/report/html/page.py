@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 
+from regrow.phrases import count
 from regrow.report import figures, timeline, words
 from regrow.report.html import charts, lanes
 from regrow.report.html.markup import Content, Html, tag
@@ -85,7 +86,7 @@ def _tiles(status: Status, times: Timeline) -> Html:
         ("Recoveries", f"{status.recoveries:,}", f"{stalled} stalled"),
     ]
     if status.rows is not None:
-        tiles.append(("Rows", f"{status.rows:,}", words.count(status.features or 0, "feature")))
+        tiles.append(("Rows", f"{status.rows:,}", count(status.features or 0, "feature")))
     for name, scores in list(status.metrics.items())[-1:]:
         # The last metric of the last set is the one that early stopping follows.
         tiles += [(metric, f"{value:.4g}", f"on {name}") for metric, value in scores.items()][-1:]
@@ -159,7 +160,7 @@ def _importance(checkpoint: Checkpoint | None) -> Html:
     if not gains:
         return _section("Feature importance", "The model records no gains from splits.")
     total, top = sum(gains.values()), list(gains.items())[:_MOST_BARS]
-    note = f"Share of the total gain after {words.count(checkpoint.round, 'round')}"
+    note = f"Share of the total gain after {count(checkpoint.round, 'round')}"
     rows = ((name, gain, f"{gain / total:.1%}") for name, gain in top)
     return _section("Feature importance", note + _cut(len(gains)), charts.bars(rows))
 

@@ -1,0 +1,33 @@
+"""The small pieces that messages are made of."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+_MOST_NAMED_RANKS = 6
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    numbers = sorted(ranks)
+    if len(numbers) > _MOST_NAMED_RANKS:
+        return count(len(numbers), "rank")
+    return f"rank{'s' * (len(numbers) != 1)} {', '.join(map(str, numbers))}"
+
+
+def in_units(size: float) -> str:
+    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.0f} MiB"
+
+
+def native_message(error: BaseException) -> str:
+    """One of XGBoost's errors, without its native stack."""
+    return str(error).partition("Stack trace:")[0].strip()
+
+
+def explain(error: BaseException) -> str:
+    """As `native_message`, and without the clock time and source line."""
+    text = native_message(error)
+    return text.partition(": ")[2] if text.startswith("[") else text
