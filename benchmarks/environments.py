@@ -18,6 +18,8 @@ def python_for(trainer):
     """No peer gets scikit-learn unless it needs it, because XGBoost is slow to import it."""
     if trainer == "xgboost_ray":
         return _environment("old", "3.11", _OLD)
+    if trainer == "chart":
+        return _environment("chart", sys.executable, ["matplotlib"])
     if trainer in ("dask", "ray_train"):
         same = [f"{name}=={version(name)}" for name in ("xgboost", "ray", "pyarrow", "numpy")]
         return _environment("new", sys.executable, [*same, "ray[train]", "dask[complete]"])

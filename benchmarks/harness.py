@@ -18,8 +18,9 @@ from benchmarks.environments import python_for
 from benchmarks.workloads import WORKLOADS
 
 LIMIT_SECONDS = 600
-SETTLE_SECONDS = 3
+SETTLE_SECONDS = 2
 """For the processes that a new cluster starts in the background."""
+WORKER_TITLES = ("ray::RegrowWorker", "ray::RayTrainWorker", "ray::_RemoteRay", "spawn_main")
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,12 @@ class Trial:
     kill_after: int | None = None
     options: dict = field(default_factory=dict)
     storm: tuple[float, float] | None = None
-    """Kill a worker every so many seconds, for so long after the first round."""
+    """Kill the oldest worker every so many seconds, for so long after the first round."""
+
+    @property
+    def weighed(self):
+        """Reading PSS takes CPU time, so trials that are about something else do without it."""
+        return not (self.storm or self.trainer == "ranks")
 
 
 def run(trial):
@@ -43,13 +49,13 @@ def run(trial):
         with open(folder / "output", "w") as output:
             process = psutil.Popen(
                 [*command, json.dumps({"folder": name, **spec})],
-                env=_on_loopback(folder),
+                env=on_loopback(folder),
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
             )
         try:
-            memory = _watch(process, folder, trial.storm)
+            memory = _watch(process, folder, trial)
         except (RuntimeError, psutil.NoSuchProcess):
             print((folder / "output").read_text()[-3000:], file=sys.stderr)
             raise
@@ -58,7 +64,7 @@ def run(trial):
         return memory | _measures(_read(folder), trial)
 
 
-def _on_loopback(folder):
+def on_loopback(folder):
     # Without this file, a starting Ray head asks the cloud metadata addresses who hosts it.
     (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     return {key: value for key, value in os.environ.items() if key != "RAY_ADDRESS"} | {
@@ -70,9 +76,9 @@ def _on_loopback(folder):
     }
 
 
-def _watch(process, folder, storm):
+def _watch(process, folder, trial):
     """The peak PSS of all processes less the idle cluster's, and that of the largest one."""
-    deadline = time.time() + LIMIT_SECONDS
+    deadline, storm = time.time() + LIMIT_SECONDS, trial.storm
     idle, peak, largest, kills = None, 0, 0, 0
     while "end" not in (log := _read(folder)):
         if process.poll() is not None or time.time() > deadline:
@@ -82,17 +88,16 @@ def _watch(process, folder, storm):
             idle = sum(_sizes(process))
             process.stdin.write(b"\n")
             process.stdin.flush()
-        sizes = _sizes(process)
+        sizes = _sizes(process) if trial.weighed else [0]
         peak, largest = max(peak, sum(sizes)), max(largest, *sizes)
-        if storm and "pid" in log:
-            elapsed = time.time() - log["pid"][0][0]
+        if storm and "round" in log:
+            elapsed = time.time() - log["round"][0][0]
             if elapsed > storm[1]:
-                break
-            if elapsed > (kills + 1) * storm[0]:
-                kills += 1
-                _kill_own(process, log["pid"][-1][1])
+                return {"kills": kills}
+            if elapsed > (kills + 0.5) * storm[0]:
+                kills += _kill_oldest_worker(process)
         time.sleep(0.25)
-    return {"memory MiB": peak - idle, "largest process MiB": largest}
+    return {"memory MiB": peak - idle, "largest process MiB": largest} if trial.weighed else {}
 
 
 def _family(process):
@@ -108,10 +113,14 @@ def _sizes(process):
     return sizes
 
 
-def _kill_own(process, pid):
-    for member in _family(process):
-        if member.pid == pid:
-            member.kill()
+def _kill_oldest_worker(process):
+    """Whether there was one. It may still be starting."""
+    with suppress(psutil.NoSuchProcess):
+        for member in sorted(_family(process), key=psutil.Process.create_time):
+            if any(title in " ".join(member.cmdline()) for title in WORKER_TITLES):
+                member.kill()
+                return True
+    return False
 
 
 def _end(process):
@@ -136,7 +145,10 @@ def _measures(log, trial):
     start, rounds = log["start"][0][0], log["round"]
     ended = {round_: when for when, round_ in rounds}  # The last time counts: done for good.
     if trial.storm:
-        return {"rounds done": rounds[-1][1] + 1}
+        return {"rounds done": max(ended) + 1}
+    if trial.trainer == "ranks":
+        spans = ("round", "recovery")
+        return {f"CPU ms a {span}": log[f"cpu-{span}"][0][1] / 1000 for span in spans}
     gaps = [later - earlier for (earlier, _), (later, _) in itertools.pairwise(rounds)]
     measures = {
         "first round s": rounds[0][0] - start,

@@ -1,11 +1,13 @@
 """Times regrow.predict against Booster.inplace_predict, on the same cores and the same files.
 
-    python benchmarks/prediction.py [--rows 12000000] [--trees 200] [--repeats 2]
+    python -m benchmarks.prediction [--rows 12000000] [--trees 200] [--repeats 2]
 
 Both sides read the Parquet files. regrow's time includes starting its workers, but not Ray.
 """
 
 import argparse
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -16,6 +18,7 @@ import pyarrow.parquet as pq
 import xgboost
 
 import regrow
+from benchmarks.harness import on_loopback
 from regrow.cluster import connection
 
 FEATURES = 40
@@ -71,5 +74,12 @@ def main():
             )
 
 
+def main_on_loopback():
+    """In a new process, because Ray reads some of its settings when it is imported."""
+    with tempfile.TemporaryDirectory(prefix="rb", dir="/tmp") as home:
+        command = [sys.executable, "-c", "from benchmarks.prediction import main; main()"]
+        return subprocess.run([*command, *sys.argv[1:]], env=on_loopback(Path(home))).returncode
+
+
 if __name__ == "__main__":
-    main()
+    sys.exit(main_on_loopback())

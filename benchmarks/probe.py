@@ -24,7 +24,8 @@ class Probe(TrainingCallback):
 
     def after_iteration(self, model, epoch, evals_log):
         rank, round_ = collective.get_rank(), model.num_boosted_rounds() - 1
-        log(self.folder, "round" if rank == 0 else "pid", round_ if rank == 0 else os.getpid())
+        if rank == 0:
+            log(self.folder, "round", round_)
         if rank == 1 and self.kill_after is not None and round_ >= self.kill_after:
             marker = self.folder / "killed"
             if (self.folder / self.gate).exists() and not marker.exists():

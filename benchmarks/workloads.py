@@ -21,7 +21,7 @@ class Workload:
 
     @property
     def folder(self):
-        return CACHE / self.name
+        return CACHE / f"{self.name}-{self.rows}x{self.width}"
 
     @property
     def raw_mib(self):
@@ -89,9 +89,9 @@ WORKLOADS = {
     for each in (
         Workload("standard", 2_000_000, 40, 16, 60),
         Workload("large", 20_000_000, 40, 160, 5),
-        Workload("wide", 100_000, 2000, 8, 5),
-        Workload("short", 20_000, 40, 2, 1000),
-        Flights("flights", 336_776, 8, 8, 200),
+        Workload("wide", 60_000, 1000, 8, 5),
+        Workload("short", 20_000, 12, 2, 1000),
+        Flights("flights", 336_776, 8, 8, 100),
         Sparse("sparse", 2_000_000, 30_000, 0, 5),
     )
 }

@@ -1,4 +1,4 @@
-"""Ray Train at its best: workers read the files, and report only every fifth round's checkpoint."""
+"""Ray Train at its best: workers read the files. With `retry`, they report every fifth round."""
 
 import os
 import tempfile
@@ -30,17 +30,18 @@ def worker(config):
     rank = ray_train.get_context().get_world_rank()
     matrix = xgboost.QuantileDMatrix(*read(config["paths"][rank::2]), nthread=1)
     rounds = config["rounds"] - (start.num_boosted_rounds() if start else 0)
-    callbacks = [Checkpoint(), config["probe"]]
+    callbacks = [Checkpoint(), config["probe"]] if config["retry"] else [config["probe"]]
     xgboost.train(PARAMS | {"nthread": 1}, matrix, rounds, xgb_model=start, callbacks=callbacks)
 
 
 @contextmanager
-def cluster(workload):
+def cluster(workload, retry=False):
     def train(rounds, probe):
         failures = ray_train.FailureConfig(max_failures=-1)
+        config = {"paths": workload.paths(), "rounds": rounds, "probe": probe, "retry": retry}
         XGBoostTrainer(
             worker,
-            train_loop_config={"paths": workload.paths(), "rounds": rounds, "probe": probe},
+            train_loop_config=config,
             scaling_config=ray_train.ScalingConfig(num_workers=2),
             run_config=ray_train.RunConfig(storage_path=str(probe.folder), failure_config=failures),
         ).fit()

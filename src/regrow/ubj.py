@@ -6,6 +6,8 @@ Here arrays and numbers stay NumPy values, so a model is taken apart without tou
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ _NUMBERS = {
     )
 }  # fmt: skip
 _MARKERS = {dtype.str[1:]: bytes([marker]) for marker, dtype in _NUMBERS.items()}
+_TYPED_ARRAY = re.compile(rb"\[\$(.)#L(.{8})", re.DOTALL)
 _CONSTANTS = {ord("Z"): None, ord("T"): True, ord("F"): False}
 
 
@@ -25,8 +28,9 @@ class Encoded(bytes):
     """A value that is already encoded, and is written as it is."""
 
 
-def decode(data: bytes | bytearray) -> Any:
-    return _Reader(bytes(data)).value()
+def decode(data: bytes | bytearray, *, closed_trees: bool = False) -> Any:
+    """With `closed_trees`, each tree stays encoded and loses its id. That is much quicker."""
+    return _Reader(bytes(data), closed_trees).value()
 
 
 def encode(value: Any) -> bytes:
@@ -73,8 +77,9 @@ def _text(text: str) -> bytes:
 
 
 class _Reader:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, closed_trees: bool) -> None:
         self._data = data
+        self._closed_trees = closed_trees
         self._at = 0
 
     def value(self) -> Any:
@@ -83,24 +88,38 @@ class _Reader:
             members = {}
             while not self._skip("}"):
                 key = self._text()
-                members[key] = self.value()
+                closed = self._closed_trees and key == "trees" and self._skip("[")
+                members[key] = self._array(self._closed_tree) if closed else self.value()
             return members
         if marker == ord("["):
-            return self._array()
+            return self._array(self.value)
         if marker == ord("S"):
             return self._text()
         if marker in _CONSTANTS:
             return _CONSTANTS[marker]
         return self._numbers(marker, 1)[0]
 
-    def _array(self) -> list[Any] | np.ndarray:
+    def _array(self, item: Callable[[], Any]) -> list[Any] | np.ndarray:
         marker = self._take(1)[0] if self._skip("$") else None
         if not self._skip("#"):
             raise ValueError("The model holds a UBJ array with no length.")
         count = self._length()
         if marker is None:
-            return [self.value() for _ in range(count)]
+            return [item() for _ in range(count)]
         return self._numbers(marker, count)
+
+    def _closed_tree(self) -> bytes:
+        data, parts = self._data, [self._take(1)]
+        while not self._skip("}"):
+            start = self._at
+            key = self._take(self._length())
+            if head := _TYPED_ARRAY.match(data, self._at):
+                self._at = head.end() + _NUMBERS[head[1][0]].itemsize * int.from_bytes(head[2])
+            else:
+                self.value()
+            if key != b"id":
+                parts.append(data[start : self._at])
+        return b"".join([*parts, b"}"])
 
     def _numbers(self, marker: int, count: int) -> np.ndarray:
         dtype = _NUMBERS[marker]

@@ -39,9 +39,9 @@ class Forest:
 
     @classmethod
     def of(cls, model: bytes | bytearray) -> Forest:
-        head = ubj.decode(model)
+        head = ubj.decode(model, closed_trees=True)
         body = tree_section(head)
-        trees = [ubj.encode(_without_id(tree)) for tree in body["trees"]]
+        trees = body["trees"]
         outputs = [int(output) for output in body["tree_info"]]
         layers = tuple(
             Layer(tuple(trees[start:stop]), tuple(outputs[start:stop]))
@@ -99,10 +99,6 @@ def _parts(document: Document) -> tuple[Document, Document]:
 def _zeroed(tree: Document) -> Document:
     floats = (key for key, v in tree.items() if isinstance(v, np.ndarray) and v.dtype.kind == "f")
     return tree | {key: np.zeros_like(tree[key]) for key in floats}
-
-
-def _without_id(tree: Document) -> Document:
-    return {key: value for key, value in tree.items() if key != "id"}
 
 
 def _with_id(tree: bytes, number: int) -> ubj.Encoded:
