@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import ray
 from ray.exceptions import RayError
 
-from regrow.cluster import connection
+from regrow.cluster import connection, nodes
 from regrow.config import Recovery
 from regrow.errors import ClusterError, ConfigError, RegrowError
 from regrow.gang.failure import Failure
@@ -23,7 +23,6 @@ from regrow.rundir import Event
 
 T = TypeVar("T")
 
-_HEAD = "node:__internal_head__"
 _POLL_SECONDS = 0.5
 _LEAST_WAIT_SECONDS = 60
 _CANCEL_SECONDS = 5
@@ -65,7 +64,7 @@ def follow(function: Callable[[Listener], T], listener: Listener, wait_seconds: 
 @contextmanager
 def _started(function: Callable[[Listener], Any]) -> Iterator[tuple[Any, Any]]:
     """A driver that runs the function, and a reference to its outcome."""
-    resources = {_HEAD: 0.001} if _HEAD in ray.cluster_resources() else {}
+    resources = nodes.on_head()
     driver = _remote_driver.options(num_cpus=0, resources=resources, max_concurrency=3).remote()
     ending = None
     try:

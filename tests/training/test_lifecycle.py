@@ -42,7 +42,7 @@ def holdings():
 
 def assert_back_to(before):
     """Ray ends actors in the background, so this waits for it."""
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + 60
     while any(now > before[name] for name, now in holdings().items()):
         assert time.monotonic() < deadline, f"{holdings()} began as {before}"
         time.sleep(0.1)
@@ -120,3 +120,26 @@ regrow.train(params, data, 9, workers=3, chaos=[regrow.chaos.Kill(1, round=4)])
     assert [line.split()[0] for line in lines] == ["Training", "Halted", "Resumed", "Finished"]
     assert "(rank 1) died. Waiting for 1 more worker" in lines[1]
     assert done.stdout == ""
+
+
+@pytest.mark.parametrize("resources", [None, {"absent": 1}], ids=["running", "waiting"])
+def test_a_driver_that_dies_in_an_actor_leaves_no_room_reserved(resources, tmp_path):
+    @ray.remote(num_cpus=0)
+    class Driver:
+        def train(self):
+            def note(event):
+                if event["kind"] in ("round", "waiting"):
+                    (tmp_path / "begun").touch()
+
+            workers = regrow.Workers(1, cpus=1, resources=resources)
+            support.train(BINARY, support.binary(), 10**6, workers=workers, on_event=note)
+
+    before = holdings()
+    driver = Driver.remote()
+    call = driver.train.remote()
+    while not (tmp_path / "begun").exists():
+        assert not ray.wait([call], timeout=0.1)[0]
+    assert holdings()["groups"] == before["groups"] + 1
+    ray.kill(driver)
+    del driver, call
+    assert_back_to(before)

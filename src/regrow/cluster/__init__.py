@@ -1,1 +1,1 @@
-"""All that talks to Ray's actors, placement groups and nodes."""
+"""The workers' actors, placement groups, nodes and shared objects."""

@@ -11,10 +11,11 @@ import random
 import time
 from collections.abc import Callable, Sequence
 
-from ray.util import placement_group, placement_group_table, remove_placement_group
+from ray.util import placement_group_table, remove_placement_group
 from ray.util.placement_group import PlacementGroup
 
 from regrow.cluster import nodes
+from regrow.cluster.groups import Groups
 from regrow.cluster.shape import Shape
 
 NODE_LABEL = "ray.io/node-id"
@@ -24,11 +25,11 @@ Rest = Callable[[float], bool]
 """Passes up to so many seconds, and says whether the run is over."""
 
 
-def admit(shape: Shape, rest: Rest) -> list[tuple[str, PlacementGroup]]:
+def admit(shape: Shape, maker: Groups, rest: Rest) -> list[tuple[str, PlacementGroup]]:
     """A node and a group for each worker that fits. Holds nothing while it waits."""
     while not rest(0):
         size = _size(shape)
-        gate = placement_group([dict(shape.bundle)] * size, strategy=shape.strategy.upper())
+        gate = maker.make([shape.bundle] * size, strategy=shape.strategy.upper())
         try:
             while not (placed := _wait([gate], PATIENCE_SECONDS, rest)):
                 if rest(0) or _size(shape) < size:
@@ -36,7 +37,7 @@ def admit(shape: Shape, rest: Rest) -> list[tuple[str, PlacementGroup]]:
             places = placement_group_table(gate)["bundles_to_node_id"].values() if placed else []
         finally:
             remove_placement_group(gate)
-        groups = [(node, _pin(shape, node)) for node in places if node]
+        groups = [(node, _pin(shape, maker, node)) for node in places if node]
         # Another run can slip in during the trade. Whoever gives up first lets the other through.
         patience = (PATIENCE_SECONDS + size / 20) * random.SystemRandom().uniform(1, 2)
         if len(groups) == size and _wait([group for _, group in groups], patience, rest):
@@ -54,10 +55,8 @@ def _size(shape: Shape) -> int:
     return max(workers.minimum or workers.count, min(room, workers.count + workers.spares))
 
 
-def _pin(shape: Shape, node: str) -> PlacementGroup:
-    selector = [{NODE_LABEL: node}]
-    group: PlacementGroup = placement_group([dict(shape.bundle)], bundle_label_selector=selector)
-    return group
+def _pin(shape: Shape, maker: Groups, node: str) -> PlacementGroup:
+    return maker.make([shape.bundle], bundle_label_selector=[{NODE_LABEL: node}])
 
 
 def _wait(groups: Sequence[PlacementGroup], seconds: float, rest: Rest) -> bool:

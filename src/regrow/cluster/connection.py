@@ -45,6 +45,11 @@ def is_client() -> bool:
     return bool(client.ray.is_connected())
 
 
+def is_in_worker() -> bool:
+    """Whether the caller is a Ray task or actor."""
+    return bool(ray.get_runtime_context().worker.mode == ray.WORKER_MODE)
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

@@ -10,6 +10,8 @@ from ray._private import state
 
 Resources = Mapping[str, float]
 
+_HEAD = "node:__internal_head__"
+
 
 def totals() -> dict[str, Resources]:
     """The resources of each living node."""
@@ -28,6 +30,11 @@ def draining() -> set[str]:
     """The nodes with a preemption notice. Ray has no public call for this, so it may vanish."""
     ask = getattr(state.state, "get_draining_nodes", None)
     return set(ask()) if ask else set()
+
+
+def on_head() -> dict[str, float]:
+    """The resources that put an actor on the head node, where Ray marks it."""
+    return {_HEAD: 0.001} if _HEAD in ray.cluster_resources() else {}
 
 
 def memory(resources: Resources) -> float:

@@ -14,6 +14,7 @@ from ray.util.placement_group import PlacementGroup
 
 from regrow.cluster import admission, deaths, nodes, notices
 from regrow.cluster.actor import Resident
+from regrow.cluster.groups import Groups
 from regrow.cluster.hire import Hire, Place
 from regrow.cluster.shape import Shape
 
@@ -86,6 +87,7 @@ class Recruiter:
         self._numbers = itertools.count()
         self._nodes: dict[str, nodes.Resources] = {}
         self._admitted = False
+        self._groups = Groups()
 
     def rest(self, seconds: float) -> bool:
         """Wait for news, and let go of the workers released. Says whether the run is over."""
@@ -108,6 +110,7 @@ class Recruiter:
     def clear(self) -> None:
         for seat in (*self._seats, *self._leaving):
             seat.clear()
+        self._groups.close()
 
     def _release(self, hire: Hire) -> None:
         for seat in (*self._seats, *self._leaving):
@@ -128,7 +131,7 @@ class Recruiter:
             self._wanted = len(self._seats)
             self.post(notices.Admitted(self._wanted))
             return
-        places = admission.admit(self.shape, self.rest)
+        places = admission.admit(self.shape, self._groups, self.rest)
         for seat, (node, group) in zip(self._seats, places, strict=False):
             seat.home, seat.group = node, group
             # Slow starts are common while images and environments are cold.

@@ -107,7 +107,7 @@ def _reachable() -> dict[str, Resources]:
     """The nodes' resources, less those of the task or actor that is calling."""
     totals = nodes.totals()
     context = ray.get_runtime_context()
-    if context.worker.mode == ray.WORKER_MODE and (node := context.get_node_id()) in totals:
+    if connection.is_in_worker() and (node := context.get_node_id()) in totals:
         held = context.get_assigned_resources()
         totals[node] = {name: total - held.get(name, 0) for name, total in totals[node].items()}
     return totals

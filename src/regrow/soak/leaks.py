@@ -44,8 +44,8 @@ def leftovers() -> list[str]:
     actors = state.actors(job_id=ray.JobID.from_hex(job)).values()
     groups = placement_group_table().items()
     counts = {
-        "workers": sum(
-            actor["ActorClassName"] == "RegrowWorker" and actor["State"] != "DEAD"
+        "actors": sum(
+            actor["ActorClassName"].startswith("Regrow") and actor["State"] != "DEAD"
             for actor in actors
         ),
         # A group's id ends with that of its job.

@@ -1,0 +1,45 @@
+"""Draws the standard workload's results. It runs in an environment that has matplotlib."""
+
+import json
+import statistics
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+
+PANELS = (
+    ("Total time (s)", "standard", "total s"),
+    ("Peak memory (MiB)", "standard", "memory MiB"),
+    ("Stall after a kill (s)", "kill", "stall s"),
+)
+NAMES = {"single": "one process", "dask": "xgboost.dask", "ray_train": "Ray Train"}
+
+
+def draw(axes, title, trials):
+    trials = sorted(trials.items(), key=lambda trial: -statistics.median(trial[1]))
+    for place, (name, values) in enumerate(trials):
+        median, low, high = statistics.median(values), min(values), max(values)
+        axes.barh(place, median, color="#1a7f4b" if name.startswith("regrow") else "#b4bcc4")
+        axes.plot([low, high], [place, place], color="#24292f", linewidth=1)
+        label = f"{median:,.0f}" if median >= 100 else f"{median:.1f}"
+        axes.annotate(label, (high, place), (4, 0), textcoords="offset points", va="center")
+    axes.set_yticks(range(len(trials)), [NAMES.get(name, name) for name, _ in trials])
+    axes.set_title(title, loc="left", fontweight="bold")
+    axes.set_xticks([])
+    axes.margins(x=0.2)
+    axes.tick_params(length=0)
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
+
+
+def main(source, target):
+    results = json.loads(Path(source).read_text())
+    figure, panels = plt.subplots(1, len(PANELS), figsize=(11, 2.8), layout="constrained")
+    for axes, (title, suite, measure) in zip(panels, PANELS, strict=True):
+        trials = {name: [run[measure] for run in runs] for name, runs in results[suite].items()}
+        trials.pop("bare", None)
+        draw(axes, title, trials)
+    figure.savefig(target, dpi=130)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

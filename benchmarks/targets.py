@@ -1,0 +1,85 @@
+"""What the medians come to: ratios against their targets, and a model of large spot clusters."""
+
+import math
+import statistics
+
+from benchmarks.suites import RIVALS, STORM
+
+NODE_HOURS = 24
+"""The mean life of a spot node, in the model."""
+NOTICE_SECONDS = 2
+"""Added to every stall, for Ray to report that a node is gone."""
+
+
+class Medians:
+    def __init__(self, results):
+        self._results = results
+
+    def of(self, suite, name, measure):
+        """NaN if it was not measured."""
+        runs = self._results.get(suite, {}).get(name, ())
+        return statistics.median([run[measure] for run in runs] or [math.nan])
+
+    def best_rival(self, suite, measure):
+        values = [self.of(suite, name, measure) for name in RIVALS]
+        return math.nan if any(map(math.isnan, values)) else min(values)
+
+
+def ratios(medians):
+    """Rows of a measure, its target and its ratio on each workload."""
+    suites = ("standard", "flights", "wide", "short")
+
+    def against(peer, measure):
+        return [
+            medians.of(suite, "regrow", measure)
+            / (medians.of(suite, peer, measure) if peer else medians.best_rival(suite, measure))
+            for suite in suites
+        ]
+
+    def stall(name):
+        return [medians.of("kill", name, "stall s") / medians.best_rival("kill", "stall s")]
+
+    def storm(peer):
+        done = [medians.of("storm", name, "rounds done") for name in ("regrow, standby", peer)]
+        return [done[0] / done[1]]
+
+    rows = [
+        ("Total / one process", "≤ 1.0", against("single", "total s")),
+        ("Total / fastest rival", "≤ 0.75", against(None, "total s")),
+        ("First round / fastest rival", "≤ 0.55", against(None, "first round s")),
+        ("Round / bare loop", "≤ 1.03", against("bare", "round s")),
+        ("Memory / leanest rival", "≤ 0.65", against(None, "memory MiB")),
+        ("Stall, new worker / best rival", "≤ 0.4", stall("regrow")),
+        ("Stall, spare / best rival", "≤ 0.3", stall("regrow, spare")),
+        ("Stall, standby / best rival", "≤ 0.05", stall("regrow, standby")),
+        ("Rounds in the storm / undisturbed", "≥ 0.7", storm("regrow, undisturbed")),
+        ("Rounds in the storm / Dask", "≥ 3", storm("dask")),
+    ]
+    return [["Ratio", "Target", *suites]] + [
+        [name, target, *("" if math.isnan(value) else f"{value:.3g}" for value in values)]
+        for name, target, values in rows
+    ]
+
+
+def spot_model(medians):
+    """The share of time in which rounds are done, if preemptions are a Poisson process.
+
+    Each costs a fixed time, which begins anew if another comes meanwhile. That leaves
+    exp(-rate * cost) of the time.
+    """
+    calm, stormy = (
+        medians.of("storm", name, "rounds done")
+        for name in ("regrow, undisturbed", "regrow, standby")
+    )
+    costs = {
+        "regrow, standby": STORM["storm"][0] * (1 - stormy / calm),
+        "regrow, a new worker": medians.of("kill", "regrow", "stall s"),
+        "Restart all: dask": medians.of("kill", "dask", "stall s"),
+        "Restart all: ray_train": medians.of("kill", "ray_train", "stall s"),
+    }
+    rows = [["Model", "Seconds a preemption", "100 nodes", "1,000 nodes"]]
+    for name, seconds in costs.items():
+        if not math.isnan(cost := seconds + NOTICE_SECONDS):
+            shares = (math.exp(-nodes / (NODE_HOURS * 3600) * cost) for nodes in (100, 1000))
+            rows.append([name, f"{cost:.1f}", *(f"{share:.1%}" for share in shares)])
+    return rows

@@ -1,0 +1,82 @@
+"""A run's placement groups, which go with its driver however that ends.
+
+Ray removes a group when its job ends. A driver in a task or an actor can die long before that, and
+its groups would keep the very room that the resumed run needs.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import time
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+from ray.util import (
+    get_placement_group,
+    placement_group,
+    placement_group_table,
+    remove_placement_group,
+)
+from ray.util.placement_group import PlacementGroup
+
+from regrow.cluster import connection, nodes
+
+UNHEARD_SECONDS = 30
+"""A janitor that its driver has not called by then takes the driver for dead."""
+
+
+class Groups:
+    def __init__(self) -> None:
+        self._prefix = f"regrow-{uuid.uuid4().hex[:12]}-"
+        self._numbers = itertools.count()
+        self._janitor: Any = None
+
+    def make(self, bundles: Sequence[nodes.Resources], **options: Any) -> PlacementGroup:
+        if self._janitor is None and connection.is_in_worker():
+            self._janitor = _janitor.options(resources=nodes.on_head()).remote(self._prefix)
+            self._janitor.watch.remote([self._janitor.never_return.remote()])
+        name = f"{self._prefix}{next(self._numbers)}"
+        group: PlacementGroup = placement_group([dict(b) for b in bundles], name=name, **options)
+        return group
+
+    def close(self) -> None:
+        """Call it once the groups have been removed."""
+        if self._janitor is not None:
+            ray.kill(self._janitor)
+
+
+class RegrowJanitor:
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+        self._actor = ray.get_runtime_context().current_actor
+        self._unheard = threading.Timer(UNHEARD_SECONDS, self._sweep)
+        self._unheard.start()
+
+    def never_return(self) -> None:
+        threading.Event().wait()
+
+    def watch(self, pending: list[Any]) -> None:
+        """The driver owns the reference, so only its death ends the wait."""
+        self._unheard.cancel()
+        with suppress(RayError):
+            ray.get(pending)
+        self._sweep()
+
+    def _sweep(self) -> None:
+        for pause in (0, 1):  # The driver's last request may still be on its way.
+            time.sleep(pause)
+            for group in placement_group_table().values():
+                if group["name"].startswith(self._prefix) and group["state"] != "REMOVED":
+                    with suppress(ValueError):
+                        remove_placement_group(get_placement_group(group["name"]))
+        ray.kill(self._actor)
+
+
+_janitor: Any = ray.remote(
+    num_cpus=0, lifetime="detached", max_concurrency=2, scheduling_strategy="DEFAULT"
+)(RegrowJanitor)
