@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -34,7 +35,7 @@ class Hire:
         self, number: int, shape: Shape, place: Place, make_resident: Callable[[int], Resident]
     ) -> None:
         self.number = number
-        self.place = place
+        self.asked = time.monotonic()
         self.suspect = False
         """Whether its end may have been its whole node's."""
         self._sequence = itertools.count()

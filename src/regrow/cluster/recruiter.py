@@ -20,6 +20,8 @@ from regrow.cluster.shape import Shape
 
 HOME_SECONDS = 5
 """How long a replacement may take on its predecessor's node before others are tried too."""
+SLOW_HOME_SECONDS = 30
+"""The same for a first worker, whose environment may be cold, and the most on a slow cluster."""
 
 
 @dataclass
@@ -87,6 +89,7 @@ class Recruiter:
         self._numbers = itertools.count()
         self._nodes: dict[str, nodes.Resources] = {}
         self._admitted = False
+        self._patience: float = HOME_SECONDS
         self._groups = Groups()
 
     def rest(self, seconds: float) -> bool:
@@ -117,7 +120,7 @@ class Recruiter:
             if seat.worker is hire:
                 seat.dismiss(hire)
                 seat.suspect = hire.suspect
-                seat.away_after = time.monotonic() + (0 if hire.suspect else HOME_SECONDS)
+                seat.away_after = time.monotonic() + (0 if hire.suspect else self._patience)
         for seat in [seat for seat in self._leaving if seat.worker is None]:
             seat.clear()
             self._leaving.remove(seat)
@@ -134,8 +137,7 @@ class Recruiter:
         places = admission.admit(self.shape, self._groups, self.rest)
         for seat, (node, group) in zip(self._seats, places, strict=False):
             seat.home, seat.group = node, group
-            # Slow starts are common while images and environments are cold.
-            seat.away_after = time.monotonic() + 6 * HOME_SECONDS
+            seat.away_after = time.monotonic() + SLOW_HOME_SECONDS
         self.post(notices.Admitted(len(places)))
 
     def _meet(self, seat: Seat, hire: Hire) -> None:
@@ -158,6 +160,9 @@ class Recruiter:
             seat.give_up_home()
         else:
             seat.dismiss(seat.away)
+            # Where starts queue up, second candidates would only make the queue longer.
+            took = time.monotonic() - hire.asked
+            self._patience = min(max(HOME_SECONDS, 1.5 * took), SLOW_HOME_SECONDS)
         seat.worker, seat.at_home, seat.away = hire, None, None
         seat.home, seat.suspect, seat.failures = where.node, False, 0
         if where.node not in self._nodes:
