@@ -4,6 +4,7 @@ import argparse
 import json
 import statistics
 import subprocess
+import sys
 from pathlib import Path
 
 from benchmarks import harness, targets
@@ -76,6 +77,8 @@ def main():
             results[suite] = trials
             RESULTS.write_text(json.dumps(results))
             show(suite, measures(trials))
+        if suite == "ranks":
+            subprocess.run([sys.executable, "-m", "benchmarks.scale"], check=True)
     medians = targets.Medians(results)
     show("targets", targets.ratios(medians))
     if "kill" in results:

@@ -1,6 +1,6 @@
 """The recovery machine's work per round and per recovery, at 16, 64 and 256 ranks.
 
-    python benchmarks/scale.py
+    python -m benchmarks.scale
 
 Workers answer at once, and each answer is a step of its own, which is the machine's worst case.
 Work is counted in lines of Python run, which is the same on every computer, and in CPU time.

@@ -22,8 +22,6 @@ StartModel = Booster | str | os.PathLike[str] | bytearray | bytes
 
 XGBOOST = tuple(int(part) for part in xgboost.__version__.split(".")[:2])
 DROPOUT = ("rate_drop", "one_drop")
-NO_EFFECT = ("nthread", "n_jobs", "verbosity", "validate_parameters")
-"""The parameters that leave the model as it is."""
 _CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 _SAMPLING = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
 

@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import Any
 
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import ObjectLostError, RayError
 from ray.util import (
     get_placement_group,
     placement_group,
@@ -61,20 +61,25 @@ class RegrowJanitor:
         threading.Event().wait()
 
     def watch(self, pending: list[Any]) -> None:
-        """The driver owns the reference, so only its death ends the wait."""
+        """The driver owns the reference, so its death ends the wait."""
         self._unheard.cancel()
-        with suppress(RayError):
+        try:
             ray.get(pending)
-        self._sweep()
+        except ObjectLostError:
+            self._sweep()
+        except RayError:  # It came from the driver, which therefore lives.
+            ray.kill(self._actor)
 
     def _sweep(self) -> None:
-        for pause in (0, 1):  # The driver's last request may still be on its way.
-            time.sleep(pause)
-            for group in placement_group_table().values():
-                if group["name"].startswith(self._prefix) and group["state"] != "REMOVED":
-                    with suppress(ValueError):
-                        remove_placement_group(get_placement_group(group["name"]))
-        ray.kill(self._actor)
+        try:
+            for pause in (0, 1):  # The driver's last request may still be on its way.
+                time.sleep(pause)
+                for group in placement_group_table().values():
+                    if group["name"].startswith(self._prefix):
+                        with suppress(ValueError):  # It has been removed already.
+                            remove_placement_group(get_placement_group(group["name"]))
+        finally:
+            ray.kill(self._actor)
 
 
 _janitor: Any = ray.remote(

@@ -8,7 +8,7 @@ import time
 from typing import Any, Generic, TypeVar
 
 import ray
-from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+from ray.exceptions import GetTimeoutError, RayError
 from ray.experimental import get_local_object_locations
 
 SHORTEST_TRY_SECONDS = 0.25
@@ -55,7 +55,5 @@ class Answer:
         """The answer, or `None` if the worker that was asked is lost or slow."""
         try:
             return ray.get(self._ref, timeout=ANSWER_SECONDS)
-        except RayTaskError:
-            raise
         except RayError:
             return None

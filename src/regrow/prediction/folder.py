@@ -31,7 +31,8 @@ class Folder:
             raise ConfigError("output must be a path or a URL, and is empty.")
         self._location = Location(text)
         with self._failures(kind=ConfigError):
-            self._files, self._root = self._location.resolve()
+            self._files, root = self._location.resolve()
+        self._root = root.rstrip("/")
         with self._failures():
             if self._files.get_file_info(self._root).is_file or self._names():
                 raise ConfigError(

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import re
+from pathlib import Path
 
 import pyarrow
 from pyarrow import fs
@@ -22,6 +22,7 @@ class Location:
         self._text = text
         self._mangled = bool(re.match(r"\w{2,}:/(?!/)", text))
         self.name = redact_location(text.replace(":/", "://", self._mangled))
+        self.name = self.name.replace("://", ":/", self._mangled)
 
     def resolve(self) -> tuple[fs.FileSystem, str]:
         """The file system, and the path within it. Raises one of `FAILURES`."""
@@ -38,9 +39,9 @@ class Location:
                 "Write it as %2F, or pass it in AWS_SECRET_ACCESS_KEY"
             )
         if "://" not in text:
-            return fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(text))
+            return fs.LocalFileSystem(), str(Path(text).expanduser().absolute())
         files, path = fs.FileSystem.from_uri(text)
-        return files, path.rstrip("/")
+        return files, path
 
     def explain(self, error: Exception) -> str:
         """The error's text as part of a sentence."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from typing import Any
+from urllib.parse import quote
 
 # Secret keys often hold an unescaped "/", so a password runs to the last "@" of the URL.
 _USER_INFO = re.compile(r"(?<=://)(?:[^\s/:?]*:\S*|[^\s/?]*)@")
@@ -17,13 +18,17 @@ def redact(text: str) -> str:
 
 
 def redact_location(location: str) -> str:
-    """Like `redact`, for a whole path or URL, in which a space does not end the URL."""
-    return redact(re.sub(r"\s", "%20", location)) if "://" in location else location
+    """Like `redact`, for a whole path or URL, in which a space or quote does not end the URL."""
+    return redact(re.sub(r"""[\s'"]""", _escape, location)) if "://" in location else location
 
 
 def storable(value: Any) -> Any:
     """Return `value` as it will read back from JSON, with every string in it redacted."""
     return _redact_all(json.loads(json.dumps(value, default=_plain)))
+
+
+def _escape(character: re.Match[str]) -> str:
+    return quote(character[0])
 
 
 def _plain(value: Any) -> Any:

@@ -24,7 +24,8 @@ class Store:
         self._location = Location(text)
         self.name, self.explain = self._location.name, self._location.explain
         with self.failures("open"):
-            self._files, self._root = self._location.resolve()
+            self._files, root = self._location.resolve()
+        self._root = root.rstrip("/")
 
     def names(self, folder: str = "") -> list[str]:
         """The names in a folder, sorted. A missing folder is empty."""

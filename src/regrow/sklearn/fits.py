@@ -12,17 +12,18 @@ import joblib
 from xgboost import Booster
 from xgboost.callback import TrainingCallback
 
-from regrow.boosting.parameters import NO_EFFECT
 from regrow.config import check_kind
 from regrow.data import Data, needs_ray
 
+_NO_EFFECT = ("n_jobs", "nthread", "verbosity")
+"""Changing this list renames every stored fit's folder."""
 _DEEPEST = 12
 
 
 def fit_folder(run_dir: str | os.PathLike[str], arguments: Mapping[str, Any]) -> str:
     """The same arguments give the same folder, in any process."""
     check_kind("run_dir", run_dir, str, os.PathLike)
-    params = {name: value for name, value in arguments["params"].items() if name not in NO_EFFECT}
+    params = {name: value for name, value in arguments["params"].items() if name not in _NO_EFFECT}
     digest = joblib.hash(_essence({**arguments, "params": params}, _DEEPEST))
     place, mark, query = os.fspath(run_dir).partition("?")
     return f"{place.rstrip('/')}/fit-{digest[:16]}{mark}{query}"

@@ -9,13 +9,14 @@ from functools import partial
 from typing import Any
 
 from regrow.boosting.forest import Forest
-from regrow.boosting.parameters import NO_EFFECT
 from regrow.boosting.plan import Plan
 from regrow.boosting.snapshot import Memo, Scores, Snapshot, Step
 from regrow.errors import RunDirError
 from regrow.gang.journal import Journal
 from regrow.rundir import Checkpoint, RunDir
 from regrow.training.request import Request
+
+_NO_EFFECT = ("nthread", "n_jobs", "verbosity", "validate_parameters")
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ class Record:
 def _identity(request: Request) -> dict[str, Any]:
     params = request.params_by_name()
     return {
-        "params": {name: value for name, value in params.items() if name not in NO_EFFECT},
+        "params": {name: value for name, value in params.items() if name not in _NO_EFFECT},
         "evals": list(request.eval_sets),
         "obj": request.obj is not None,
         "custom_metric": request.custom_metric is not None,
