@@ -79,17 +79,17 @@ def on_loopback(folder):
 def _watch(process, folder, trial):
     """The peak PSS of all processes less the idle cluster's, and that of the largest one."""
     deadline, storm = time.time() + LIMIT_SECONDS, trial.storm
-    idle, peak, largest, kills = None, 0, 0, 0
+    idle, scales, kills = None, _Scales(), 0
     while "end" not in (log := _read(folder)):
         if process.poll() is not None or time.time() > deadline:
             raise RuntimeError("The trial failed, or ran out of time.")
         if idle is None and "ready" in log:
             time.sleep(SETTLE_SECONDS)
-            idle = sum(_sizes(process))
+            idle = sum(_sizes(_family(process)))
             process.stdin.write(b"\n")
             process.stdin.flush()
-        sizes = _sizes(process) if trial.weighed else [0]
-        peak, largest = max(peak, sum(sizes)), max(largest, *sizes)
+        if trial.weighed and idle is not None:
+            scales.weigh(_family(process))
         if storm and "round" in log:
             elapsed = time.time() - log["round"][0][0]
             if elapsed > storm[1]:
@@ -97,16 +97,33 @@ def _watch(process, folder, trial):
             if elapsed > (kills + 0.5) * storm[0]:
                 kills += _kill_oldest_worker(process)
         time.sleep(0.25)
-    return {"memory MiB": peak - idle, "largest process MiB": largest} if trial.weighed else {}
+    sizes = {"memory MiB": scales.peak - idle, "largest process MiB": scales.largest}
+    return sizes if trial.weighed else {}
+
+
+class _Scales:
+    """Reading PSS takes a tenth of a core from the trainer, so it is read only when the resident
+    size, which is cheap to read, reaches a new high."""
+
+    peak = largest = _resident = 0
+
+    def weigh(self, family):
+        resident = 0
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                resident += member.memory_info().rss
+        if resident > self._resident + 2**21:
+            self._resident, sizes = resident, _sizes(family)
+            self.peak, self.largest = max(self.peak, sum(sizes)), max(self.largest, *sizes)
 
 
 def _family(process):
     return [process, *process.children(recursive=True)]
 
 
-def _sizes(process):
+def _sizes(family):
     sizes = []
-    for member in _family(process):
+    for member in family:
         with suppress(OSError, IndexError):
             rollup = Path(f"/proc/{member.pid}/smaps_rollup").read_text()
             sizes.append(int(rollup.split("Pss:")[1].split()[0]) / 1024)
