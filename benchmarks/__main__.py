@@ -56,7 +56,7 @@ def parse():
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", nargs="+", metavar="NAME", help="the trials to run")
-    parser.add_argument("--keep", action="store_true", help="keep other suites' last results")
+    parser.add_argument("--keep", action="store_true", help="keep other trials' last results")
     arguments = parser.parse_args()
     arguments.suites = arguments.suites or list(SUITES)
     if unknown := set(arguments.suites) - set(SUITES):
@@ -74,7 +74,7 @@ def main():
     results = json.loads(RESULTS.read_text()) if arguments.keep and RESULTS.exists() else {}
     for suite in arguments.suites:
         if trials := run_suite(suite, arguments.repeats, arguments.only):
-            results[suite] = trials
+            results.setdefault(suite, {}).update(trials)
             RESULTS.write_text(json.dumps(results))
             show(suite, measures(trials))
         if suite == "ranks":

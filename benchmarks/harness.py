@@ -163,10 +163,10 @@ def _measures(log, trial):
     ended = {round_: when for when, round_ in rounds}  # The last time counts: done for good.
     if trial.storm:
         return {"rounds done": max(ended) + 1}
-    if trial.trainer == "ranks":
-        spans = ("round", "recovery")
-        return {f"CPU ms a {span}": log[f"cpu-{span}"][0][1] / 1000 for span in spans}
     gaps = [later - earlier for (earlier, _), (later, _) in itertools.pairwise(rounds)]
+    if trial.trainer == "ranks":
+        second, recovery = (log[f"cpu-{span}"][0][1] / 1000 for span in ("second", "recovery"))
+        return {"CPU ms a round": second * statistics.median(gaps), "CPU ms a recovery": recovery}
     measures = {
         "first round s": rounds[0][0] - start,
         # The mean takes in work that only some rounds do. After a fault it would mislead.
@@ -174,6 +174,8 @@ def _measures(log, trial):
         "total s": log["end"][0][0] - start,
     }
     if trial.kill_after is not None:
+        if "kill" not in log or log["kill"][0][1] + 1 not in ended:
+            raise RuntimeError(f"The run ended too soon for its kill: {trial}")
         [(when, round_)] = log["kill"]
         measures["stall s"] = ended[round_ + 1] - when
     if moves := [ended[r] - ended[r - 1] for _, r in log.get("move", ()) if 0 < r < len(ended)]:

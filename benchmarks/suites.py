@@ -23,7 +23,7 @@ SUITES = {
     "kill": {
         "regrow": Trial("regrow", **KILL),
         "regrow, spare": Trial("regrow", options={"spares": 1}, **KILL),
-        "regrow, standby": Trial("regrow", rounds=40, kill_after=35, options=STANDBY),
+        "regrow, standby": Trial("regrow", rounds=50, kill_after=35, options=STANDBY),
         **{name: Trial(name, options=RETRY, **KILL) for name in RIVALS},
     },
     "elastic": {
@@ -36,8 +36,7 @@ SUITES = {
     "storm": {
         "regrow, undisturbed": Trial("regrow", rounds=100_000, storm=(1000, 300)),
         "regrow, standby": Trial("regrow", options=STANDBY, **STORM),
-        # The others need longer to resume than the storm leaves them.
-        "dask": Trial("dask", options=RETRY, **STORM),
+        **{name: Trial(name, options=RETRY, **STORM) for name in RIVALS},
     },
     "ranks": {f"{n} ranks": Trial("ranks", "short", options={"ranks": n}) for n in (16, 64)},
     "memory": {

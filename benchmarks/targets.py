@@ -20,9 +20,9 @@ class Medians:
         runs = self._results.get(suite, {}).get(name, ())
         return statistics.median([run[measure] for run in runs] or [math.nan])
 
-    def best_rival(self, suite, measure):
+    def best_rival(self, suite, measure, best=min):
         values = [self.of(suite, name, measure) for name in RIVALS]
-        return math.nan if any(map(math.isnan, values)) else min(values)
+        return math.nan if any(map(math.isnan, values)) else best(values)
 
 
 def ratios(medians):
@@ -39,9 +39,9 @@ def ratios(medians):
     def stall(name):
         return [medians.of("kill", name, "stall s") / medians.best_rival("kill", "stall s")]
 
-    def storm(peer):
-        done = [medians.of("storm", name, "rounds done") for name in ("regrow, standby", peer)]
-        return [done[0] / done[1]]
+    stormy = medians.of("storm", "regrow, standby", "rounds done")
+    calm = medians.of("storm", "regrow, undisturbed", "rounds done")
+    rival = medians.best_rival("storm", "rounds done", max)
 
     rows = [
         ("Total / one process", "≤ 1.0", against("single", "total s")),
@@ -49,11 +49,12 @@ def ratios(medians):
         ("First round / fastest rival", "≤ 0.55", against(None, "first round s")),
         ("Round / bare loop", "≤ 1.03", against("bare", "round s")),
         ("Memory / leanest rival", "≤ 0.65", against(None, "memory MiB")),
+        ("Memory / one process", "≤ 0.65", against("single", "memory MiB")),
         ("Stall, new worker / best rival", "≤ 0.4", stall("regrow")),
         ("Stall, spare / best rival", "≤ 0.3", stall("regrow, spare")),
         ("Stall, standby / best rival", "≤ 0.05", stall("regrow, standby")),
-        ("Rounds in the storm / undisturbed", "≥ 0.7", storm("regrow, undisturbed")),
-        ("Rounds in the storm / Dask", "≥ 3", storm("dask")),
+        ("Rounds in the storm / undisturbed", "≥ 0.7", [stormy / calm]),
+        ("Rounds in the storm / best rival", "≥ 3", [stormy / rival]),
     ]
     return [["Ratio", "Target", *suites]] + [
         [name, target, *("" if math.isnan(value) else f"{value:.3g}" for value in values)]

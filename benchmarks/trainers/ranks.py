@@ -28,11 +28,11 @@ class Pace(TrainingCallback):
 @contextmanager
 def cluster(workload, ranks):
     def train(rounds, probe):
-        cpu = {}
+        cpu, clock = {}, {}
 
         def on_event(event):
             moment = event["round"] if event["kind"] == "round" else event["kind"]
-            cpu[moment] = time.process_time()
+            cpu[moment], clock[moment] = time.process_time(), time.monotonic()
 
         regrow.train(
             PARAMS | {"max_depth": 1},
@@ -44,7 +44,9 @@ def cluster(workload, ranks):
             on_event=on_event,
             verbose_eval=False,
         )
-        log(probe.folder, "cpu-round", int((cpu[LAST] - cpu[FIRST]) / (LAST - FIRST) * 1e6))
+        # Rounds reach the driver in batches, so their count would not fit the span.
+        share = (cpu[LAST] - cpu[FIRST]) / (clock[LAST] - clock[FIRST])
+        log(probe.folder, "cpu-second", int(share * 1e6))
         log(probe.folder, "cpu-recovery", int((cpu["resumed"] - cpu["chaos"]) * 1e6))
 
     settings = {"include_dashboard": False, "logging_level": logging.ERROR}
