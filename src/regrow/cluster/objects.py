@@ -11,6 +11,8 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError
 from ray.experimental import get_local_object_locations
 
+from regrow.borrowed import fetch
+
 SHORTEST_TRY_SECONDS = 0.25
 SLOW_BYTES_PER_SECOND = 10 * 2**20
 TRIES_PER_DOUBLING = 4
@@ -38,7 +40,7 @@ class Shared(Generic[T]):
         for tries in itertools.count():
             beat = 2 ** (math.ceil(math.log2(needed)) + tries // TRIES_PER_DOUBLING)
             try:
-                value: T = ray.get(self._ref, timeout=beat - time.monotonic() % beat)
+                value: T = fetch(self._ref, beat - time.monotonic() % beat)
                 break
             except GetTimeoutError:
                 time.sleep(GAP_SECONDS)

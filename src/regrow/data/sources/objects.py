@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 import ray
 
+from regrow.borrowed import fetch
 from regrow.data.runner import Runner
 from regrow.data.sources.base import Contents, Needs, Part, TableBlock
 from regrow.data.sources.memory import index_columns, to_table
 from regrow.errors import DataError
 
+_FIRST_TRY_SECONDS = 4
 _FETCH_SECONDS = 120
 _REMEDY = "Write the data to Parquet and train on the files, which can always be read again."
 
@@ -82,7 +85,9 @@ class _Object:
 
     def _fetch(self) -> pa.Table:
         try:
-            return to_table(ray.get(self.reference, timeout=_FETCH_SECONDS), self.needs)
+            with suppress(ray.exceptions.GetTimeoutError):
+                return to_table(fetch(self.reference, _FIRST_TRY_SECONDS), self.needs)
+            return to_table(fetch(self.reference, _FETCH_SECONDS), self.needs)
         except ray.exceptions.RayTaskError as error:
             raise DataError(f"The task that makes {self.name} failed: {error}") from None
         except ray.exceptions.RayError as error:
