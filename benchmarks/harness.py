@@ -57,7 +57,7 @@ def run(trial):
         try:
             memory = _watch(process, folder, trial)
         except (RuntimeError, psutil.NoSuchProcess):
-            print((folder / "output").read_text()[-3000:], file=sys.stderr)
+            print(trial, (folder / "output").read_text()[-3000:], sep="\n", file=sys.stderr)
             raise
         finally:
             _end(process)

@@ -92,6 +92,18 @@ def test_train_writes_the_model_of_xgboost_train(rows):
     )
 
 
+def test_train_rehearses_faults_and_names_those_that_never_fired(rows):
+    done = regrow(
+        "train train.parquet --label late --workers 1 --rounds 4 --run-dir run "
+        "--chaos kill:0@2 --chaos exit:0@9"
+    )
+    assert done.returncode == 0, done.stderr
+    kinds = [event["kind"] for event in RunReader("run").new_events()]
+    assert (kinds.count("chaos"), kinds.count("worker_lost")) == (1, 1)
+    assert "never fired: exit:0@9" in done.stderr
+    assert xgboost.Booster(model_file="model.ubj").num_boosted_rounds() == 4
+
+
 def test_sigterm_writes_a_checkpoint_first(rows, tmp_path):
     arguments = "train train.parquet --label late --workers 1 --rounds 1000000 --run-dir run"
     command = [*REGROW, *arguments.split()]

@@ -2,14 +2,18 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 
 import pytest
+import ray
 
 from regrow import ConfigError, RegrowError
 from regrow.chaos import AtRandom, Freeze, Kill
+from regrow.cli import main
 from regrow.cli.train import parse_fault
+from regrow.soak import supervisor
 from regrow.soak.leaks import Vitals, leftovers
 from regrow.soak.supervisor import Attempt, Supervisor
 
@@ -18,7 +22,7 @@ def test_a_short_soak(tmp_path):
     done = subprocess.run(
         [
             sys.executable,
-            *["-m", "regrow.cli", "soak", "--seconds", "1", "--children", "2", "--seed", "1"],
+            *["-m", "regrow.cli", "soak", "--seconds", "1", "--children", "2", "--seed", "48"],
         ],
         env=os.environ | {"TEST_OUTPUT_JSON": str(tmp_path / "soak.json")},
         capture_output=True,
@@ -28,18 +32,39 @@ def test_a_short_soak(tmp_path):
     counts = json.loads((tmp_path / "soak.json").read_text())
     assert (counts["iteration"], counts["models"], counts["error"]) == (1, 2, None)
     assert counts["faults"] == sum(counts["faults_by_kind"].values()) >= 6
+    assert counts["faults_by_kind"]["parent"] >= 1, "this seed kills one within 4 s"
     assert 0 < counts["iteration_time"] <= counts["elapsed_time"]
     assert counts["absolute_time"] <= counts["last_update"]
     assert done.stdout.startswith("Iteration 1,")
 
 
-def test_a_wrong_model_fails_the_soak_and_keeps_the_journal(ray_cluster):
-    import ray
+def soak_on_the_shared_ray(tmp_path, monkeypatch, iterate):
+    monkeypatch.setattr(Supervisor, "iterate", iterate)
+    monkeypatch.setattr(supervisor, "_answer", lambda call: None)  # Waits for no model.
+    places = ["--run-dir", str(tmp_path / "runs"), "--output", str(tmp_path / "soak.json")]
+    return main(["soak", "--parents", "1", "--children", "2", "--seed", "7", *places])
 
-    supervisor = Supervisor.__new__(Supervisor)
-    supervisor._expected = {"job": "right"}
+
+def test_a_hang_fails_the_soak_with_its_seed(ray_cluster, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(supervisor, "HANG_SECONDS", 0)
+    assert soak_on_the_shared_ray(tmp_path, monkeypatch, Supervisor.iterate) == 1
+    assert "The soak failed with --seed 7. A run did not end" in capsys.readouterr().err
+    assert "did not end" in json.loads((tmp_path / "soak.json").read_text())["error"]
+
+
+def test_ctrl_c_ends_the_soak_without_failing_it(ray_cluster, tmp_path, monkeypatch, capsys):
+    def interrupted(self):
+        signal.raise_signal(signal.SIGINT)
+
+    assert soak_on_the_shared_ray(tmp_path, monkeypatch, interrupted) == 0
+    assert "No run had finished." in capsys.readouterr().err
+
+
+def test_a_wrong_model_fails_the_soak_and_keeps_the_journal(ray_cluster):
+    judge = Supervisor.__new__(Supervisor)
+    judge._expected = {"job": "right"}
     with pytest.raises(RegrowError, match=r"another model.*kept in runs/3"):
-        supervisor._judge(Attempt(None, "job", "runs/3", 0), ray.put("wrong"))
+        judge._judge(Attempt(None, "job", "runs/3", 0), ray.put("wrong"))
 
 
 def test_growth_in_descriptors_is_seen():

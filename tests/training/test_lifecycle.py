@@ -15,6 +15,7 @@ import ray
 
 import regrow
 from regrow.chaos import Kill
+from regrow.cluster import groups
 from tests import support
 from tests.support import BINARY, Events, assert_same, train, undisturbed
 from tests.training.callbacks import After, slow_until
@@ -24,11 +25,11 @@ DATA = support.binary()
 
 def holdings():
     gc.collect()
-    groups = ray.util.placement_group_table().values()
+    table = ray.util.placement_group_table().values()
     references = ray._private.worker.global_worker.core_worker.get_all_reference_counts()
     return {
         "actors": sum(a["State"] != "DEAD" for a in ray._private.state.actors().values()),
-        "groups": sum(group["state"] != "REMOVED" for group in groups),
+        "groups": sum(group["state"] != "REMOVED" for group in table),
         "objects": len(references),
         "threads": sum(thread.name.startswith("regrow") for thread in threading.enumerate()),
         "trackers": sum(
@@ -142,4 +143,22 @@ def test_a_driver_that_dies_in_an_actor_leaves_no_room_reserved(resources, tmp_p
     assert holdings()["groups"] == before["groups"] + 1
     ray.kill(driver)
     del driver, call
+    assert_back_to(before)
+
+
+def test_a_janitor_that_never_hears_from_its_driver_removes_only_that_driver_s_groups():
+    @ray.remote(num_cpus=0, max_concurrency=2)
+    class Impatient(groups.RegrowJanitor):
+        def __init__(self, prefix):
+            groups.UNHEARD_SECONDS = 0.1
+            super().__init__(prefix)
+
+    before = holdings()
+    own, other = (ray.util.placement_group([{"CPU": 0.01}], name=n) for n in ("own-0", "other-0"))
+    janitor = Impatient.remote("own-")
+    with pytest.raises(ray.exceptions.RayActorError):
+        ray.get(janitor.never_return.remote(), timeout=60)
+    removed = [ray.util.placement_group_table(g)["state"] == "REMOVED" for g in (own, other)]
+    ray.util.remove_placement_group(other)
+    assert removed == [True, False]
     assert_back_to(before)

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,7 +11,7 @@ import pytest
 from xgboost.callback import LearningRateScheduler, TrainingCallback
 
 import regrow
-from regrow.chaos import Exit, Freeze, Kill
+from regrow.chaos import AtRandom, Exit, Freeze, Kill
 from tests import support
 from tests.support import BINARY, Events, assert_same, train, undisturbed
 from tests.training.callbacks import After, first_time, sigkill, sigkill_together, witness
@@ -160,6 +161,26 @@ def test_the_budget_runs_out_with_the_model_so_far():
         train(BINARY, DATA, 20, workers=2, callbacks=[After(die)], recovery=recovery)
     assert str(caught.value).count("(rank 1) died") == 2
     assert caught.value.booster.num_boosted_rounds() == 5
+
+
+def test_faults_at_random_times_strike(expected, tmp_path):
+    events = Events()
+
+    def on_event(event):
+        events(event)
+        if events.of("worker_lost"):
+            (tmp_path / "struck").touch()
+
+    def wait(model, epoch):
+        while epoch == 10 and not (tmp_path / "struck").exists():
+            time.sleep(0.05)
+
+    options = {"evals": EVALS, "recovery": regrow.Recovery(max_failures=20), "on_event": on_event}
+    chaos = [AtRandom(10, seed=1, actions=["exit"])]  # The first is due after 1.4 s.
+    result = train(BINARY, DATA, 20, workers=2, callbacks=[After(wait)], chaos=chaos, **options)
+    assert {event["action"] for event in events.of("chaos")} == {"exit"}
+    assert events.of("chaos")[0]["worker"] == events.of("worker_lost")[0]["worker"]
+    assert_same(result, expected)
 
 
 def test_a_fault_that_never_fires_is_reported():

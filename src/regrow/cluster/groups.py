@@ -38,7 +38,13 @@ class Groups:
 
     def make(self, bundles: Sequence[nodes.Resources], **options: Any) -> PlacementGroup:
         if self._janitor is None and connection.is_in_worker():
-            self._janitor = _janitor.options(resources=nodes.on_head()).remote(self._prefix)
+            self._janitor = _janitor.options(
+                num_cpus=0,
+                resources=nodes.on_head(),
+                lifetime="detached",
+                max_concurrency=2,
+                scheduling_strategy="DEFAULT",
+            ).remote(self._prefix)
             self._janitor.watch.remote([self._janitor.never_return.remote()])
         name = f"{self._prefix}{next(self._numbers)}"
         group: PlacementGroup = placement_group([dict(b) for b in bundles], name=name, **options)
@@ -82,6 +88,4 @@ class RegrowJanitor:
             ray.kill(self._actor)
 
 
-_janitor: Any = ray.remote(
-    num_cpus=0, lifetime="detached", max_concurrency=2, scheduling_strategy="DEFAULT"
-)(RegrowJanitor)
+_janitor: Any = ray.remote(RegrowJanitor)
