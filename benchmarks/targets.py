@@ -24,6 +24,11 @@ class Medians:
         values = [self.of(suite, name, measure) for name in RIVALS]
         return math.nan if any(map(math.isnan, values)) else best(values)
 
+    def storm_rounds(self):
+        """regrow's rounds in the storm, and in the same time undisturbed."""
+        names = ("regrow, standby", "regrow, undisturbed")
+        return [self.of("storm", name, "rounds done") for name in names]
+
 
 def ratios(medians):
     """Rows of a measure, its target and its ratio on each workload."""
@@ -39,8 +44,7 @@ def ratios(medians):
     def stall(name):
         return [medians.of("kill", name, "stall s") / medians.best_rival("kill", "stall s")]
 
-    stormy = medians.of("storm", "regrow, standby", "rounds done")
-    calm = medians.of("storm", "regrow, undisturbed", "rounds done")
+    stormy, calm = medians.storm_rounds()
     rival = medians.best_rival("storm", "rounds done", max)
 
     rows = [
@@ -68,10 +72,7 @@ def spot_model(medians):
     Each costs a fixed time, which begins anew if another comes meanwhile. That leaves
     exp(-rate * cost) of the time.
     """
-    calm, stormy = (
-        medians.of("storm", name, "rounds done")
-        for name in ("regrow, undisturbed", "regrow, standby")
-    )
+    stormy, calm = medians.storm_rounds()
     costs = {
         "regrow, standby": STORM["storm"][0] * (1 - stormy / calm),
         "regrow, a new worker": medians.of("kill", "regrow", "stall s"),

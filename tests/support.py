@@ -59,3 +59,16 @@ class Events(list):
 
     def warnings(self):
         return [event["message"] for event in self.of("warning")]
+
+
+class Script(Events):
+    """Touches a file when its condition first holds."""
+
+    def __init__(self, **conditions):
+        self.conditions = conditions
+
+    def __call__(self, event):
+        self.append(event)
+        for marker, condition in self.conditions.values():
+            if condition(self):
+                marker.touch()

@@ -8,7 +8,7 @@ from regrow import Workers, context
 from regrow.boosting.margins import Margined
 from regrow.chaos import Kill
 from tests import support
-from tests.support import BINARY, Events, assert_same, train, undisturbed
+from tests.support import BINARY, Script, assert_same, train, undisturbed
 from tests.training.callbacks import After, sigkill_when, slow_until, witness
 
 DATA = support.binary()
@@ -18,19 +18,6 @@ ROUNDS = 150
 @pytest.fixture(scope="module")
 def expected():
     return undisturbed(BINARY, DATA, ROUNDS, ranks=4)
-
-
-class Script(Events):
-    """Touches a file when its condition first holds."""
-
-    def __init__(self, **conditions):
-        self.conditions = conditions
-
-    def __call__(self, event):
-        self.append(event)
-        for marker, condition in self.conditions.values():
-            if condition(self):
-                marker.touch()
 
 
 def count_matrices(model, epoch):

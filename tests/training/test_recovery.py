@@ -13,7 +13,7 @@ from xgboost.callback import LearningRateScheduler, TrainingCallback
 import regrow
 from regrow.chaos import AtRandom, Exit, Freeze, Kill
 from tests import support
-from tests.support import BINARY, Events, assert_same, train, undisturbed
+from tests.support import BINARY, Events, Script, assert_same, train, undisturbed
 from tests.training.callbacks import After, first_time, sigkill, sigkill_together, witness
 
 DATA = support.binary()
@@ -164,18 +164,13 @@ def test_the_budget_runs_out_with_the_model_so_far():
 
 
 def test_faults_at_random_times_strike(expected, tmp_path):
-    events = Events()
-
-    def on_event(event):
-        events(event)
-        if events.of("worker_lost"):
-            (tmp_path / "struck").touch()
+    events = Script(struck=(tmp_path / "struck", lambda e: e.of("worker_lost")))
 
     def wait(model, epoch):
         while epoch == 10 and not (tmp_path / "struck").exists():
             time.sleep(0.05)
 
-    options = {"evals": EVALS, "recovery": regrow.Recovery(max_failures=20), "on_event": on_event}
+    options = {"evals": EVALS, "recovery": regrow.Recovery(max_failures=20), "on_event": events}
     chaos = [AtRandom(10, seed=1, actions=["exit"])]  # The first is due after 1.4 s.
     result = train(BINARY, DATA, 20, workers=2, callbacks=[After(wait)], chaos=chaos, **options)
     assert {event["action"] for event in events.of("chaos")} == {"exit"}
