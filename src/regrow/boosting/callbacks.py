@@ -33,8 +33,7 @@ class Callbacks:
         self.may_differ = any(hasattr(each, "state_dict") for each in callbacks)
         """Whether this rank may remember something that the others do not."""
         self.may_stop_before = any(
-            type(each).before_iteration is not TrainingCallback.before_iteration
-            for each in callbacks
+            type(each).before_iteration.__module__ != callback.__name__ for each in callbacks
         )
 
     def before_training(self) -> None:

@@ -16,10 +16,11 @@ import xgboost
 from regrow import ubj
 from regrow.data import Encoding
 from regrow.ubj import tree_section
+from regrow.xgb import version
 
 # XGBoost's numbers for the types of integer categories.
 _INTEGERS = dict(enumerate(map(np.dtype, ("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")), 9))
-_CANNOT_SAVE_UNSIGNED = xgboost.__version__.startswith("3.2.")
+_TEXT_KEY, _TEXT_BYTE = ("utf8_bytes", "u1") if version.STORES_TEXT_UNSIGNED else ("values", "i1")
 _NO_LISTS = {
     "enc": [],
     "feature_segments": np.empty(0, np.int32),
@@ -82,7 +83,11 @@ def _write_list(categories: pa.Array) -> tuple[dict[str, Any], np.ndarray]:
     """One feature's entry, and the order in which XGBoost searches it."""
     if pa.types.is_integer(categories.type):
         values = categories.to_numpy()
-        if values.dtype.kind == "u" and values.itemsize > 1 and _CANNOT_SAVE_UNSIGNED:
+        if (
+            values.dtype.kind == "u"
+            and values.itemsize > 1
+            and not version.SAVES_UNSIGNED_CATEGORIES
+        ):
             values = values.astype(np.int64)
         number = next(key for key, dtype in _INTEGERS.items() if dtype == values.dtype)
         stored = values if values.itemsize == 1 else values.view(f"i{values.itemsize}")
@@ -90,16 +95,16 @@ def _write_list(categories: pa.Array) -> tuple[dict[str, Any], np.ndarray]:
     words = [word.encode() for word in categories.to_pylist()]
     entry = {
         "offsets": np.cumsum([0, *map(len, words)] if words else [], dtype=np.int32),
-        "values": np.frombuffer(b"".join(words), np.int8),
+        _TEXT_KEY: np.frombuffer(b"".join(words), _TEXT_BYTE),
     }
-    # XGBoost compares signed bytes, which puts "é" before "a".
-    order = sorted(range(len(words)), key=lambda i: np.frombuffer(words[i], np.int8).tolist())
+    # XGBoost compares the bytes as it stores them. Signed ones put "é" before "a".
+    order = sorted(range(len(words)), key=lambda i: np.frombuffer(words[i], _TEXT_BYTE).tolist())
     return entry, np.array(order, np.int32)
 
 
 def _read_list(entry: dict[str, Any]) -> pa.Array:
     if "offsets" not in entry:
         return pa.array(entry["values"].astype(_INTEGERS[int(entry["type"])]))
-    text = entry["values"].tobytes()
+    text = entry[_TEXT_KEY].tobytes()
     words = (text[start:stop] for start, stop in pairwise(entry["offsets"].tolist()))
     return pa.array([word.decode(errors="replace") for word in words], pa.string())

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
-from xgboost import Booster
+from xgboost import Booster, DMatrix
 
 from regrow.config import Workers
 from regrow.errors import ClusterError, ConfigError
@@ -40,7 +40,7 @@ def require(device: str) -> None:
     if device == CPU:
         return
     with warnings.catch_warnings(action="ignore"):
-        config = json.loads(Booster({"device": device, "num_feature": 1}).save_config())
+        config = json.loads(Booster({"device": device}, [DMatrix(np.zeros((1, 1)))]).save_config())
     if config["learner"]["generic_param"]["device"] == CPU:
         raise ClusterError(
             "Ray gave a worker a GPU, but XGBoost cannot use it. Check the node's CUDA driver, "

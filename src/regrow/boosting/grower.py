@@ -64,7 +64,12 @@ class Grower:
 
     def mark(self) -> Callable[[], Forest]:
         """A way to get the whole model as it is now, later and from any thread."""
-        if self._plan.dropout or not self.rounds:
+        if not self.rounds:
+            untrained = functools.partial(
+                self._plan.recipe.untrained, self._matrices[0], **self._settings
+            )
+            return functools.cache(lambda: Forest.of(aside(lambda: untrained().save_raw())))
+        if self._plan.dropout:
             model = self.booster.save_raw()
             return functools.cache(lambda: Forest.of(model))
         return functools.partial(self._harvest, self.rounds)
@@ -80,10 +85,9 @@ class Grower:
 
     def _hollow(self, so_far: Forest) -> Forest:
         """As many rounds as the model has, since XGBoost seeds by their number, but no effect."""
-        fresh = self._plan.start or Forest.of(self._make(None).save_raw())
         # XGBoost loads empty rounds only if the model has some tree.
         layers = (Layer((), ()),) * (self.rounds - 1) + (so_far.layers[-1].muted(),)
-        return Forest(so_far.head).then(Forest(fresh.head, layers))
+        return Forest(so_far.head, layers)
 
     def _make(self, forest: Forest | None, **settings: Any) -> Booster:
         settings |= self._settings

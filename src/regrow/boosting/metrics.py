@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 from xgboost import Booster, DMatrix, collective
+from xgboost.core import XGBoostError
 
 from regrow.boosting.aside import Aside
 from regrow.boosting.forest import Forest
 from regrow.boosting.gathering import from_rank_0, gather_labels, gather_trusted
 from regrow.boosting.plan import Evaluation, Plan, UserCode
 from regrow.boosting.snapshot import Overrides, Scores
+from regrow.errors import ConfigError
 from regrow.gang.failure import user_code
 
 MOST_GATHERED = 20_000_000
@@ -88,14 +90,11 @@ class Scorer:
         """A booster with no trees predicts the base margin, so it can score any margins."""
         assert whole is not None
         if self._judge is None or self._judge[0] != overrides:
-            start = self._plan.start
-            # Every objective accepts this intercept, and the base margin takes its place.
-            model, settings = (
-                (Forest(start.head).build(), {}) if start else (None, {"base_score": 0.5})
-            )
-            judge = self._plan.recipe.booster(
-                model, overrides, [whole], nthread=self._threads, **settings
-            )
+            recipe, start, threads = self._plan.recipe, self._plan.start, self._threads
+            if start:
+                judge = recipe.booster(Forest(start.head).build(), overrides, nthread=threads)
+            else:  # Every objective accepts this intercept, and the base margin takes its place.
+                judge = recipe.untrained(whole, overrides, nthread=threads, base_score=0.5)
             self._judge = overrides, judge
         whole.set_base_margin(
             np.frombuffer(b"".join(parts), np.float32).reshape(whole.num_row(), -1)
@@ -103,7 +102,12 @@ class Scorer:
         return self._evaluate(self._judge[1], whole, epoch)
 
     def _evaluate(self, booster: Booster, matrix: DMatrix, epoch: int) -> dict[str, float]:
-        line = booster.eval_set([(matrix, "")], epoch, self._metric, self._output_margin)
+        try:
+            line = booster.eval_set([(matrix, "")], epoch, self._metric, self._output_margin)
+        except ValueError as error:
+            if isinstance(error, XGBoostError):
+                raise
+            raise ConfigError(f"XGBoost refused the name of a custom metric: {error}.") from None
         pairs = (item.rpartition(":") for item in line.split("\t-")[1:])
         return {name: float(value) for name, _, value in pairs}
 

@@ -9,18 +9,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import xgboost
-from xgboost import Booster
+from xgboost import Booster, DMatrix
 from xgboost.core import XGBoostError
 
 from regrow.boosting.recipe import Recipe
 from regrow.errors import ConfigError
 from regrow.phrases import explain
+from regrow.xgb import version
 
 Params = Mapping[str, Any] | Sequence[tuple[str, Any]]
 StartModel = Booster | str | os.PathLike[str] | bytearray | bytes
 
-XGBOOST = tuple(int(part) for part in xgboost.__version__.split(".")[:2])
 DROPOUT = ("rate_drop", "one_drop")
 _CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 _SAMPLING = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
@@ -59,6 +58,7 @@ def listed(params: Params | None) -> tuple[tuple[str, Any], ...]:
 
 
 def open_model(model: StartModel) -> Booster:
+    version.warn_if_untested()
     if hasattr(model, "get_booster"):
         model = model.get_booster()
     if isinstance(model, Booster):
@@ -75,13 +75,12 @@ def open_model(model: StartModel) -> Booster:
 
 def inspect(recipe: Recipe, start: Booster | None) -> Traits:
     """Let XGBoost judge the parameters, and refuse those that cannot run distributed."""
+    version.warn_if_untested()
     given = dict(recipe.params)
     # Constraints may name features, which are not known yet.
     known = Recipe(tuple(p for p in recipe.params if p[0] not in _CONSTRAINTS), recipe.config)
-    width: dict[str, Any] = {} if start else {"num_feature": 1}
     try:
-        model = start.save_raw() if start else None
-        booster = known.booster(model, validate_parameters=True, **width)
+        booster, outputs = _try_out(known, start)
     except XGBoostError as error:
         raise ConfigError(f"XGBoost refused the parameters: {explain(error)}") from None
     learner = json.loads(booster.save_config())["learner"]
@@ -92,13 +91,32 @@ def inspect(recipe: Recipe, start: Booster | None) -> Traits:
     threads = int(given.get("nthread", given.get("n_jobs", 0)))
     return Traits(
         max_bin=int(flat["max_bin"]),
-        outputs=max(int(flat["num_class"]), flat.get("quantile_alpha", "").count(",") + 1),
+        outputs=outputs,
         approx=updaters == "grow_histmaker",
         dropout=flat["booster"] == "dart" or any(float(flat.get(name, 0)) for name in DROPOUT),
         sampling=any(float(flat[name]) < 1 for name in _SAMPLING),
         metrics=tuple(metric["name"] for metric in learner["metrics"]),
         threads=threads if threads > 0 else None,
     )
+
+
+def _try_out(recipe: Recipe, start: Booster | None) -> tuple[Booster, int]:
+    """A booster that has predicted one row, and its number of outputs.
+
+    Some parameters, such as `base_score`, are checked only once there is a model.
+    """
+    row = DMatrix(np.full((1, start.num_features() if start else 1), np.nan))
+    given = dict(recipe.params)
+    # The labels are not known yet. Several intercepts may be meant for as many labels a row.
+    if not given.keys() & {"num_class", "quantile_alpha", "expectile_alpha"}:
+        intercepts = str(given.get("base_score", "")).strip("[](), ").count(",") + 1
+        if intercepts > 1 and given.get("objective") != "reg:normal":
+            row.set_label(np.zeros((1, intercepts)))
+    if start:
+        booster = recipe.booster(start.save_raw(), validate_parameters=True)
+    else:
+        booster = recipe.untrained(row, validate_parameters=True)
+    return booster, booster.predict(row, output_margin=True).size
 
 
 def with_positions(recipe: Recipe, names: Sequence[str] | None, width: int) -> Recipe:

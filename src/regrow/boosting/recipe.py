@@ -39,6 +39,16 @@ class Recipe:
         override(booster, overrides, **settings)
         return booster
 
+    def untrained(self, matrix: DMatrix, overrides: Overrides = (), **settings: Any) -> Booster:
+        """A booster that has a model for this matrix, with no trees. It must not be trained.
+
+        XGBoost 3.5 makes the model at the first update, or else at a prediction for training,
+        which fixes the intercept at its default.
+        """
+        booster = self.booster(None, overrides, [matrix], **settings)
+        booster.predict(matrix, output_margin=True, training=True)
+        return booster
+
 
 def override(booster: Booster, overrides: Overrides, **settings: Any) -> None:
     """Apply what callbacks have set, except where it contradicts the `settings`."""

@@ -10,7 +10,6 @@ import uuid
 from contextlib import ExitStack, closing, suppress
 
 from regrow.boosting.devices import device_of
-from regrow.boosting.parameters import XGBOOST
 from regrow.boosting.plan import UserCode
 from regrow.boosting.rounds import Ending
 from regrow.boosting.scratch import Scratch
@@ -31,6 +30,7 @@ from regrow.training.preparation import Preparation, open_inputs
 from regrow.training.record import Record
 from regrow.training.request import Request
 from regrow.training.result import Recovered, Result
+from regrow.xgb import version
 
 
 class Run:
@@ -80,7 +80,7 @@ class Run:
             params=request.params_by_name(),
         )
         ranks = self._open_record(workers.ranks or default_ranks(workers), asked=workers.ranks)
-        if request.traits.sampling and XGBOOST < (3, 3):
+        if request.traits.sampling and not version.REPEATS_SAMPLES:
             journal.warn(
                 "With row or column sampling, XGBoost 3.2 gives a slightly different model after "
                 "a fault. Upgrade XGBoost, or leave sampling out."

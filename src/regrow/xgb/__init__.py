@@ -1,0 +1,1 @@
+"""What regrow knows of XGBoost beyond its documentation."""
