@@ -138,6 +138,7 @@ def test_an_error_in_user_code_is_shown_and_not_retried(ray_cluster):
         )
 
 
+@pytest.mark.core
 def test_arrays_and_frames(no_workers):
     assert_trains_as_plain_xgboost(RayDMatrix(X, Y, sharding=RayShardingMode.BATCH, lazy=True))
     assert_trains_as_plain_xgboost(RayDMatrix(FRAME.assign(id=1), "y", ignore=["id", "absent"]))
@@ -187,6 +188,7 @@ def test_distributed_frames(ray_cluster, no_workers, library):
     assert_trains_as_plain_xgboost(RayDMatrix(frame[list("abcdef")], frame["y"]))
 
 
+@pytest.mark.core
 @pytest.mark.filterwarnings("ignore:.*deprecated")
 @pytest.mark.parametrize(
     "name", ["Classifier", "Regressor", "RFClassifier", "RFRegressor", "Ranker"]

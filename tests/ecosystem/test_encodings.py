@@ -20,6 +20,7 @@ ONE = {"num_actors": 1}
 SCALE = 1
 
 
+@pytest.mark.core
 @pytest.mark.parametrize("rows", [CODES, pandas.DataFrame(CODES, columns=["k", "x"])], ids=type)
 def test_numbers_marked_as_categories_keep_their_codes(no_workers, rows):
     ours = Classifier(n_estimators=3, feature_types=["c", "q"]).fit(rows, Y)

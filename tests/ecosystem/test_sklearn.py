@@ -5,8 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
+from packaging.version import Version
 from sklearn.base import clone
-from sklearn.metrics import mean_absolute_error
+from sklearn.metrics import max_error, mean_absolute_error
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -14,7 +15,7 @@ from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import regrow
 from regrow.sklearn import Classifier, Ranker, Regressor
-from tests.support import rows
+from tests.support import assert_same_history, rows
 
 X, SIGNAL = rows(600)
 CODES = np.digitize(SIGNAL, [-1, 1])
@@ -59,6 +60,7 @@ def test_the_estimator_checks_pass_on_real_workers(ray_cluster, ours, theirs, th
     assert_passes_what_xgboost_passes(ours, theirs, slice(third, None, 3))
 
 
+@pytest.mark.core
 def test_a_classifier_on_workers_equals_xgboosts(ray_cluster, tmp_path):
     settings = {**SMALL, "eval_metric": "merror", "early_stopping_rounds": 2}
     ours = Classifier(**settings, workers=2, run_dir=tmp_path)
@@ -121,12 +123,57 @@ def test_classes_are_found_in_a_files_column(no_workers, tmp_path, labels, suffi
     assert from_file.evals_result() == expected.evals_result()
 
 
+@pytest.mark.core
+@pytest.mark.filterwarnings("error", "ignore:(?s).*logitraw. is now deprecated")
+@pytest.mark.parametrize("objective", ["binary:logistic", "binary:logitraw", "binary:hinge"])
+def test_a_binary_classifier_predicts_as_the_installed_xgboosts(no_workers, objective):
+    ours, theirs = (kind(**SMALL, objective=objective).fit(X, SIGNAL > 0) for kind in PAIRS[0])
+    np.testing.assert_array_equal(ours.predict_proba(X), theirs.predict_proba(X))
+    np.testing.assert_array_equal(ours.predict(X), theirs.predict(X))
+    later = {"iteration_range": (2, 0), "output_margin": True}
+    np.testing.assert_array_equal(ours.predict(X, **later), theirs.predict(X, **later))
+    np.testing.assert_array_equal(ours.set_params(max_depth=2).apply(X), theirs.apply(X))
+
+
+@pytest.mark.core
+@pytest.mark.filterwarnings("error")
+def test_feature_weights_are_taken_by_the_estimator_or_by_fit(no_workers):
+    settings, weights = {**SMALL, "colsample_bynode": 0.2}, np.array([0, 0, 0, 0, 0, 1.0])
+    for model in (
+        Regressor(**settings, feature_weights=weights).fit(X, SIGNAL),
+        Regressor(**settings).fit(X, SIGNAL, feature_weights=weights),
+    ):
+        assert list(model.get_booster().get_score()) == ["f5"]
+    with pytest.raises(ValueError, match="not to both"):
+        Regressor(feature_weights=weights).fit(X, SIGNAL, feature_weights=weights)
+
+
+@pytest.mark.core
+@pytest.mark.skipif(
+    Version(xgboost.__version__) < Version("3.5"), reason="Both came with XGBoost 3.5."
+)
+@pytest.mark.parametrize(
+    "settings",
+    [{"eval_metric": [mean_absolute_error, "rmse", max_error]}, {"objective": "reg:normal"}],
+    ids=["several callable metrics", "two outputs from one label"],
+)
+def test_what_xgboost_3_5_added_works_on_workers(ray_cluster, settings):
+    ours = Regressor(**SMALL, **settings, early_stopping_rounds=2, workers=1)
+    theirs = xgboost.XGBRegressor(**SMALL, **settings, early_stopping_rounds=2)
+    for model in (ours, theirs):
+        model.fit(X[:400], SIGNAL[:400], eval_set=[(X[400:], SIGNAL[400:])], verbose=False)
+    np.testing.assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-6, strict=True)
+    assert_same_history(ours.evals_result(), theirs.evals_result())
+    assert ours.best_iteration == theirs.best_iteration
+
+
 def test_several_labels_a_row(no_workers):
     labels = np.column_stack([SIGNAL > 0, X[:, 1] > 0]).astype(int)
     expected = xgboost.XGBClassifier(**SMALL).fit(X, labels).predict(X)
     np.testing.assert_array_equal(Classifier(**SMALL).fit(X, labels).predict(X), expected)
 
 
+@pytest.mark.core
 def test_a_regressor_takes_weights_functions_and_a_start(no_workers):
     def squared(y, margin, sample_weight):
         return (margin - y) * sample_weight, sample_weight
@@ -143,6 +190,7 @@ def test_a_regressor_takes_weights_functions_and_a_start(no_workers):
     assert Regressor(**SMALL).fit(X, SIGNAL, xgb_model=ours).apply(X).shape == (600, 10)
 
 
+@pytest.mark.core
 def test_feature_types_make_an_arrays_column_categorical(no_workers):
     features = np.column_stack([CODES * 10, X[:, 0]])
     model = Regressor(**SMALL, feature_types=["c", "q"]).fit(features, CODES == 1)
@@ -150,6 +198,7 @@ def test_feature_types_make_an_arrays_column_categorical(no_workers):
     np.testing.assert_array_equal(model.predict(features) > 0.5, CODES == 1)
 
 
+@pytest.mark.core
 def test_a_ranker_takes_queries_in_every_form(no_workers):
     expected = xgboost.XGBRanker(**SMALL).fit(FRAME, CODES, qid=QID)
     with_column = FRAME.assign(qid=QID)

@@ -90,6 +90,7 @@ def test_what_a_sparse_matrix_leaves_out_is_missing(kind):
     np.testing.assert_array_equal(regrow.predict(booster, sparse, **kind), expected)
 
 
+@pytest.mark.core
 @pytest.mark.parametrize("kind", [{}, {"pred_contribs": True}, {"pred_leaf": True}])
 @pytest.mark.parametrize(("seen", "unseen"), [(["b", "c", "d"], "a"), ([10, 20, 30], 5)])
 def test_categories_keep_their_training_codes_and_unseen_ones_are_missing(kind, seen, unseen):
@@ -139,8 +140,8 @@ def test_output_has_the_kept_columns_beside_the_predictions(model, frame, tmp_pa
 
 
 def test_output_is_streamed(model, tmp_path):
-    features = np.zeros((100_000, 6), np.float32)
-    options = {"pred_interactions": True, "approx_contribs": True}
+    features, model = np.zeros((100_000, 6), np.float32), model[:1]
+    options = {"pred_interactions": True}
     regrow.predict(model, features[:1], output=tmp_path / "imports", **options)
     tracemalloc.start()
     try:

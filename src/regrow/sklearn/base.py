@@ -13,14 +13,18 @@ from xgboost.sklearn import XGBModel, _objective_decorator
 
 from regrow.config import Recovery, Workers
 from regrow.data import Data
+from regrow.errors import ConfigError
 from regrow.prediction import predict
 from regrow.prediction.run import is_small
 from regrow.sklearn import inputs
 from regrow.sklearn.fits import fit_folder
 from regrow.training import Result, train
+from regrow.xgb.estimators import FIT_TAKES_FEATURE_WEIGHTS
 
 
 class Estimator(XGBModel):
+    """The base class of regrow's estimators."""
+
     def __init__(
         self,
         *,
@@ -80,8 +84,14 @@ class Estimator(XGBModel):
     def _fit(
         self, given: Sequence[inputs.Given], verbose: Any, xgb_model: Any, feature_weights: Any
     ) -> Self:
-        model, metric, params, feature_weights = self._configure_fit(
-            xgb_model, self.get_xgb_params(), feature_weights
+        if feature_weights is None:
+            feature_weights = self.feature_weights
+        elif self.feature_weights is not None:
+            raise ConfigError("Give feature_weights to the estimator or to fit, not to both.")
+        # Where XGBoost takes them here, it warns that they are deprecated.
+        no_weights = (None,) if FIT_TAKES_FEATURE_WEIGHTS else ()
+        model, metric, params, *_ = self._configure_fit(
+            xgb_model, self.get_xgb_params(), *no_weights
         )
         training = replace(self._data(given[0]), feature_weights=feature_weights)
         if feature_weights is None and isinstance(source := given[0]["source"], Data):

@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import softmax
-from xgboost import Booster, XGBClassifier, XGBRanker, XGBRegressor
+from scipy.special import expit, softmax
+from xgboost import Booster
 from xgboost.callback import TrainingCallback
+from xgboost.sklearn import XGBClassifier, XGBRanker, XGBRegressor
 
 from regrow.boosting.parameters import open_model
 from regrow.data import Data
@@ -18,6 +19,7 @@ from regrow.errors import ConfigError, DataError
 from regrow.sklearn import inputs
 from regrow.sklearn.base import Estimator
 from regrow.sklearn.classes import is_plain, numbered
+from regrow.xgb.estimators import MAKES_LOGITS_PROBABILITIES
 
 _CLASSES = "regrow_classes"
 """The model's attribute that holds its classes, unless they are 0, 1, 2 and so on."""
@@ -70,6 +72,8 @@ class Classifier(Estimator, XGBClassifier):
         values = self._predict(X, base_margin, iteration_range, **options)
         if margins:
             return np.asarray(softmax(values, axis=1))
+        if self.objective == "binary:logitraw" and MAKES_LOGITS_PROBABILITIES:
+            values = expit(values)
         return values if values.ndim == 2 else np.column_stack([1 - values, values])
 
     def load_model(self, fname: Any) -> None:
