@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import secrets
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from numbers import Integral
@@ -19,6 +20,7 @@ from regrow.data import Batch, Piece
 from regrow.errors import ConfigError, DataError
 from regrow.gang.context import note_progress
 from regrow.phrases import explain
+from regrow.xgb.version import REPEATS_SAMPLES
 
 _KINDS = ("output_margin", "pred_leaf", "pred_contribs", "pred_interactions")
 _MOST_CELLS = 1 << 21
@@ -31,7 +33,7 @@ Predicted = tuple[np.ndarray, pa.Table | None]
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Those of `Booster.predict`."""
+    """The options of `Booster.predict`."""
 
     output_margin: bool = False
     pred_leaf: bool = False
@@ -57,17 +59,27 @@ class Options:
     def shap(self) -> bool:
         return self.pred_contribs or self.pred_interactions
 
+    @property
+    def can_be_in_place(self) -> bool:
+        begin, end = self.iteration_range
+        no_rounds = 0 < begin == end
+        return not (self.shap or self.pred_leaf or self.training or no_rounds)
+
 
 class Predictor:
+    """A model with the options of one call, which were tried on it."""
+
     def __init__(self, model: xgboost.Booster, options: Options, *, by_name: bool) -> None:
         self._options = options
+        self._seed = secrets.randbits(31)
         try:
             encoding = model_encoding(model)
             self.encoding = encoding if by_name else replace(encoding, names=None)
             self._booster = without_categories(model)
             learner = json.loads(self._booster.save_config())["learner"]
-            linear = learner["gradient_booster"]["name"] == "gblinear"
-            self._in_place = not (linear or options.shap or options.pred_leaf or options.training)
+            # In place, a linear model cannot predict, and dart gets a base margin wrong.
+            trees = learner["gradient_booster"]["name"] == "gbtree"
+            self._in_place = trees and options.can_be_in_place
             self.use(threads=0)
             # A trial row checks the options here. XGBoost's own shapes for no rows are wrong.
             trial = self._predict(Batch(np.full((1, encoding.width), np.nan, np.float32)))
@@ -118,7 +130,15 @@ class Predictor:
             enable_categorical=True,
             nthread=self._threads,
         )
-        return self._booster.predict(matrix, validate_features=False, **asdict(options))
+        booster = self._for_dropout() if options.training else self._booster
+        return booster.predict(matrix, validate_features=False, **asdict(options))
+
+    def _for_dropout(self) -> xgboost.Booster:
+        """Return a copy that drops the same trees as every other, so that all batches agree."""
+        booster = self._booster.copy()
+        if not REPEATS_SAMPLES:  # It draws from the thread's generator, which a new seed resets.
+            booster.set_param({"seed": self._seed})
+        return booster
 
 
 def _slice(batch: Batch, rows: slice) -> Batch:
