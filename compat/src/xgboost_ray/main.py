@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from packaging.version import Version
 
 import regrow
 from regrow.boosting.parameters import open_model
+from regrow.prediction.estimators import as_the_model_would
 from regrow.prediction.predictor import Options, Predictor
 from regrow.prediction.run import Prediction, is_small
 from regrow.tune import unreported
@@ -83,9 +84,13 @@ def predict(
 ) -> Any:
     """Predict on Ray, in input order. Other arguments are those of `Booster.predict`."""
     settings = _params.checked(ray_params)
-    if names := _matrix(data).feature_names:
-        model = _by_position(model, names if kwargs.get("validate_features", True) else None)
-    return _predict(settings, data._outline(), model, data._translate(), **kwargs)
+    by_name = kwargs.pop("validate_features", True)
+    rows, options = as_the_model_would(model, _matrix(data)._translate(), Options(**kwargs))
+    if data.feature_names:
+        model = _by_position(model, data.feature_names if by_name else None)
+    return _predict(
+        settings, data._outline(), model, rows, validate_features=by_name, **asdict(options)
+    )
 
 
 def _train(

@@ -12,6 +12,7 @@ from regrow.boosting.parameters import StartModel, open_model
 from regrow.config import Recovery, Workers, as_workers, check_kind
 from regrow.data import Data
 from regrow.errors import ConfigError
+from regrow.prediction.estimators import as_the_model_would
 from regrow.prediction.folder import COLUMN
 from regrow.prediction.predictor import Options, Predictor
 from regrow.prediction.run import Prediction
@@ -42,7 +43,8 @@ def predict(
     The options that `xgboost.Booster.predict` has mean what they mean there.
 
     Args:
-        model: A `Booster`, or a model file.
+        model: A `Booster`, a model file, or a fitted estimator, whose `missing`, `feature_types`
+            and best iteration then count.
         data: A `Data`, or any source that `Data` takes.
         output: A new or empty folder, as a path or a URL. The workers write Parquet files to it.
         keep: Input columns to write beside the predictions.
@@ -64,9 +66,10 @@ def predict(
         iteration_range=iteration_range,
         strict_shape=strict_shape,
     )
+    data, options = as_the_model_would(model, data, options)
     return Prediction(
         Predictor(open_model(model), options, by_name=validate_features),
-        data if isinstance(data, Data) else Data(data),
+        data,
         as_workers(workers),
         recovery or Recovery(),
         output,
