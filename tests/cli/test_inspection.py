@@ -4,15 +4,16 @@ import json
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 
 import pytest
 import xgboost
 
 from regrow.cli import main, status
-from regrow.rundir import RunReader
+from regrow.rundir import RunReader, claims
 from tests.report import models
 from tests.report.story import Story, eventful
-from tests.rundir.support import hurry, until
+from tests.rundir.support import checkpoint, hurry, until
 
 
 @pytest.fixture
@@ -63,6 +64,55 @@ def test_watching_prints_each_change_until_the_run_ends(tmp_path, capsys, monkey
     watcher.join()
     assert last_state() == "finished"
     assert len(set(lines)) == len(lines)
+
+
+@pytest.mark.parametrize(
+    ("ending", "stored", "words"),
+    [
+        ({"kind": "finished", "rounds": 7}, 7, None),
+        ({"kind": "finished", "rounds": 7}, 1, "finished after 7 rounds, but"),
+        ({"kind": "finished", "rounds": 7}, 0, "holds the model after 0"),
+        ({"kind": "failed", "error": "E", "message": "m"}, 7, "failed after 7 of 200 rounds"),
+        ({"kind": "interrupted"}, 7, "was interrupted after 7 of 200 rounds"),
+        ({"kind": "standby_ready"}, 7, "was abandoned after 7 of 200 rounds"),
+    ],
+)
+def test_watching_succeeds_only_if_the_final_model_is_stored(
+    tmp_path, capsys, ending, stored, words
+):
+    story = Story().start(200).train(7).note(**ending)
+    run = story.write(tmp_path, checkpoint(stored) if stored else None)
+    assert main(["status", run]) == 0
+    assert main(["status", "--watch", run]) == (1 if words else 0)
+    error = capsys.readouterr().err
+    assert words in error if words else not error
+
+
+@pytest.mark.parametrize(
+    ("asked", "state", "words"),
+    [
+        (5, {"rounds": 5}, ["after 5 of 5 rounds"]),
+        (200, {"rounds": 200}, ["after 5 of 200 rounds", "not the final model"]),
+        (200, {"rounds": 5}, ["after 5 of 200 rounds", "not the final model"]),
+        (None, {"rounds": 200}, ["after 5 of 200 rounds", "not the final model"]),
+        (200, {"rounds": 200, "stopped": True}, ["after 5 of 200 rounds", "stopped early"]),
+    ],
+)
+def test_export_says_how_far_the_model_got(tmp_path, capsys, asked, state, words):
+    story = Story().start(asked) if asked else Story()
+    run = story.write(tmp_path / "run", replace(checkpoint(5), state=state))
+    assert main(["export", run, "--output", str(tmp_path / "m.ubj")]) == 0
+    for line, part in zip(capsys.readouterr().err.splitlines(), words, strict=True):
+        assert part in line
+
+
+@pytest.mark.parametrize("emptied", ["run.json", "journal/*", "claims/*"])
+def test_a_run_with_an_empty_file_can_be_read(run, tmp_path, booster, monkeypatch, emptied):
+    monkeypatch.setattr(claims, "SILENCE_SECONDS", 0.01)
+    [file] = (tmp_path / run).glob(emptied)
+    file.write_bytes(b"")
+    assert [main([command, run]) for command in ("status", "report", "export")] == [0, 0, 0]
+    assert (tmp_path / "model.ubj").read_bytes() == booster.save_raw()
 
 
 def test_export_writes_the_model_of_a_failed_run(tmp_path, booster):

@@ -14,6 +14,7 @@ def hurry(patch):
     patch(claims, "BEAT_SECONDS", 0.05)
     patch(journal, "FLUSH_SECONDS", 0.01)
     patch(saver, "RETRY_SECONDS", 0.01)
+    patch(saver, "LAST_RETRY_SECONDS", 0.01)
 
 
 def claim(location, *, identity=IDENTITY, settings=None, resume="auto", warn=None):

@@ -119,14 +119,16 @@ def test_a_full_store_warns_once_keeps_the_last_good_checkpoint_and_catches_up(
     assert RunReader(location).latest(forbid) == checkpoint(2)
 
 
-def test_a_store_that_stays_full_is_left_with_no_stump(location, store, full):
+def test_a_store_that_stays_full_is_left_with_no_stump(location, store, full, monkeypatch):
+    monkeypatch.setattr(writer, "CHECKPOINT_SECONDS", 0.2)
     warnings = []
     with closing(claim(location, warn=warnings.append)) as run:
         save(run, 1)
         before = store.names("checkpoints")
         full.set()
         run.save(lambda: checkpoint(2))
-    assert warnings[-1].endswith("The last good one stays.")
+    run._saver._thread.join(PATIENCE)
+    assert any(warning.startswith("Gave up writing the last checkpoint") for warning in warnings)
     assert store.names("checkpoints") == before
 
 

@@ -4,7 +4,7 @@ from regrow.cli.output import Output
 from regrow.cli.terminal import tell
 from regrow.errors import ConfigError, RunDirError
 from regrow.phrases import count
-from regrow.rundir import RunReader
+from regrow.rundir import Checkpoint, RunReader
 
 
 def export(run_dir: str, /, *, output: str = "model.ubj") -> None:
@@ -27,5 +27,18 @@ def export(run_dir: str, /, *, output: str = "model.ubj") -> None:
             f"{reader.name} holds no good checkpoint, so there is no model to export. "
             "`regrow status` tells how far the run is."
         )
+    wanted = _rounds_wanted(reader, checkpoint)
     file.write(checkpoint.model)
-    tell(f"Wrote the model after {count(checkpoint.round, 'round')} to {file.name}.")
+    tell(f"Wrote the model after {checkpoint.round:,} of {count(wanted, 'round')} to {file.name}.")
+    if checkpoint.state.get("stopped"):
+        tell("The run stopped early, so this is its final model.")
+    elif checkpoint.round < wanted:
+        tell("This is not the final model. `regrow status` tells where the run stands.")
+
+
+def _rounds_wanted(reader: RunReader, checkpoint: Checkpoint) -> int:
+    """A later driver may have asked for more rounds than the checkpoint's did."""
+    asked = [event.get("rounds", 0) for event in reader.new_events() if event["kind"] == "started"]
+    if asked and asked[-1] > checkpoint.round:
+        return int(asked[-1])
+    return int(checkpoint.state.get("rounds", checkpoint.round))

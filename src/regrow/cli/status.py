@@ -7,6 +7,9 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from regrow.cli.terminal import tell
+from regrow.errors import RunDirError
+from regrow.phrases import count
 from regrow.report.status import Observer, Status
 from regrow.rundir import RunReader
 
@@ -19,17 +22,33 @@ def status(run_dir: str, /, *, json: bool = False, watch: bool = False) -> None:
     Args:
         run_dir: The run directory: a path or a URL.
         json: Print one JSON object on one line.
-        watch: Follow the run until it ends or is abandoned.
+        watch: Follow the run until it ends. Fails unless it finished, with its model stored.
     """
-    observer = Observer(RunReader(run_dir))
+    reader = RunReader(run_dir)
+    observer = Observer(reader)
     console = Console()
     if not watch:
         now = observer.look()
         print(now.as_json() if json else now.as_table())
-    elif console.is_interactive and not json:
-        _redraw(_follow(observer), console)
+        return
+    if console.is_interactive and not json:
+        last = _redraw(_follow(observer), console)
     else:
-        _print_changes(_follow(observer), Status.as_json if json else Status.as_line)
+        last = _print_changes(_follow(observer), Status.as_json if json else Status.as_line)
+    _require_finished(last, reader)
+
+
+def _require_finished(last: Status, reader: RunReader) -> None:
+    if last.state != "finished":
+        how = "failed" if last.state == "failed" else f"was {last.state}"
+        raise RunDirError(f"The run {how} after {last.round:,} of {count(last.rounds, 'round')}.")
+    # The checkpoint itself, and not the journal's word for it: that is what `export` will read.
+    checkpoint = reader.latest(warn=tell)
+    if (stored := checkpoint.round if checkpoint else 0) != last.round:
+        raise RunDirError(
+            f"The run finished after {count(last.round, 'round')}, but {reader.name} holds the "
+            f"model after {stored:,}. The same call goes on from there."
+        )
 
 
 def _follow(observer: Observer) -> Iterator[Status]:
@@ -39,15 +58,17 @@ def _follow(observer: Observer) -> Iterator[Status]:
     yield now
 
 
-def _redraw(statuses: Iterable[Status], console: Console) -> None:
+def _redraw(statuses: Iterable[Status], console: Console) -> Status:
     with Live(console=console, auto_refresh=False) as live:
         for now in statuses:
             live.update(Text(now.as_table()), refresh=True)
+    return now
 
 
-def _print_changes(statuses: Iterable[Status], as_text: Callable[[Status], str]) -> None:
+def _print_changes(statuses: Iterable[Status], as_text: Callable[[Status], str]) -> Status:
     last = None
-    for text in map(as_text, statuses):
-        if text != last:
+    for now in statuses:
+        if (text := as_text(now)) != last:
             print(text, flush=True)
         last = text
+    return now

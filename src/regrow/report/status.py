@@ -83,6 +83,8 @@ class Status:
             return "abandoned: its driver is gone. The same call resumes it."
         if self.state == "running":
             return f"running: {self.activity}"
+        if self.state == "finished" and (self.checkpoint or 0) < self.round:
+            return "finished, but its last checkpoint was not written"
         return self.activity or self.state
 
 

@@ -27,6 +27,8 @@ _NAME = re.compile(r"(\d+)-(\d+)\.jsonl")
 
 
 class JournalWriter:
+    """A thread that writes the recorded events, and keeps them while the store fails."""
+
     def __init__(self, store: Store, lease: Lease, *, warn: Callable[[str], None]) -> None:
         self._store = store
         self._lease = lease
@@ -37,6 +39,7 @@ class JournalWriter:
         self._unwritten = False
         self._failing = False
         self._closing = threading.Event()
+        self._given_up = threading.Event()
         self._thread = threading.Thread(target=self._run, name="regrow-journal", daemon=True)
         self._thread.start()
 
@@ -44,19 +47,27 @@ class JournalWriter:
         self._queue.append(json.dumps(storable(event), separators=(",", ":")).encode() + b"\n")
 
     def close(self, seconds: float) -> bool:
-        """Flush for the last time. False if that did not end in time."""
+        """Keep trying to flush for this long. False if some events are still unwritten."""
         self._closing.set()
-        self._thread.join(seconds)
-        return not self._thread.is_alive()
+        try:
+            self._thread.join(seconds)
+            return not self._thread.is_alive()
+        finally:
+            self._given_up.set()
 
     def _run(self) -> None:
-        last = False
-        while not last:
-            last = self._closing.wait(FLUSH_SECONDS)
-            try:
-                self._flush()
-            except OSError as error:
-                self._report(error)
+        while not self._closing.wait(FLUSH_SECONDS):
+            self._try_flush()
+        while not self._try_flush() and not self._given_up.wait(FLUSH_SECONDS):
+            pass
+
+    def _try_flush(self) -> bool:
+        try:
+            self._flush()
+        except OSError as error:
+            self._report(error)
+            return False
+        return True
 
     def _flush(self) -> None:
         if self._lease.lost.is_set():
@@ -77,7 +88,7 @@ class JournalWriter:
             self._failing = True
             self._warn(
                 f"Could not write the journal to {self._store.name}: {self._store.explain(error)}. "
-                "Its events are kept in memory, and regrow keeps trying while the run lasts."
+                "Its events are kept in memory, and regrow keeps trying."
             )
 
 

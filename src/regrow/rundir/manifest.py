@@ -11,8 +11,8 @@ from regrow.errors import RunDirError
 from regrow.rundir.store import Store
 
 FORMAT = 1
+FILE = "run.json"
 
-_FILE = "run.json"
 _ABSENT = object()
 _MOST_DIFFERENCES = 20
 _MOST_CHARACTERS = 100
@@ -26,13 +26,13 @@ class Manifest:
 
 def write(store: Store, manifest: Manifest) -> None:
     document = {"regrow_format": FORMAT, **asdict(manifest)}
-    store.write(_FILE, json.dumps(document, indent=2).encode() + b"\n")
+    store.write(FILE, json.dumps(document, indent=2).encode() + b"\n")
 
 
 def read(store: Store) -> Manifest | None:
     """The manifest, or None if no run was ever created here."""
-    raw = store.read(_FILE)
-    if raw is None:
+    raw = store.read(FILE)
+    if not raw:  # Azure creates a file empty and then fills it, and a kill can come between.
         return None
     try:
         document = json.loads(raw)
@@ -44,7 +44,7 @@ def read(store: Store) -> Manifest | None:
         return Manifest(dict(document["identity"]), dict(document["settings"]))
     except (ValueError, KeyError, TypeError):
         raise RunDirError(
-            f"{store.name}/{_FILE} is damaged, or was not written by regrow. "
+            f"{store.name}/{FILE} is damaged, or was not written by regrow. "
             "Restore it, or choose another run directory."
         ) from None
 

@@ -20,6 +20,9 @@ class RunReader:
         self.name = self._store.name
         with self._store.failures("read"):
             stored = manifest.read(self._store)
+            # Checkpoints are worth reading even if nothing says any more which run made them.
+            if stored is None and {manifest.FILE, checkpoints.FOLDER} <= set(self._store.names()):
+                stored = manifest.Manifest({}, {})
         if stored is None:
             raise RunDirError(f"{self.name} holds no run. Check the path or URL.")
         self.identity = stored.identity

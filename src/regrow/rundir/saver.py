@@ -12,6 +12,8 @@ from regrow.rundir.lease import Lease
 from regrow.rundir.store import Store
 
 RETRY_SECONDS = 5.0
+LAST_RETRY_SECONDS = 1.0
+"""Between tries once the run has ended, and its caller waits."""
 
 Make = Callable[[], Checkpoint]
 
@@ -36,6 +38,7 @@ class Saver:
         self._changed = threading.Condition()
         self._pending: Make | None = None
         self._closing = False
+        self._given_up = threading.Event()
         self._thread = threading.Thread(target=self._run, name="regrow-checkpoints", daemon=True)
         self._thread.start()
 
@@ -45,12 +48,15 @@ class Saver:
             self._changed.notify()
 
     def close(self, seconds: float) -> bool:
-        """Make a last try at what is pending. False if that did not end in time."""
+        """Keep trying what is pending for this long. False if it is still unwritten."""
         with self._changed:
             self._closing = True
             self._changed.notify()
-        self._thread.join(seconds)
-        return not self._thread.is_alive()
+        try:
+            self._thread.join(seconds)
+            return not self._thread.is_alive()
+        finally:
+            self._given_up.set()
 
     def _run(self) -> None:
         unwritten: Checkpoint | None = None
@@ -59,8 +65,11 @@ class Saver:
             make, last = self._next(None if unwritten is None else RETRY_SECONDS)
             if make is not None:
                 unwritten = self._make(make) or unwritten
-            if unwritten and not self._lease.lost.is_set() and self._write(unwritten, last=last):
+            if unwritten and self._settle(unwritten):
                 unwritten = None
+        while unwritten and not self._given_up.wait(LAST_RETRY_SECONDS):
+            if self._settle(unwritten):
+                return
 
     def _next(self, seconds: float | None) -> tuple[Make | None, bool]:
         with self._changed:
@@ -75,11 +84,14 @@ class Saver:
             self._warn(f"Could not prepare a checkpoint: {self._store.explain(error)}.")
             return None
 
-    def _write(self, checkpoint: Checkpoint, *, last: bool) -> bool:
+    def _settle(self, checkpoint: Checkpoint) -> bool:
+        """Write it, unless another driver has taken over. False if it needs another try."""
+        if self._lease.lost.is_set():
+            return True
         try:
             checkpoints.write(self._store, self._slot, checkpoint)
         except Exception as error:
-            self._report(checkpoint, error, last=last)
+            self._report(checkpoint, error)
             return False
         # What is not pruned now is pruned after the next checkpoint.
         with suppress(OSError):
@@ -89,11 +101,11 @@ class Saver:
         self._on_saved(checkpoint.round)
         return True
 
-    def _report(self, checkpoint: Checkpoint, error: Exception, *, last: bool) -> None:
-        if last or not self._failing:
+    def _report(self, checkpoint: Checkpoint, error: Exception) -> None:
+        if not self._failing:
             self._warn(
                 f"Could not write the checkpoint of round {checkpoint.round} to "
-                f"{self._store.name}: {self._store.explain(error)}. The last good one stays"
-                + ("." if last else "; training goes on, and regrow keeps trying.")
+                f"{self._store.name}: {self._store.explain(error)}. "
+                "The last good one stays, and regrow keeps trying."
             )
         self._failing = True

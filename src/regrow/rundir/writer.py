@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -16,9 +17,10 @@ from regrow.rundir.redaction import storable
 from regrow.rundir.saver import Saver
 from regrow.rundir.store import Store
 
-# How long `close` waits for a store that hangs: for the checkpoint, and for each small file.
 CHECKPOINT_SECONDS = 60.0
+"""How long `close` tries a store that fails or hangs, for the last checkpoint and the journal."""
 SMALL_FILE_SECONDS = 5.0
+"""The least that the journal gets, however long the checkpoint took; and all that a claim gets."""
 
 
 class RunDir:
@@ -89,17 +91,20 @@ class RunDir:
 
     def close(self) -> None:
         """Write what is pending and release the lease, in bounded time."""
+        deadline, left = time.monotonic() + CHECKPOINT_SECONDS, 0.0
         try:
             if not self._saver.close(CHECKPOINT_SECONDS):
-                self._warn(self._gave_up("the last checkpoint", CHECKPOINT_SECONDS))
+                self._warn(f"{self._gave_up('the last checkpoint')} The last good one stays.")
+            left = deadline - time.monotonic()  # After Ctrl-C, none is left.
         finally:
-            flushed = self._journal.close(SMALL_FILE_SECONDS)
-            self._lease.release(SMALL_FILE_SECONDS)
-        if not flushed:
-            self._warn(self._gave_up("the end of the journal", SMALL_FILE_SECONDS))
+            try:
+                if not self._journal.close(max(left, SMALL_FILE_SECONDS)):
+                    self._warn(self._gave_up("the end of the journal"))
+            finally:
+                self._lease.release(SMALL_FILE_SECONDS)
 
-    def _gave_up(self, what: str, seconds: float) -> str:
-        return f"Gave up writing {what} after {seconds:g} s: {self.name} does not answer."
+    def _gave_up(self, what: str) -> str:
+        return f"Gave up writing {what}: {self.name} still fails, or does not answer."
 
 
 def _open(store: Store, wanted: Manifest, resume: str) -> Manifest:
@@ -122,8 +127,15 @@ def _inspect(store: Store, resume: str) -> Manifest | None:
     if resume not in ("auto", "never", "require"):
         raise ConfigError(f"resume must be 'auto', 'never' or 'require', not {resume!r}.")
     # Listed first: a run that is created in between then has its manifest, and is not foreign.
-    others = [name for name in store.names() if not _may_precede_a_run(name)]
+    names = store.names()
+    others = [name for name in names if not _may_precede_a_run(name)]
     stored = manifest.read(store)
+    if stored is None and manifest.FILE in names and checkpoints.FOLDER in others:
+        raise RunDirError(
+            f"{store.name} holds checkpoints, but its {manifest.FILE} is empty, so regrow cannot "
+            "tell which run they belong to. Restore that file. Or get the model with "
+            "`regrow export`, and pass it as xgb_model with another run directory."
+        )
     if stored is None and others:
         raise RunDirError(
             f"{store.name} is not a run directory, and not empty: it holds {others[0]!r}. "
@@ -143,5 +155,6 @@ def _inspect(store: Store, resume: str) -> Manifest | None:
 
 
 def _may_precede_a_run(name: str) -> bool:
-    # A driver killed as it began leaves its claim, and a new volume has a lost+found.
-    return name in (claims.FOLDER, "lost+found") or name.startswith(".")
+    # A driver killed as it began leaves its claim, and perhaps an empty manifest. A new volume
+    # has a lost+found.
+    return name in (claims.FOLDER, manifest.FILE, "lost+found") or name.startswith(".")
