@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from regrow.errors import RegrowError
+from regrow.progress import note_progress, on_progress
 
 if TYPE_CHECKING:
     from regrow.gang.link import Link
+
+__all__ = ["Context", "context", "current", "note_progress", "on_progress"]
 
 
 class Context:
@@ -59,12 +61,6 @@ def _only_in_gangs(name: str) -> RegrowError:
 
 
 current: ContextVar[Context] = ContextVar("regrow_context")
-on_progress: ContextVar[Callable[[], None]] = ContextVar("regrow_progress", default=lambda: None)
-
-
-def note_progress() -> None:
-    """Called by a long task, so that its worker does not count as stuck."""
-    on_progress.get()()
 
 
 def context() -> Context:
