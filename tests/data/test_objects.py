@@ -1,15 +1,27 @@
 import threading
+import time
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 import ray
 from numpy.testing import assert_array_equal
 
+import regrow
 from regrow import DataError
-from regrow.data import Data, LocalRunner, needs_ray
-from tests.data.helpers import frame, load
+from regrow.data import (
+    Data,
+    Encoding,
+    LocalRunner,
+    materialized,
+    needs_ray,
+    open_input,
+    prepare_for_prediction,
+)
+from tests.data.helpers import fit, frame, load
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -71,3 +83,46 @@ def test_rows_that_are_lost_or_rebuilt_differently_are_reported():
     ray.kill(owner)
     with pytest.raises(DataError, match="pinned rows of block 0 of the data were lost from"):
         read_from(orphan)
+
+
+def test_a_dataset_keeps_its_order_though_its_first_block_is_slow():
+    import ray.data
+
+    def slow_at_first(batch):
+        time.sleep(1.5 * (batch["id"][0] == 0))
+        return batch
+
+    dataset = ray.data.range(40, override_num_blocks=4).map_batches(slow_at_first, num_cpus=0.25)
+    data = Data(dataset, np.arange(40))
+    for each in data, materialized(data):
+        ready = prepared(each)
+        assert_array_equal(gather(ready, "features")[:, 0], range(40))
+        assert_array_equal(gather(ready, "label"), range(40))
+    for context in dataset.context, dataset._logical_plan.context, dataset.context.get_current():
+        assert not context.execution_options.preserve_order
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_a_dataset_of_uneven_files_is_predicted_in_their_order(tmp_path, suffix):
+    import ray.data
+
+    edges = np.cumsum([0, 300_000, *[10, 2000, 50] * 4])
+    for number, (start, stop) in enumerate(pairwise(edges)):
+        table = pd.DataFrame({"x": np.arange(start, stop)})
+        getattr(table, f"to_{suffix}")(tmp_path / f"{number:02}.{suffix}", index=False)
+    dataset = getattr(ray.data, f"read_{suffix}")(str(tmp_path))
+    opened = open_input(Data(dataset), need_label=False)
+    ready = prepare_for_prediction(opened, LocalRunner(), Encoding(1, ["x"]))
+    assert_array_equal(gather(ready, "features")[:, 0], np.arange(edges[-1]))
+
+
+def test_a_reference_that_never_resolves_ends_the_wait():
+    never = ray.remote(resources={"absent": 1})(lambda: None).remote()
+    data = Data([ray.put(frame()), never], "y")
+    message = r"Waited 0.2 s for 1 of the data's 2 object references.*block 1.*wait_seconds"
+    recovery = regrow.Recovery(wait_seconds=0.2)
+    with pytest.raises(DataError, match=message):
+        regrow.train({}, data, recovery=recovery)
+    with pytest.raises(DataError, match=message):
+        regrow.predict(fit(Data(frame(), "y")), data, recovery=recovery)
+    ray.cancel(never)

@@ -3,7 +3,7 @@
 from regrow.data.batch import Batch
 from regrow.data.encoding import Encoding
 from regrow.data.heap import release_memory
-from regrow.data.opening import Opened, needs_ray, open_input
+from regrow.data.opening import Opened, materialized, needs_ray, open_input
 from regrow.data.pieces import Input, Piece
 from regrow.data.preparation import Prepared, prepare, prepare_for_prediction
 from regrow.data.reference import Reference
@@ -21,6 +21,7 @@ __all__ = [
     "Prepared",
     "Reference",
     "Runner",
+    "materialized",
     "needs_ray",
     "open_input",
     "prepare",

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
+from regrow.config import Recovery
 from regrow.data.arrays import dense_column
 from regrow.data.columns import require_column
 from regrow.data.sources.base import Source
@@ -17,9 +17,9 @@ from regrow.data.sources.csv import CsvSource
 from regrow.data.sources.csv_text import COMPRESSED
 from regrow.data.sources.files import File
 from regrow.data.sources.listing import list_files
-from regrow.data.sources.memory import MemorySource, is_instance, numbers
+from regrow.data.sources.memory import MemorySource, as_array, is_instance, numbers
 from regrow.data.sources.parquet import ParquetSource
-from regrow.data.spec import ROLES, Data
+from regrow.data.spec import ROLES, Data, base_folders
 from regrow.errors import DataError
 
 
@@ -36,10 +36,22 @@ def needs_ray(data: Data) -> bool:
     return _is_dataset(data.source) or _all(_items(data.source), _is_reference)
 
 
-def open_input(data: Data, *, need_label: bool = True) -> Opened:
+def materialized(data: Data) -> Data:
+    """The data with its Ray Dataset, if it has one, run once and in order, to be read again."""
+    if not _is_dataset(data.source):
+        return data
+    from regrow.data.sources import objects
+
+    return replace(data, source=objects.materialize(data.source))
+
+
+def open_input(
+    data: Data, *, need_label: bool = True, wait_seconds: float = Recovery.wait_seconds
+) -> Opened:
     """List the files, check what is cheap to check, and pin what cannot be read twice.
 
     Without `need_label` the input is for prediction, and of the roles only `base_margin` is read.
+    `wait_seconds` is how long to wait for the next object reference to become ready.
     """
     if need_label and data.label is None and data.label_lower_bound is None:
         raise DataError("The data has no label. Name its column, as in Data(source, label='y').")
@@ -50,7 +62,7 @@ def open_input(data: Data, *, need_label: bool = True) -> Opened:
         roles[role] = column_names(value) or (f"<{role}>",)
         if not column_names(value):
             arrays[f"<{role}>"] = _role_array(role, value)
-    source = _open_source(data, training=need_label)
+    source = _open_source(data, training=need_label, wait_seconds=wait_seconds)
     if need_label and (names := source.names()):
         for role in roles:
             for name in column_names(getattr(data, role)):
@@ -66,13 +78,13 @@ def column_names(role: Any) -> tuple[str, ...]:
     return tuple(role) if is_names else ()
 
 
-def _open_source(data: Data, *, training: bool) -> Source:
+def _open_source(data: Data, *, training: bool, wait_seconds: float) -> Source:
     source = list(data.source) if isinstance(data.source, Iterator) else data.source
     items = _items(source)
     if not items:
         raise DataError("The list of sources is empty.")
     if _all(items, lambda item: isinstance(item, str | os.PathLike)):
-        listing = list_files(items, data.filesystem)
+        listing = list_files(items, data.filesystem, base_folders(data))
         if _is_parquet(listing.files):
             return ParquetSource(listing)
         return CsvSource(listing, data, training=training)
@@ -81,7 +93,7 @@ def _open_source(data: Data, *, training: bool) -> Source:
 
         if _is_dataset(source):
             return objects.pin_dataset(source)
-        return objects.pin_references(items)
+        return objects.pin_references(items, wait_seconds)
     if not _all(items, lambda item: len(getattr(item, "shape", ())) == 2):
         items = [source]  # one table, or a list of rows
     return MemorySource(items)
@@ -108,14 +120,24 @@ def _format(path: str) -> str | None:
 
 def _role_array(role: str, value: Any) -> pa.Array:
     if role == "qid":
-        try:
-            return pa.array(np.asarray(value).reshape(-1), from_pandas=True)
-        except pa.ArrowException as error:
-            raise DataError(f"qid must be all numbers or all text: {error}.") from None
+        return _query_ids(value)
     array = numbers(value, role)
     if array.ndim not in (1, 2) or 0 in array.shape[1:]:
         raise DataError(f"{role} has shape {array.shape}. Give a column name or a value per row.")
     return pa.array(array) if array.ndim == 1 else dense_column(array)
+
+
+def _query_ids(value: Any) -> pa.Array:
+    try:
+        ids = as_array(value)
+        if ids.dtype.kind in "iuf":  # Arrow can neither sort half floats nor swap bytes
+            ids = ids.astype("f4" if ids.dtype.char == "e" else ids.dtype.newbyteorder("="))
+        column = pa.array(ids.reshape(-1), from_pandas=True)
+    except (pa.ArrowException, ValueError) as error:
+        raise DataError(f"qid must be all numbers or all text: {error}.") from None
+    if ids.ndim > 1 and len(column) not in ids.shape:
+        raise DataError(f"qid has shape {ids.shape}. Give a column name or a value per row.")
+    return column
 
 
 def _items(source: Any) -> Sequence[Any]:

@@ -72,6 +72,8 @@ class _Planner:
         self._keep = keep
         self._columns = Columns(contents.schemas)
         self._parts = [part for part in contents.parts if part.rows]
+        rows = sum(part.rows for part in self._parts)
+        self._arrays = {name: _by_row(name, array, rows) for name, array in opened.arrays.items()}
 
     def plan(self, known: Encoding | None) -> Plan:
         for name in self._keep:
@@ -103,7 +105,7 @@ class _Planner:
         return Plan(layout, self._with_arrays(), types, guessed)
 
     def _type(self, name: str) -> pa.DataType:
-        arrays = self._opened.arrays
+        arrays = self._arrays
         return arrays[name].type if name in arrays else self._columns.type(name)
 
     def _kept(self, name: str) -> pa.Field:
@@ -112,7 +114,7 @@ class _Planner:
 
     def _role(self, role: str, names: tuple[str, ...]) -> Role:
         for name in names:
-            if name not in self._opened.arrays:
+            if name not in self._arrays:
                 self._columns.require(name, f"the {role}")
             kind = self._type(name)
             is_matrix = is_vector(kind) and len(names) == 1
@@ -214,7 +216,7 @@ class _Planner:
         return frozenset(i for i in encoding.categories if not self._is_declared(features[i]))
 
     def _with_arrays(self) -> list[Part]:
-        if not (arrays := dict(self._opened.arrays)):
+        if not (arrays := dict(self._arrays)):
             return self._parts
         starts = np.cumsum([0, *(part.rows for part in self._parts)])
         if "<weight>" in arrays and "qid" in self._opened.roles:
@@ -236,7 +238,7 @@ class _Planner:
         if len(weights) == rows:
             return weights
         [name] = self._opened.roles["qid"]
-        if (ids := self._opened.arrays.get(name)) is None:
+        if (ids := self._arrays.get(name)) is None:
             batches = (batch for part in self._parts for batch in part.read([name], part.rows))
             ids = pa.concat_arrays([cast_column(b, name, self._type(name)) for b in batches])
         groups = ids.dictionary_encode()
@@ -246,6 +248,17 @@ class _Planner:
                 f"{len(groups.dictionary):,} query groups and {rows:,} rows."
             )
         return weights.take(groups.indices)
+
+
+def _by_row(name: str, array: pa.Array, rows: int) -> pa.Array:
+    """XGBoost takes the margins of several outputs flat too, one row after another."""
+    if name != "<base_margin>" or not 0 < rows < len(array) or len(array) % rows:
+        return array
+    if is_vector(array.type):
+        if array.type.list_size > 1:
+            return array
+        array = array.flatten()
+    return pa.FixedSizeListArray.from_arrays(array, len(array) // rows)
 
 
 def _remedy(name: str, kind: pa.DataType) -> str:

@@ -120,7 +120,9 @@ def _reference(training: Plan, findings: Sequence[Findings], max_bin: int) -> Re
 
 
 def _input(key: Opened, planned: Plan, findings: Sequence[Findings], encoding: Encoding) -> Input:
-    layout, parts = replace(planned.layout, encoding=encoding), planned.parts
+    layout = replace(planned.layout, encoding=encoding)
+    digests = (each for found in findings for each in found.digests)
+    parts = [replace(part, digests=each) for part, each in zip(planned.parts, digests, strict=True)]
     groups = reach = None
     if layout.qid is not None:
         groups = Groups.merge([found.groups for found in findings if found.groups])
@@ -152,7 +154,7 @@ def _reach(groups: Groups, findings: Sequence[Findings]) -> np.ndarray:
         ]
     )
     places = pc.index_in(ends, value_set=groups.ids).to_numpy().reshape(-1, 2)
-    return np.repeat(places, [found.parts for found in findings], axis=0)
+    return np.repeat(places, [len(found.digests) for found in findings], axis=0)
 
 
 def _sorted_by_query(planned: Plan) -> list[Part]:
@@ -171,6 +173,7 @@ def _feature_weights(opened: Opened, width: int) -> np.ndarray | None:
     if opened.data.feature_weights is None:
         return None
     weights = numbers(opened.data.feature_weights, "feature_weights").astype(np.float32)
+    weights = weights[:, 0] if weights.shape[1:] == (1,) else weights
     if weights.shape != (width,) or not (np.isfinite(weights) & (weights >= 0)).all():
         raise DataError(f"feature_weights must be {width} numbers, none of them negative.")
     return weights

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import codecs
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, field, fields
 from numbers import Real
 from typing import Any
 
@@ -14,8 +16,20 @@ from regrow.errors import ConfigError
 ROLES = ("label", "weight", "base_margin", "qid", "label_lower_bound", "label_upper_bound")
 
 
+def _working_directory() -> str:
+    with suppress(OSError):  # it may have been removed
+        return os.getcwd()
+    return ""
+
+
+class _Placed:
+    """A slot for where a `Data` was made. `vars` must not show it: they name stored fits."""
+
+    __slots__ = ("_made_in",)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Data:
+class Data(_Placed):
     """Describes an input, and reads nothing yet.
 
     Each role (`label`, `weight`, `base_margin`, `qid` and the label bounds) is a column name, or an
@@ -50,6 +64,7 @@ class Data:
     feature_weights: Any = None
     csv: Mapping[str, Any] | None = None
     filesystem: Any = None
+    _made_in: str = field(default_factory=_working_directory)
 
     def __post_init__(self) -> None:
         if self.features is not None:
@@ -61,6 +76,13 @@ class Data:
         if (self.label_lower_bound is None) != (self.label_upper_bound is None):
             raise ConfigError("Give both label_lower_bound and label_upper_bound, or neither.")
         CsvOptions.of(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_made_in": self._made_in}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in ({"_made_in": ""} | state).items():  # older pickles lack it
+            object.__setattr__(self, name, value)
 
     def __repr__(self) -> str:
         source = repr(self.source) if isinstance(self.source, str) else type(self.source).__name__
@@ -78,7 +100,7 @@ class CsvOptions:
 
     @classmethod
     def of(cls, data: Data) -> CsvOptions:
-        known = [field.name for field in fields(cls)]
+        known = [option.name for option in fields(cls)]
         for key in data.csv or {}:
             if key not in known:
                 raise ConfigError(f"csv has no option {key!r}. It takes {', '.join(known)}.")
@@ -95,6 +117,15 @@ class CsvOptions:
             codecs.lookup(self.encoding)
         except LookupError:
             raise ConfigError(f"{self.encoding!r} is not a text encoding. Try 'cp1252'.") from None
+
+
+def base_folders(data: Data) -> list[str]:
+    """Where a relative path may start, in order. The empty string is the working directory.
+
+    Tune moves a trial into a folder of its own, and notes in the environment where it was before.
+    """
+    before = os.environ.get("TUNE_ORIG_WORKING_DIR")
+    return [""] if before is None else [data._made_in, "", before]
 
 
 def missing_number(data: Data) -> float:

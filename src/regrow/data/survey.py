@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,11 @@ import pyarrow as pa
 
 from regrow.data.arrays import column_of
 from regrow.data.batch import Batch, Rows
+from regrow.data.digests import Digests
 from regrow.data.heap import release_memory
 from regrow.data.layout import Layout
 from regrow.data.queries import Groups
-from regrow.data.sources.base import PART_ROWS, Part
+from regrow.data.sources.base import PART_ROWS, Block, Part, TableBlock
 from regrow.data.summary import Summariser, Summary, summary_size
 from regrow.data.vocabulary import Vocabulary
 
@@ -38,14 +39,29 @@ class Chunk:
 
 @dataclass
 class Findings:
-    parts: int
-    checksum: int = 0
+    digests: list[Digests | None]  # for each part, unless it carries its rows with it
+    checksum: int = 0  # goes into the fingerprint, which run directories store
     entries: int = 0  # feature values that are stored: all of them, unless the input is sparse
     complete: bool = True  # whether no feature value is missing
     vocabularies: dict[int, Vocabulary] = field(default_factory=dict)
     groups: Groups | None = None
     summary: Summary | None = None
     whole: list[tuple[Any, np.ndarray | None, pa.Array | None]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Digesting:
+    """A block that notes the digest of each batch that is read from it."""
+
+    block: Block
+    digests: Digests
+
+    def read(
+        self, columns: Sequence[str], start: int, stop: int, size: int
+    ) -> Iterator[pa.RecordBatch]:
+        for batch in self.block.read(columns, start, stop, size):
+            self.digests.add(batch)
+            yield batch
 
 
 def chunks(layout: Layout, parts: Sequence[Part], max_bin: int | None) -> list[Chunk]:
@@ -70,7 +86,12 @@ def survey(chunk: Chunk) -> Findings:
 
 
 def _survey(chunk: Chunk) -> Findings:
-    layout, found, groups = chunk.layout, Findings(len(chunk.parts)), []
+    digests = [None if isinstance(part.block, TableBlock) else Digests() for part in chunk.parts]
+    parts = [
+        part if noted is None else replace(part, block=_Digesting(part.block, noted))
+        for part, noted in zip(chunk.parts, digests, strict=True)
+    ]
+    layout, found, groups = chunk.layout, Findings(digests), []
     summariser = None
     if chunk.max_bin and chunk.input_rows > WHOLE_ROWS:
         summariser = Summariser(
@@ -79,7 +100,7 @@ def _survey(chunk: Chunk) -> Findings:
             width=layout.encoding.width,
             seed=chunk.number,
         )
-    for rows in layout.read(chunk.parts):
+    for rows in layout.read(parts):
         batch = layout.decode(rows)
         _check_finite(layout, rows, batch.features)
         found.entries += batch.features.size

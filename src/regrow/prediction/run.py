@@ -70,7 +70,7 @@ class Prediction:
         folder = None if self.output is None else Folder(self.output)
         if needs_ray(self.data):
             connection.connect()
-        opened = open_input(self.data, need_label=False)
+        opened = open_input(self.data, need_label=False, wait_seconds=self.recovery.wait_seconds)
         with folder.filling() if folder else nullcontext():
             results = self._here(opened, folder) if here else self._on_workers(opened, folder)
             if folder:

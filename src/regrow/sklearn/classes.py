@@ -14,12 +14,11 @@ from sklearn.utils.multiclass import type_of_target
 
 from regrow import remote
 from regrow.cluster import connection
-from regrow.data import Data, LocalRunner, needs_ray, open_input
+from regrow.data import Data, LocalRunner, materialized, needs_ray, open_input
 from regrow.data.arrays import cast_column
 from regrow.data.columns import Columns
 from regrow.data.opening import column_names
 from regrow.data.sources.base import PART_ROWS, Needs
-from regrow.data.sources.memory import is_instance
 from regrow.errors import DataError
 
 
@@ -54,8 +53,7 @@ def _names_columns(data: Data) -> bool:
 def _numbered_column(data: Data, classes: np.ndarray | None) -> tuple[Data, np.ndarray]:
     if classes is not None and is_plain(classes):
         return data, classes
-    if is_instance(data.source, "ray.data", "Dataset"):
-        data = replace(data, source=data.source.materialize())
+    data = materialized(data)
     read = partial(_read_column, data, classes)
     codes, classes = remote.call(read) if remote.is_client() else read()
     if codes is None:
@@ -68,7 +66,7 @@ def _read_column(data: Data, classes: np.ndarray | None) -> tuple[np.ndarray | N
     name = str(data.label)
     if needs_ray(data):
         connection.connect()
-    only = Data(data.source, features=[name], csv=data.csv, filesystem=data.filesystem)
+    only = replace(data, features=[name], categorical=(), missing=None, base_margin=None)
     source = open_input(only, need_label=False).source
     contents = source.scan(LocalRunner(pa.cpu_count()), Needs(only=frozenset([name])))
     columns = Columns(contents.schemas)

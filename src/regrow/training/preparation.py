@@ -14,6 +14,7 @@ from regrow.boosting.scratch import Scratch
 from regrow.boosting.snapshot import Snapshot
 from regrow.cluster import connection
 from regrow.cluster.objects import Shared
+from regrow.config import Recovery
 from regrow.data import Input, Opened, Runner, needs_ray, open_input, prepare
 from regrow.data.survey import WHOLE_ROWS
 from regrow.errors import ConfigError
@@ -26,7 +27,9 @@ def open_inputs(request: Request) -> list[Opened]:
     every = [request.data, *request.eval_sets.values()]
     if any(map(needs_ray, every)):
         connection.connect()
-    opened = {key: open_input(data) for key, data in {id(data): data for data in every}.items()}
+    seconds = (request.recovery or Recovery()).wait_seconds
+    distinct = {id(data): data for data in every}
+    opened = {key: open_input(data, wait_seconds=seconds) for key, data in distinct.items()}
     return [opened[id(data)] for data in every]
 
 

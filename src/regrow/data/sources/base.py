@@ -5,12 +5,15 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, Protocol
 
 import pyarrow as pa
 
+from regrow.data.digests import Digests
 from regrow.data.runner import Runner
+from regrow.progress import note_progress
 
 PART_ROWS = 65_536
 
@@ -23,7 +26,10 @@ class Block(Protocol):
     def read(
         self, columns: Sequence[str], start: int, stop: int, size: int
     ) -> Iterator[pa.RecordBatch]:
-        """Yield these columns of rows `start` to `stop`, at most `size` rows at a time."""
+        """Yield these columns of rows `start` to `stop`, at most `size` rows at a time.
+
+        A read that starts and stops where batches of a whole read do must give those batches.
+        """
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,7 @@ class Part:
     first_row: int = 0  # the block's place in its file
     constants: Mapping[str, pa.Scalar] = field(default_factory=dict)  # from key=value folders
     beside: pa.RecordBatch | None = None  # roles given as arrays, for these rows
+    digests: Digests | None = None  # of the whole block, for the survey's columns and batch size
 
     @property
     def rows(self) -> int:
@@ -51,12 +58,19 @@ class Part:
         stored = [name for name in columns if name not in beside and name not in self.constants]
         outside = [name for name in columns if name in beside or name in self.constants]
         done = 0
-        for batch in self.block.read(stored, self.start, self.stop, size):
+        for batch in self._stored(stored, size):
+            note_progress()
             rows = len(batch)
             for name in outside:
                 batch = batch.append_column(name, self._outside(name, done, rows))
             done += rows
             yield batch
+
+    def _stored(self, columns: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
+        read = partial(self.block.read, columns, size=size)
+        if self.digests is None:
+            return read(self.start, self.stop)
+        return self.digests.checked(self.name, read, self.start, self.stop)
 
     def _outside(self, name: str, start: int, rows: int) -> pa.Array:
         if self.beside is None or name in self.constants:
@@ -141,6 +155,7 @@ def window(
 ) -> Iterator[pa.RecordBatch]:
     """Rows `start` to `stop` of a stream, at most `size` at a time."""
     for batch in batches:
+        note_progress()  # also for the rows that are passed over
         for at in range(max(start, 0), min(stop, len(batch)), size):
             yield batch.slice(at, min(size, stop - at))
         start, stop = start - len(batch), stop - len(batch)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,6 +11,7 @@ from itertools import pairwise
 
 import pyarrow as pa
 
+from regrow.data.digests import changed
 from regrow.data.runner import Runner
 from regrow.data.sources import csv_text
 from regrow.data.sources.base import PART_ROWS, Contents, Needs, Part, copy_name, window
@@ -18,6 +20,7 @@ from regrow.data.sources.csv_types import Tally, clean_categories
 from regrow.data.sources.listing import REQUESTS, Listing
 from regrow.data.spec import CsvOptions, Data
 from regrow.errors import DataError
+from regrow.progress import note_progress
 
 SPAN_BYTES = 32 << 20
 
@@ -95,6 +98,7 @@ class _Extent:
     offset: int
     length: int
     rows: int
+    digest: int
 
 
 @dataclass
@@ -161,7 +165,8 @@ def _read_span(span: _Span, needs: Needs, handle: pa.NativeFile) -> _Scan:
     scan = _Scan(tallies=dict.fromkeys(columns, Tally()))
     for data in csv_text.blocks(header, header.text.open(handle, offset), length):
         rows, tallies = span.parser.tally(data, columns, needs.verbatim)
-        scan.extend(_Scan(rows, [_Extent(offset, len(data), rows)], tallies))
+        scan.extend(_Scan(rows, [_Extent(offset, len(data), rows, zlib.crc32(data))], tallies))
+        note_progress()
         offset += len(data)
     return scan
 
@@ -184,7 +189,9 @@ class _Records:
         def decode(handle: pa.NativeFile) -> Iterator[pa.RecordBatch]:
             stream = text.open(handle, self.extents[first].offset)
             for extent in self.extents[first:]:
-                yield self.parser.typed(stream.read(extent.length), types)
+                if zlib.crc32(data := stream.read(extent.length)) != extent.digest:
+                    raise changed(self.parser.path)
+                yield self.parser.typed(data, types)
 
         text = self.parser.header.text
         return text.file.stream(lambda handle: window(decode(handle), start, stop, size))

@@ -18,6 +18,7 @@ from regrow.data.sources.csv_types import are_numbers
 from regrow.data.sources.files import File
 from regrow.data.spec import CsvOptions
 from regrow.errors import DataError
+from regrow.progress import note_progress
 
 T = TypeVar("T")
 
@@ -65,6 +66,7 @@ class Text:
         stream = pa.transcoding_input_stream(self._decompress(handle), self.encoding, "utf-8")
         while offset and (skipped := len(stream.read(min(offset, BLOCK_BYTES)))):
             offset -= skipped
+            note_progress()
         return stream
 
     def _decompress(self, handle: pa.NativeFile) -> pa.NativeFile:

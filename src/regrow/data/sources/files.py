@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import TypeVar
@@ -12,6 +12,7 @@ from typing import TypeVar
 import pyarrow as pa
 import pyarrow.fs
 
+from regrow.data.digests import changed
 from regrow.errors import DataError
 
 T = TypeVar("T")
@@ -64,9 +65,7 @@ class File:
                 "see it: every node needs the same path, on a shared disk or in an object store."
             )
         if now.size != self.size or self._is_newer(now.mtime_ns):
-            raise DataError(
-                f"{self.path} changed during the run. Train on files that nothing writes to."
-            )
+            raise changed(self.path)
 
     def _is_newer(self, modified: int | None) -> bool:
         if modified is None or self.modified is None or modified == self.modified:
@@ -75,6 +74,17 @@ class File:
             return os.stat(self.path).st_ctime > self.listed - _CLOCK_SLACK_SECONDS
         # Stores list milliseconds, but report one file in whole seconds.
         return abs(modified - self.modified) >= 10**9
+
+
+@dataclass(frozen=True)
+class Found:
+    """The data files that a path stands for."""
+
+    store: pyarrow.fs.FileSystem
+    path: str
+    files: Sequence[pyarrow.fs.FileInfo]
+    folder: str = ""  # where the listing began; a file's own path needs none
+    seen: Sequence[pyarrow.fs.FileInfo] = ()  # all that the listing showed, hidden names too
 
 
 def patiently(action: Callable[[], T], path: str) -> T:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -18,7 +19,8 @@ from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType
 from regrow.data.arrays import spells_integers
 from regrow.data.runner import LocalRunner
 from regrow.data.sources.base import Contents, Needs, copy_name
-from regrow.data.sources.files import File, patiently
+from regrow.data.sources.files import File, Found, patiently
+from regrow.data.sources.table_formats import check_plain
 from regrow.errors import DataError
 
 REQUESTS = LocalRunner(16)  # a store answers many small requests at once
@@ -84,33 +86,41 @@ def _spells(word: str, value: float) -> bool:
     return str(value).lower() in (word.lower(), f"{word}.0")
 
 
-def list_files(paths: Sequence[str | os.PathLike[str]], filesystem: Any) -> Listing:
-    """Paths keep their order. The files of a folder or glob come in order of name."""
+def list_files(
+    paths: Sequence[str | os.PathLike[str]], filesystem: Any, bases: Sequence[str]
+) -> Listing:
+    """Paths keep their order. The files of a folder or glob come in order of name.
+
+    A relative path starts from the first of `bases` in which it finds files.
+    """
     if filesystem is not None and not isinstance(filesystem, FileSystem):
         filesystem = pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(filesystem))
     stores: dict[str, tuple[FileSystem, str]] = {}
-    places = [_locate(os.fspath(path), filesystem, stores) for path in paths]
-    found = REQUESTS.map(lambda place: patiently(lambda: _expand(*place), place[1]), places)
+    choices = [
+        [_locate(os.fspath(path), base, filesystem, stores) for base in bases] for path in paths
+    ]
+    found = REQUESTS.map(_find, choices)
+    check_plain([each for each in found if each.seen], REQUESTS)
     now = time.time()
     files = [
-        File(store, info.path, info.size, info.mtime_ns, now, _folders(os.path.dirname(info.path)))
-        for (store, _), infos in zip(places, found, strict=True)
-        for info in infos
+        File(each.store, i.path, i.size, i.mtime_ns, now, _folders(os.path.dirname(i.path)))
+        for each in found
+        for i in each.files
     ]
-    shared = set.intersection(*(set(path.split("/")) for _, path in places))
+    shared = set.intersection(*(set(each.path.split("/")) for each in found))
     outer = _folders("/".join(name for name in shared if not _GLOB.search(name)))
     return Listing(files, frozenset(outer))
 
 
 def _locate(
-    path: str, given: FileSystem | None, stores: dict[str, tuple[FileSystem, str]]
+    path: str, base: str, given: FileSystem | None, stores: dict[str, tuple[FileSystem, str]]
 ) -> tuple[FileSystem, str]:
     scheme, is_uri, rest = path.partition("://")
     if given is not None and not isinstance(given, pyarrow.fs.LocalFileSystem):
         return given, (rest if is_uri else path).rstrip("/")
     if not is_uri or scheme == "file":
         local = unquote(rest) if is_uri else os.path.expanduser(path)
-        return pyarrow.fs.LocalFileSystem(), os.path.abspath(local)
+        return pyarrow.fs.LocalFileSystem(), os.path.abspath(os.path.join(base, local))
     place = re.split(r"\?\w+=", rest)[0]
     host, _, key = place.partition("/")
     # One store serves a whole bucket, and Arrow never sees a glob or a space in the key.
@@ -126,26 +136,43 @@ def _locate(
     return store, (probe.removesuffix("_") + key).rstrip("/")
 
 
-def _expand(store: FileSystem, path: str) -> list[FileInfo]:
+def _find(places: Sequence[tuple[FileSystem, str]]) -> Found:
+    """The files of the first place that has any."""
+    errors = []
+    for path, store in {path: store for store, path in places}.items():
+        try:
+            return patiently(partial(_expand, store, path), path)
+        except DataError as error:
+            errors.append(error)
+    raise DataError(" ".join(map(str, errors))) from errors[0].__cause__
+
+
+def _expand(store: FileSystem, path: str) -> Found:
     info = store.get_file_info(path)
     if info.type == FileType.File:
-        return [info]
+        return Found(store, path, [info])
     names = path.split("/")
     fixed = len(names)
     if info.type == FileType.NotFound:
         fixed = next((i for i, name in enumerate(names) if _GLOB.search(name)), -1)
         if fixed < 0:
             raise DataError(f"There is no file or folder {path}.")
-    infos = _walk(store, "/".join(names[:fixed]) or "/", names[fixed:])
+    folder = "/".join(names[:fixed]) or "/"
+    seen: list[FileInfo] = []
+    infos = _walk(store, folder, names[fixed:], seen)
     if not infos:
         raise DataError(f"There are no data files in {path}.")
-    return sorted({info.path: info for info in infos}.values(), key=lambda info: info.path)
+    files = sorted({info.path: info for info in infos}.values(), key=lambda info: info.path)
+    return Found(store, path, files, folder, seen)
 
 
-def _walk(store: FileSystem, folder: str, pattern: Sequence[str]) -> list[FileInfo]:
-    """The data files that match the pattern, or lie in a folder that does."""
+def _walk(
+    store: FileSystem, folder: str, pattern: Sequence[str], seen: list[FileInfo]
+) -> list[FileInfo]:
+    """The data files that match the pattern, or lie in a folder that does. All go into `seen`."""
     deep = not pattern or pattern[0] == "**"
     infos = store.get_file_info(FileSelector(folder, allow_not_found=True, recursive=deep))
+    seen += infos
     found = []
     for info in infos:
         names = info.path[len(folder) :].strip("/").split("/")
@@ -154,7 +181,7 @@ def _walk(store: FileSystem, folder: str, pattern: Sequence[str]) -> list[FileIn
         if info.type == FileType.File and _matches(names, pattern):
             found.append(info)
         elif info.type == FileType.Directory and not deep and fnmatchcase(names[0], pattern[0]):
-            found += _walk(store, info.path, pattern[1:])
+            found += _walk(store, info.path, pattern[1:], seen)
     return found
 
 

@@ -63,6 +63,8 @@ def to_table(value: Any, needs: Needs) -> pa.Table:
     """Anything in memory as a table. Columns that are not needed may come back as nulls."""
     if _is_pandas(value):
         return _from_pandas(value, needs)
+    if is_instance(value, "pandas", "Series") or is_instance(value, "polars", "Series"):
+        return to_table(value.to_frame(), needs)
     if is_instance(value, "polars", "LazyFrame"):
         value = value.collect()
     if is_instance(value, "polars", "DataFrame"):
@@ -81,12 +83,16 @@ def to_table(value: Any, needs: Needs) -> pa.Table:
     )
 
 
+def as_array(value: Any) -> np.ndarray:
+    return np.asarray(value.collect() if is_instance(value, "polars", "LazyFrame") else value)
+
+
 def numbers(value: Any, what: str) -> np.ndarray:
     """An array of a type that Arrow can share."""
     try:
         if isinstance(value, np.ma.MaskedArray):
             value = np.ma.filled(value.astype(np.float32), np.nan)
-        array = np.asarray(value)
+        array = as_array(value)
         if array.dtype.kind in "biuf" and array.dtype.isnative and array.itemsize <= 8:
             return array
         if array.dtype.kind in "cmM":
@@ -105,10 +111,14 @@ def _from_matrix(matrix: np.ndarray) -> pa.Table:
 
 
 def _from_sparse(matrix: Any) -> pa.Table:
+    if matrix.ndim != 2:
+        raise DataError(f"The data has shape {matrix.shape}. Give a 2-D array: rows by features.")
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
-    return sparse_table(matrix, MATRIX)
+    if matrix.dtype.kind == "c":
+        raise DataError(f"The data must be an array of numbers: its type is {matrix.dtype}.")
+    return sparse_table(matrix if matrix.dtype.itemsize <= 8 else matrix.astype(np.float32), MATRIX)
 
 
 def _is_pandas(value: object) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import time
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -16,9 +18,11 @@ from regrow.data.runner import Runner
 from regrow.data.sources.base import Contents, Needs, Part, TableBlock
 from regrow.data.sources.memory import index_columns, to_table
 from regrow.errors import DataError
+from regrow.progress import note_progress
 
 _FIRST_TRY_SECONDS = 4
 _FETCH_SECONDS = 120
+_POLL_SECONDS = 1
 _REMEDY = "Write the data to Parquet and train on the files, which can always be read again."
 
 
@@ -46,17 +50,44 @@ class ObjectSource:
         return Contents(schemas, parts, hidden)
 
 
+def materialize(dataset: Any) -> Any:
+    """Run a Ray Dataset, and keep its blocks in its own order, not in the order that they finish.
+
+    The given Dataset and its `DataContext` stay as they are.
+    """
+    ordered = dataset.copy(dataset, _deep_copy=True)
+    ordered.context.execution_options.preserve_order = True
+    # The copy's plan still has the given context, which decides the order of a folder's files.
+    if plan := getattr(ordered, "_logical_plan", None):
+        ordered._logical_plan = copy.copy(plan)
+        ordered._logical_plan._context = ordered.context
+    return ordered.materialize()
+
+
 def pin_dataset(dataset: Any) -> ObjectSource:
     """Run the dataset now: it needs CPUs, and a second run may give other rows or another order."""
-    pinned = dataset.materialize()
+    pinned = materialize(dataset)
     bundles = pinned.iter_internal_ref_bundles()
     return ObjectSource([ref for bundle in bundles for ref in bundle.block_refs], pinned)
 
 
-def pin_references(references: Sequence[Any]) -> ObjectSource:
-    """Wait for the tasks behind the references, which need CPUs."""
-    distinct = list(set(references))
-    ray.wait(distinct, num_returns=len(distinct), fetch_local=False)
+def pin_references(references: Sequence[Any], wait_seconds: float) -> ObjectSource:
+    """Wait for the tasks behind the references, which need CPUs, for as long as some finish."""
+    pending, since = list(dict.fromkeys(references)), time.monotonic()
+    poll = min(_POLL_SECONDS, wait_seconds)
+    while pending:
+        ready, pending = ray.wait(
+            pending, num_returns=len(pending), timeout=poll, fetch_local=False
+        )
+        if ready:
+            since = time.monotonic()
+        elif time.monotonic() - since >= wait_seconds:
+            raise DataError(
+                f"Waited {wait_seconds:g} s for {len(pending):,} of the data's "
+                f"{len(set(references)):,} object references, and none became ready. The first is "
+                f"block {references.index(pending[0])}. See that its task has the resources to "
+                "run, or raise Recovery.wait_seconds."
+            )
     return ObjectSource(list(references))
 
 
@@ -100,7 +131,9 @@ class _Object:
 def _checksum(table: pa.Table) -> int:
     value = len(table)
     for column in table.columns:
+        note_progress()
         for chunk in column.chunks:
-            for buffer in filter(None, chunk.buffers()):
+            words = chunk.dictionary.buffers() if pa.types.is_dictionary(chunk.type) else []
+            for buffer in filter(None, chunk.buffers() + words):
                 value = zlib.crc32(buffer, value)
     return value
