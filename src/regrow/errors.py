@@ -9,7 +9,10 @@ if TYPE_CHECKING:
 
 
 class RegrowError(Exception):
-    """The base of every regrow error. Once training has begun, `booster` is the model so far."""
+    """The base of every regrow error. Once training has begun, `booster` is the model so far.
+
+    Raised as itself from a run, it reports a bug in regrow.
+    """
 
     booster: Booster | None = None
 

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 import ray
 from ray.exceptions import RayError
 
-from regrow.cluster import connection, nodes
+from regrow.cluster import connection, nodes, versions
+from regrow.cluster.termination import exit_on_sigterm
 from regrow.config import Recovery
 from regrow.errors import ClusterError, ConfigError, RegrowError
 from regrow.gang.failure import Failure
@@ -43,7 +44,7 @@ def follow(function: Callable[[Listener], T], listener: Listener, wait_seconds: 
     """Call `function` inside the cluster. The events that it passes on reach `listener` here."""
     timeout = max(wait_seconds, _LEAST_WAIT_SECONDS)
     try:
-        with _started(function) as (driver, ending):
+        with exit_on_sigterm(), _started(function, timeout) as (driver, ending):
             ended = False
             while not ended:
                 ended = _is_ready(ending, 0)
@@ -62,9 +63,12 @@ def follow(function: Callable[[Listener], T], listener: Listener, wait_seconds: 
 
 
 @contextmanager
-def _started(function: Callable[[Listener], Any]) -> Iterator[tuple[Any, Any]]:
+def _started(function: Callable[[Listener], Any], timeout: float) -> Iterator[tuple[Any, Any]]:
     """A driver that runs the function, and a reference to its outcome."""
     resources = nodes.on_head()
+    heads = ray.get(versions.probe.options(resources=resources).remote(), timeout=timeout)
+    if unfit := versions.difference(heads, "this client"):
+        raise ClusterError(f"The cluster's head {unfit}. {versions.REMEDY}")
     driver = _remote_driver.options(num_cpus=0, resources=resources, max_concurrency=3).remote()
     ending = None
     try:

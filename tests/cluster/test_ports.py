@@ -21,12 +21,12 @@ def taken():
 
 def test_a_tracker_passes_over_a_taken_port_and_its_own_can_be_reused_at_once(taken):
     first = Tracker("127.0.0.1", [taken, 0], ranks=1)
-    port = first.address.port
+    port = first.address.result().port
     with socket.create_connection(("127.0.0.1", port)):
         first.close()
-    second = Tracker("127.0.0.1", [port], ranks=1)
+    second = Tracker("127.0.0.1", [port], ranks=1, after=first)
+    assert second.address.result().port == port != taken
     second.close()
-    assert second.address.port == port != taken
 
 
 def test_a_tracker_port_that_is_taken_is_named(ray_cluster, taken):

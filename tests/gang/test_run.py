@@ -83,8 +83,9 @@ def test_a_tracker_that_has_gone_away_gives_a_clear_error(monkeypatch):
     class Doomed(Tracker):
         def __init__(self, *arguments):
             super().__init__(*arguments)
-            self._process.kill()
-            self._process.wait()
+            self.address.result()
+            self.close()
+            self.wait()
 
     monkeypatch.setattr("regrow.gang.dispatch.Tracker", Doomed)
     with pytest.raises(regrow.ClusterError, match=r"through the tracker at 127\.0\.0\.1:\d+"):

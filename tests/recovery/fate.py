@@ -153,7 +153,9 @@ class Fate:
         self.bad_data = True
 
     def cancel(self, _: Worker | None) -> None:
-        self.world.post(events.Cancelled(KeyboardInterrupt()))
+        """It names the job last submitted, which may be over by the time that it arrives."""
+        if job := self.world.job:
+            self.world.post(events.Cancelled(job.job, KeyboardInterrupt()))
 
     def block_start(self, _: Worker) -> None:
         """The next generation cannot connect."""

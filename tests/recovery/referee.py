@@ -62,7 +62,7 @@ class Referee:
                 self._announced.add(event.worker)
             case events.RanksSubmitted():
                 self.kept = event.round
-            case events.Cancelled() if self._ending is None:
+            case events.Cancelled() if self._ending is None and event.job == len(self.finishes):
                 self._ending = self.world.now
             case events.Failed() if self._ending is None and self._is_heeded(event):
                 self._ending = self.world.now
@@ -258,6 +258,8 @@ class Referee:
 
     def _is_deserved(self, error: BaseException) -> bool:
         world, scenario = self.world, self.world.scenario
+        if isinstance(error, KeyboardInterrupt):
+            assert self._ending is not None, "the cancelling of an earlier job counted"
         if isinstance(error, UserError | KeyboardInterrupt):
             return True
         if isinstance(error, UserCodeError):

@@ -113,12 +113,19 @@ BUGS = {
     "heartbeats are ignored": Bug(
         Machine, "_hear", "member.heard = now", "pass", "a healthy worker was given up"
     ),
-    "a cancel between jobs is lost": Bug(
+    "a cancel is lost": Bug(
         Machine,
         "_handle",
-        "self._cancel or event",
-        "self.job and event",
+        "self._cancels[event.job] = event.error",
+        "pass",
         "slow to come|outlived its cancelling",
+    ),
+    "a late cancel stops the next job": Bug(
+        Machine,
+        "_handle",
+        "self._cancels[event.job]",
+        "self._cancels[self.job.number if self.job else event.job + 1]",
+        "cancelling of an earlier job|healthy workers were interrupted",
     ),
     "workers outlive the run": Bug(
         Machine, "_handle", "[Release(worker) for worker in run.roster]", "[]", "left behind"

@@ -148,16 +148,33 @@ def test_a_worker_that_answers_heartbeats_but_not_a_halt_is_replaced():
 def test_a_cancel_waits_only_briefly_for_the_last_rounds():
     hand = Hand().train()
 
-    assert hand.send(events.Cancelled(ERROR)) == [Halt((0, 1), 0, 1)]
+    assert hand.send(events.Cancelled(0, ERROR)) == [Halt((0, 1), 0, 1)]
     assert hand.send(events.Trusted(0, 0, 3, "to 3"), events.Halted(0, 0)) == [Keep(3, "to 3")]
     assert hand.wait(2)[-1].error is ERROR
 
 
 def test_a_cancel_that_overtakes_its_job_stops_it():
     hand = Hand()
-    hand.send(events.Cancelled(ERROR))
+    hand.send(events.Cancelled(0, ERROR))
 
     assert hand.send(events.RanksSubmitted(0, 2)) == [Finish({}, ERROR)]
+
+
+def test_a_cancel_that_arrives_after_the_next_job_began_is_ignored():
+    hand = Hand()
+    hand.send(events.TasksSubmitted(0, 1))
+    assert hand.send(events.TaskDone(0, 0, 0, "done")) == [Finish({0: "done"})]
+    loads = hand.send(events.RanksSubmitted(1, 2))
+
+    assert hand.send(events.Cancelled(0, ERROR)) == []
+    assert hand.load(loads) == [Start(0, (0, 1))]
+
+
+def test_a_wait_in_vain_names_the_node_that_was_refused():
+    hand = Hand().train()
+    hand.send(events.Lost(1, "died"), events.Halted(0, 0), events.Refused("Node 7 is odd."))
+
+    assert str(hand.wait(1800)[-1].error).endswith("Node 7 is odd.")
 
 
 def test_only_the_unfinished_tasks_of_a_lost_worker_run_again():

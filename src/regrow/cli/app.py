@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
@@ -15,8 +16,9 @@ from regrow.cli.predict import predict
 from regrow.cli.report import report
 from regrow.cli.soak import soak
 from regrow.cli.status import status
-from regrow.cli.terminal import Terminated, tell
+from regrow.cli.terminal import tell
 from regrow.cli.train import train
+from regrow.cluster import termination
 from regrow.errors import RegrowError
 
 _COMMANDS: tuple[Callable[..., None], ...] = (train, predict, status, report, export, soak)
@@ -28,14 +30,20 @@ _BY_SIGNAL = 128
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
         command, bound, _ = _app().parse_args(arguments, print_error=False, exit_on_error=False)
-        command(*bound.args, **bound.kwargs)
+        with termination.exit_on_sigterm():
+            command(*bound.args, **bound.kwargs)
         sys.stdout.flush()
     except CycloptsError as error:
         return _end(f"{error} See `regrow --help`.", _MISUSE)
     except RegrowError as error:
+        # The report of a bug needs its traceback.
+        if type(error) is RegrowError and not isinstance(error.__cause__, RegrowError | None):
+            tell("".join(traceback.format_exception(error.__cause__)).rstrip())
         return _end(str(error), _FAILURE)
-    except Terminated:
-        return _end("Terminated.", _BY_SIGNAL + signal.SIGTERM)
+    except SystemExit as error:
+        if error.code != termination.STATUS:
+            raise
+        return _end("Terminated.", termination.STATUS)
     except KeyboardInterrupt:
         return _end("Interrupted.", _BY_SIGNAL + signal.SIGINT)
     except BrokenPipeError:

@@ -12,7 +12,7 @@ import regrow
 from regrow.chaos import AtRandom, Exit, Fault, Freeze, Kill
 from regrow.cli.output import Output
 from regrow.cli.reading import parse_csv, parse_missing
-from regrow.cli.terminal import interrupt_on_sigterm, tell
+from regrow.cli.terminal import tell
 from regrow.errors import ConfigError
 
 _DATA = Parameter(group=Group("Data", sort_key=1))
@@ -85,7 +85,6 @@ def train(
         csv=parse_csv(csv or ()),
         missing=parse_missing(missing),
     )
-    interrupt_on_sigterm()
     result = regrow.train(
         params,
         data(path),

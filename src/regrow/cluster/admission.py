@@ -9,54 +9,56 @@ from __future__ import annotations
 
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
-from ray.util import placement_group_table, remove_placement_group
+from ray.util import placement_group_table
 from ray.util.placement_group import PlacementGroup
 
 from regrow.cluster import nodes
 from regrow.cluster.groups import Groups
 from regrow.cluster.shape import Shape
 
-NODE_LABEL = "ray.io/node-id"
 PATIENCE_SECONDS = 2
 
 Rest = Callable[[float], bool]
 """Passes up to so many seconds, and says whether the run is over."""
 
 
-def admit(shape: Shape, maker: Groups, rest: Rest) -> list[tuple[str, PlacementGroup]]:
+def admit(
+    shape: Shape, maker: Groups, rest: Rest, avoided: Collection[str]
+) -> list[tuple[str, PlacementGroup]]:
     """A node and a group for each worker that fits. Holds nothing while it waits."""
     while not rest(0):
-        size = _size(shape)
-        gate = maker.make([shape.bundle] * size, strategy=shape.strategy.upper())
-        try:
-            while not (placed := _wait([gate], PATIENCE_SECONDS, rest)):
-                if rest(0) or _size(shape) < size:
-                    break
-            places = placement_group_table(gate)["bundles_to_node_id"].values() if placed else []
-        finally:
-            remove_placement_group(gate)
+        maker.remove_loose()
+        size = _size(shape, avoided)
+        selectors = [nodes.other_than(avoided)] * size if avoided else None
+        gate = maker.make(
+            [shape.bundle] * size, strategy=shape.strategy.upper(), bundle_label_selector=selectors
+        )
+        while not (placed := _wait([gate], PATIENCE_SECONDS, rest)):
+            if rest(0) or _size(shape, avoided) < size:
+                break
+        places = placement_group_table(gate)["bundles_to_node_id"].values() if placed else []
+        maker.remove_loose()
         groups = [(node, _pin(shape, maker, node)) for node in places if node]
         # Another run can slip in during the trade. Whoever gives up first lets the other through.
         patience = (PATIENCE_SECONDS + size / 20) * random.SystemRandom().uniform(1, 2)
         if len(groups) == size and _wait([group for _, group in groups], patience, rest):
+            maker.hand_over()
             return groups
-        for _, group in groups:
-            remove_placement_group(group)
     return []
 
 
-def _size(shape: Shape) -> int:
+def _size(shape: Shape, avoided: Collection[str]) -> int:
     workers = shape.workers
     if workers.minimum is None and not workers.spares:
         return workers.count
-    room = nodes.room(nodes.idle(), shape.bundle, shape.strategy)
+    room = nodes.room(nodes.idle(avoided), shape.bundle, shape.strategy)
     return max(workers.minimum or workers.count, min(room, workers.count + workers.spares))
 
 
 def _pin(shape: Shape, maker: Groups, node: str) -> PlacementGroup:
-    return maker.make([shape.bundle], bundle_label_selector=[{NODE_LABEL: node}])
+    return maker.make([shape.bundle], bundle_label_selector=[{nodes.LABEL: node}])
 
 
 def _wait(groups: Sequence[PlacementGroup], seconds: float, rest: Rest) -> bool:

@@ -5,14 +5,18 @@ from __future__ import annotations
 import logging
 import math
 import os
-import signal
 import threading
-from concurrent.futures import Future
+from concurrent import futures
+from contextlib import suppress
+from pathlib import Path
 
 import ray
-from ray.util import client
 
+from regrow.cluster import ray_compat, termination
 from regrow.errors import ClusterError
+
+CGROUP = Path("/sys/fs/cgroup")
+INTERRUPTED_START_SECONDS = 20
 
 _lock = threading.Lock()
 _own_node: str | None = None
@@ -23,16 +27,16 @@ def connect(cpus: float = 1) -> None:
     with _lock:
         if ray.is_initialized():
             return
-        if threading.current_thread() is threading.main_thread():
-            handler = signal.getsignal(signal.SIGTERM)
-            _init(cpus)
-            if callable(handler):  # Ray has put its own in the place of the caller's.
-                signal.signal(signal.SIGTERM, handler)
-            return
-        # Ray's processes die with the thread that started them, so that thread must stay.
-        started: Future[None] = Future()
+        # Ray's processes die with the thread that started them, so that thread must stay. And off
+        # the main thread, Ray leaves the signal handlers alone and no signal breaks into its start.
+        started: futures.Future[None] = futures.Future()
         threading.Thread(target=_keep, args=(cpus, started), name="regrow-ray", daemon=True).start()
-        started.result()
+        try:
+            started.result()
+        finally:
+            # Only a Ray that has finished starting ends its processes cleanly at exit.
+            futures.wait([started], INTERRUPTED_START_SECONDS)
+            termination.displace_native_handler()
 
 
 def is_own() -> bool:
@@ -42,16 +46,23 @@ def is_own() -> bool:
 
 def is_client() -> bool:
     """Whether the connection is through Ray Client."""
-    return bool(client.ray.is_connected())
+    return bool(ray_compat.is_client())
 
 
 def is_in_worker() -> bool:
     """Whether the caller is a Ray task or actor."""
-    return bool(ray.get_runtime_context().worker.mode == ray.WORKER_MODE)
+    return bool(ray_compat.is_in_worker())
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, within its container's quota."""
+    seen = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # v2, v1
+        with suppress(OSError, ValueError):  # Without a quota, v2 says "max" and v1 says -1.
+            quota, period = map(int, " ".join((CGROUP / f).read_text() for f in files).split())
+            if quota > 0:
+                return max(1, min(seen, quota // period))
+    return seen
 
 
 def driver_address() -> str:
@@ -60,6 +71,8 @@ def driver_address() -> str:
 
 def _init(cpus: float) -> None:
     global _own_node
+    logging.getLogger("ray").setLevel(logging.ERROR)  # It warns before it reads `logging_level`.
+    ray_compat.forgo_native_signal_handler()
     if address := os.environ.get("RAY_ADDRESS"):
         try:
             ray.init(logging_level=logging.ERROR)
@@ -75,7 +88,7 @@ def _init(cpus: float) -> None:
     _own_node = ray.get_runtime_context().get_node_id()
 
 
-def _keep(cpus: float, started: Future[None]) -> None:
+def _keep(cpus: float, started: futures.Future[None]) -> None:
     try:
         _init(cpus)
     except BaseException as error:

@@ -5,27 +5,36 @@ from __future__ import annotations
 import functools
 import threading
 from collections import deque
-from typing import Any
 
 from ray import exceptions
-from ray._private import worker as ray_worker
+
+from regrow.cluster import ray_compat
 
 _pids: deque[int] = deque(maxlen=10_000)
 _everyone = threading.Event()
 
 
+def raised_by_regrow(error: BaseException) -> bool:
+    """Whether a call failed in the actor's own code, or in pickling, and not by a death."""
+    if isinstance(error, exceptions.RayTaskError):
+        error = error.cause
+    if isinstance(error, exceptions.RaySystemError):  # Ray wraps an error in unpickling so.
+        return isinstance(error.client_exc, Exception)
+    return isinstance(error, Exception) and not isinstance(error, exceptions.RayError | MemoryError)
+
+
 def describe(error: BaseException) -> tuple[str, bool]:
     """The cause, and whether the worker's whole node may be gone."""
     text = str(error)
-    if isinstance(error, exceptions.OutOfMemoryError) or "running low on memory" in text:
+    if isinstance(error, exceptions.OutOfMemoryError | MemoryError) or "low on memory" in text:
         return "ran out of memory", False
     if isinstance(error, exceptions.ActorUnavailableError):
         return "became unreachable", True
     if "node has died" in text or "node was terminated" in text or "node died" in text:
         return "lost its node", True
-    if isinstance(error, exceptions.ActorDiedError) and not error.actor_init_failed:
+    if isinstance(error, exceptions.ActorDiedError) and "raised in its creation task" not in text:
         return "died", False
-    return f"failed ({text.strip().splitlines()[-1]})", False
+    return f"failed ({(text.strip() or repr(error)).splitlines()[-1]})", False
 
 
 def hush(pid: int) -> None:
@@ -42,16 +51,7 @@ def hush_all() -> None:
 
 @functools.cache
 def _install_filter() -> None:
-    # Ray has no public switch short of silencing every worker's output.
-    original = getattr(ray_worker, "print_to_stdstream", None)
-    if original is None:
-        return
-
-    def filtered(data: dict[str, Any], *args: Any, **kwargs: Any) -> None:
-        if not (data.get("pid") == "raylet" and any(map(_is_ours, data.get("lines", ())))):
-            original(data, *args, **kwargs)
-
-    ray_worker.print_to_stdstream = filtered
+    ray_compat.hide_raylet_lines(_is_ours)
 
 
 def _is_ours(line: str) -> bool:

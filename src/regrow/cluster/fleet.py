@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from regrow.cluster import deaths, notices
 from regrow.cluster.actor import Resident
@@ -14,9 +16,17 @@ from regrow.cluster.hire import Hire
 from regrow.cluster.objects import Answer
 from regrow.cluster.recruiter import Recruiter
 from regrow.cluster.shape import Shape
+from regrow.errors import ClusterError, RegrowError
 
 SURVEY_SECONDS = 0.5
 CLOSE_SECONDS = 2.5
+RETRY_SECONDS = 120
+"""How long Ray's calls may keep failing, unless the run would give up waiting before that."""
+
+_WRONG_REQUEST = ValueError, TypeError
+_BUGS = ArithmeticError, AssertionError, AttributeError, LookupError, NameError
+
+T = TypeVar("T")
 
 
 class Fleet:
@@ -27,7 +37,10 @@ class Fleet:
         shape: Shape,
         make_resident: Callable[[int], Resident],
         post: Callable[[notices.Notice], None],
+        wait_seconds: float,
     ) -> None:
+        self._patience = min(RETRY_SECONDS, wait_seconds / 2)
+        self._has_retried = False
         self._post = post
         self._closed = threading.Event()
         self._wake = threading.Event()
@@ -52,7 +65,7 @@ class Fleet:
     def release(self, worker: int, *, silent: bool) -> None:
         hire = self._hired.pop(worker)
         hire.suspect |= silent
-        self._recruiter.released.put(hire)
+        self._recruiter.released.append(hire)
         self._wake.set()
 
     def close(self) -> None:
@@ -65,7 +78,10 @@ class Fleet:
     def _answered(self, hire: Hire, answer: Future[Any]) -> None:
         if self._closed.is_set():
             return
-        if error := answer.exception():
+        error = answer.exception()
+        if error and deaths.raised_by_regrow(error):
+            self._post(notices.Broke(error))
+        elif error:
             cause, suspect = deaths.describe(error)
             hire.suspect |= suspect
             self._post(notices.Gone(hire.number, cause))
@@ -74,10 +90,34 @@ class Fleet:
 
     def _recruit(self) -> None:
         try:
-            self._recruiter.look_after()
-            while not self._recruiter.rest(SURVEY_SECONDS):
-                self._recruiter.look_after()
+            self._persist(self._recruiter.look_after)
+            while not self._persist(partial(self._recruiter.rest, SURVEY_SECONDS)):
+                self._persist(self._recruiter.look_after)
         except Exception as error:
             self._post(notices.Broke(error))
             self._closed.wait()
-        self._recruiter.clear()
+        with suppress(Exception):  # Nobody is left to tell, and Ray clears up when the job ends.
+            self._persist(self._recruiter.clear, closing=True)
+
+    def _persist(self, action: Callable[[], T], *, closing: bool = False) -> T:
+        """Call `action` again for as long as its errors may pass."""
+        deadline = None
+        while True:
+            try:
+                return action()
+            except (RegrowError, *_BUGS):
+                raise
+            except _WRONG_REQUEST as error:
+                raise ClusterError(f"Ray refused to start workers: {error}") from error
+            except Exception as error:
+                if not self._has_retried:
+                    self._has_retried = True
+                    self._post(notices.Warned(f"A call to Ray failed, and is retried: {error!r}"))
+                if deadline is None:
+                    deadline = time.monotonic() + (CLOSE_SECONDS if closing else self._patience)
+                elif time.monotonic() > deadline or (self._closed.is_set() and not closing):
+                    raise ClusterError(
+                        f"Calls to Ray kept failing for {self._patience:g} s, so no worker can be "
+                        f"started or replaced. Check the cluster's head node. Ray said: {error!r}"
+                    ) from error
+            time.sleep(SURVEY_SECONDS)

@@ -35,6 +35,7 @@ class Groups:
         self._prefix = f"regrow-{uuid.uuid4().hex[:12]}-"
         self._numbers = itertools.count()
         self._janitor: Any = None
+        self._loose: list[PlacementGroup] = []
 
     def make(self, bundles: Sequence[nodes.Resources], **options: Any) -> PlacementGroup:
         if self._janitor is None and connection.is_in_worker():
@@ -48,10 +49,22 @@ class Groups:
             self._janitor.watch.remote([self._janitor.never_return.remote()])
         name = f"{self._prefix}{next(self._numbers)}"
         group: PlacementGroup = placement_group([dict(b) for b in bundles], name=name, **options)
+        self._loose.append(group)
         return group
 
+    def hand_over(self) -> None:
+        """Leave it to the caller to remove the groups made so far."""
+        self._loose = []
+
+    def remove_loose(self) -> None:
+        """Remove the groups that were not handed over. After an error, it can be called again."""
+        while self._loose:
+            remove_placement_group(self._loose[-1])
+            self._loose.pop()
+
     def close(self) -> None:
-        """Call it once the groups have been removed."""
+        """Call it once the groups that were handed over have been removed."""
+        self.remove_loose()
         if self._janitor is not None:
             ray.kill(self._janitor)
 

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
+from ray import cloudpickle
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from regrow.cluster.actor import RegrowWorker, Resident, Whereabouts
-from regrow.cluster.admission import NODE_LABEL
+from regrow.cluster import nodes, versions
+from regrow.cluster.actor import Installation, RegrowWorker, Resident
 from regrow.cluster.objects import Answer
 from regrow.cluster.shape import Shape
 
@@ -23,7 +24,7 @@ _remote_worker: Any = ray.remote(RegrowWorker)
 
 @dataclass(frozen=True)
 class Place:
-    """In a group, or else on a node, or else anywhere but on the nodes to avoid."""
+    """In a group, or else on a node, or else anywhere; but never on the nodes to avoid."""
 
     group: PlacementGroup | None = None
     node: str | None = None
@@ -39,9 +40,12 @@ class Hire:
         self.suspect = False
         """Whether its end may have been its whole node's."""
         self._sequence = itertools.count()
-        self._actor = _remote_worker.options(**_options(shape, place)).remote(make_resident, number)
+        # As bytes, so that only a worker with the same regrow unpickles it.
+        arguments = versions.ours(), cloudpickle.dumps(make_resident), number
+        self._actor = _remote_worker.options(**_options(shape, place)).remote(*arguments)
         # A handle that has been used once goes on working while the control store is down.
-        self.hello: Future[Whereabouts] = self._actor.hello.remote().future()
+        self.hello: Future[tuple[tuple[str, str, int], Installation]]
+        self.hello = self._actor.hello.remote().future()
 
     def tell(self, order: Any) -> Future[None]:
         told: Future[None] = self._actor.tell.remote(next(self._sequence), order).future()
@@ -72,7 +76,7 @@ def _options(shape: Shape, place: Place) -> dict[str, Any]:
     if place.group is not None:
         options["scheduling_strategy"] = PlacementGroupSchedulingStrategy(place.group)
     elif place.node:
-        options["label_selector"] = {NODE_LABEL: place.node}
-    elif place.avoid:
-        options["label_selector"] = {NODE_LABEL: f"!in({','.join(sorted(place.avoid))})"}
+        options["label_selector"] = {nodes.LABEL: place.node}
+    if place.avoid:
+        options["label_selector"] = nodes.other_than(place.avoid)
     return options

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import ray
-from ray._private import state
+
+from regrow.cluster import ray_compat
 
 Resources = Mapping[str, float]
 
-_HEAD = "node:__internal_head__"
+LABEL = "ray.io/node-id"
+
+
+def other_than(avoided: Collection[str]) -> dict[str, str]:
+    """A label selector for any node but these."""
+    return {LABEL: f"!in({','.join(sorted(avoided))})"} if avoided else {}
 
 
 def totals() -> dict[str, Resources]:
@@ -19,22 +25,26 @@ def totals() -> dict[str, Resources]:
     return {node["NodeID"]: node["Resources"] for node in nodes if node["Alive"]}
 
 
-def idle() -> dict[str, Resources]:
+def idle(avoided: Collection[str] = ()) -> dict[str, Resources]:
     """The unreserved resources of each node that takes new work. They lag by a moment."""
-    free = state.available_resources_per_node()
-    leaving = draining()
-    return {node: resources for node, resources in free.items() if node not in leaving}
+    if (free := ray_compat.idle_resources()) is None:  # Take all nodes to be equally busy.
+        spare, whole = ray.available_resources(), ray.cluster_resources()
+        free = {
+            node: {name: n * spare.get(name, 0) / (whole.get(name) or 1) for name, n in has.items()}
+            for node, has in totals().items()
+        }
+    closed = {*avoided, *draining()}
+    return {node: resources for node, resources in free.items() if node not in closed}
 
 
 def draining() -> set[str]:
-    """The nodes with a preemption notice. Ray has no public call for this, so it may vanish."""
-    ask = getattr(state.state, "get_draining_nodes", None)
-    return set(ask()) if ask else set()
+    """The nodes with a preemption notice."""
+    return ray_compat.draining_nodes() or set()
 
 
 def on_head() -> dict[str, float]:
     """The resources that put an actor on the head node, where Ray marks it."""
-    return {_HEAD: 0.001} if _HEAD in ray.cluster_resources() else {}
+    return {ray_compat.HEAD: 0.001} if ray_compat.HEAD in ray.cluster_resources() else {}
 
 
 def memory(resources: Resources) -> float:

@@ -26,6 +26,18 @@ class NeverArrived:
 
 
 @dataclass(frozen=True)
+class Refused:
+    """A worker's place was on a node with another regrow or XGBoost."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Warned:
+    message: str
+
+
+@dataclass(frozen=True)
 class Reported:
     worker: int
     news: list[Any]
@@ -44,9 +56,9 @@ class Gone:
 
 @dataclass(frozen=True)
 class Broke:
-    """Ray refused a call, so no more workers will come."""
+    """The run cannot go on. Any error but a `RegrowError` is a bug of regrow's own."""
 
-    error: Exception
+    error: BaseException
 
 
-Notice = Admitted | Arrived | NeverArrived | Reported | Leaving | Gone | Broke
+Notice = Admitted | Arrived | NeverArrived | Refused | Warned | Reported | Leaving | Gone | Broke

@@ -9,17 +9,24 @@ from typing import Any, Generic, TypeVar
 
 import ray
 from ray.exceptions import GetTimeoutError, RayError
-from ray.experimental import get_local_object_locations
 
 from regrow.borrowed import fetch
+from regrow.cluster import ray_compat
+from regrow.errors import ClusterError
 
 SHORTEST_TRY_SECONDS = 0.25
 SLOW_BYTES_PER_SECOND = 10 * 2**20
 TRIES_PER_DOUBLING = 4
 GAP_SECONDS = 0.03
 ANSWER_SECONDS = 5
+FETCH_SECONDS = 300
+"""How long a fetch may take, beyond ten times what a slow network needs."""
 
 T = TypeVar("T")
+
+
+class Unfetched(ClusterError):
+    """An object that did not arrive. Another worker may fare better."""
 
 
 class Shared(Generic[T]):
@@ -27,7 +34,7 @@ class Shared(Generic[T]):
 
     def __init__(self, value: T) -> None:
         self._ref = ray.put(value)
-        self._bytes = get_local_object_locations([self._ref])[self._ref]["object_size"] or 0
+        self._bytes = ray_compat.object_bytes(self._ref) or 0
 
     def get(self) -> T:
         """Fetch the value, even if a node that had a copy has just been lost.
@@ -37,12 +44,16 @@ class Shared(Generic[T]):
         beat of the node's clock.
         """
         needed = max(SHORTEST_TRY_SECONDS, self._bytes / SLOW_BYTES_PER_SECOND)
+        patience, began = FETCH_SECONDS + 10 * needed, time.monotonic()
         for tries in itertools.count():
             beat = 2 ** (math.ceil(math.log2(needed)) + tries // TRIES_PER_DOUBLING)
             try:
                 value: T = fetch(self._ref, beat - time.monotonic() % beat)
                 break
             except GetTimeoutError:
+                if time.monotonic() > began + patience:
+                    cause = f"could not fetch an object from the driver in {patience:.0f} s"
+                    raise Unfetched(cause) from None
                 time.sleep(GAP_SECONDS)
         return value
 

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import itertools
-import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ray.util import remove_placement_group
+from ray.util import placement_group_table, remove_placement_group
 from ray.util.placement_group import PlacementGroup
 
-from regrow.cluster import admission, deaths, nodes, notices
-from regrow.cluster.actor import Resident
+from regrow.cluster import admission, deaths, nodes, notices, versions
+from regrow.cluster.actor import Resident, Whereabouts
 from regrow.cluster.groups import Groups
 from regrow.cluster.hire import Hire, Place
 from regrow.cluster.shape import Shape
+from regrow.errors import ClusterError
+from regrow.phrases import count
 
 HOME_SECONDS = 5
 """How long a replacement may take on its predecessor's node before others are tried too."""
@@ -73,13 +75,15 @@ class Seat:
 
 @dataclass
 class Recruiter:
+    """The keeper of the seats. If a call raises, `rest` and `look_after` can be called again."""
+
     shape: Shape
     make_resident: Callable[[int], Resident]
     post: Callable[[notices.Notice], None]
     closed: threading.Event
     wake: threading.Event
     hired: dict[int, Hire] = field(default_factory=dict)
-    released: queue.SimpleQueue[Hire] = field(default_factory=queue.SimpleQueue)
+    released: deque[Hire] = field(default_factory=deque)
 
     def __post_init__(self) -> None:
         workers = self.shape.workers
@@ -91,22 +95,30 @@ class Recruiter:
         self._admitted = False
         self._patience: float = HOME_SECONDS
         self._groups = Groups()
+        self._refusals = dict(self.shape.refusals)
+        self._architectures: set[str] = set()
+        self._has_begun = False
+        for reason in self._refusals.values():
+            self.post(notices.Refused(reason))
 
     def rest(self, seconds: float) -> bool:
         """Wait for news, and let go of the workers released. Says whether the run is over."""
         self.wake.wait(0 if self.closed.is_set() else seconds)
         self.wake.clear()
-        while not self.released.empty():
-            self._release(self.released.get())
+        while self.released:
+            self._release(self.released[0])
+            self.released.popleft()
         return self.closed.is_set()
 
     def look_after(self) -> None:
         if not self._admitted:
             self._admit()
+            self._admitted = True
         for seat in self._seats:
             for hire in seat.candidates():
-                if hire.hello.done() and seat.worker is None:
+                if hire.hello.done() and seat.worker is None and hire in seat.candidates():
                     self._meet(seat, hire)
+        self._require_fit_nodes()
         self._vacate_lost_nodes()
         self._fill()
 
@@ -126,7 +138,7 @@ class Recruiter:
             self._leaving.remove(seat)
 
     def _admit(self) -> None:
-        self._admitted = True
+        self._require_fit_nodes()
         if (group := self.shape.group) is not None:
             bundles = {str(index): bundle for index, bundle in enumerate(group.bundle_specs)}
             room = nodes.room(bundles, self.shape.bundle, self.shape.strategy)
@@ -134,7 +146,7 @@ class Recruiter:
             self._wanted = len(self._seats)
             self.post(notices.Admitted(self._wanted))
             return
-        places = admission.admit(self.shape, self._groups, self.rest)
+        places = admission.admit(self.shape, self._groups, self.rest, self._refusals)
         for seat, (node, group) in zip(self._seats, places, strict=False):
             seat.home, seat.group = node, group
             seat.away_after = time.monotonic() + SLOW_HOME_SECONDS
@@ -142,13 +154,28 @@ class Recruiter:
 
     def _meet(self, seat: Seat, hire: Hire) -> None:
         if error := hire.hello.exception():
-            if not (seat.suspect and hire is seat.at_home):
+            if deaths.raised_by_regrow(error):
+                self.post(notices.Broke(error))
+            elif not (seat.suspect and hire is seat.at_home):
                 self.post(notices.NeverArrived(deaths.describe(error)[0]))
             seat.dismiss(hire)
             seat.retry_after = time.monotonic() + min(2**seat.failures - 1, 30)
             seat.failures += 1
             return
-        where = hire.hello.result()
+        place, installation = hire.hello.result()
+        where = Whereabouts(*place)
+        if reason := versions.refusal(where.node, where.host, installation):
+            self._refusals[where.node] = reason
+            seat.dismiss(hire)
+            if seat.home != where.node:
+                self.post(notices.Refused(reason))
+            for other in self._seats:
+                if other.home == where.node and not other.worker:
+                    other.give_up_home()
+                    self.post(notices.Refused(reason))
+            return
+        if where.node not in self._nodes:
+            self._nodes = nodes.totals()
         if self.shape.strategy == "strict_spread" and any(
             other.worker and other.home == where.node for other in self._seats
         ):
@@ -165,12 +192,38 @@ class Recruiter:
             self._patience = min(max(HOME_SECONDS, 1.5 * took), SLOW_HOME_SECONDS)
         seat.worker, seat.at_home, seat.away = hire, None, None
         seat.home, seat.suspect, seat.failures = where.node, False, 0
-        if where.node not in self._nodes:
-            self._nodes = nodes.totals()
+        self._compare_architecture(installation["machine"])
         deaths.hush(where.pid)
         self.hired[hire.number] = hire
         memory = nodes.memory(self._nodes.get(where.node, {})) or 2**60
         self.post(notices.Arrived(hire.number, where, memory))
+
+    def _compare_architecture(self, machine: str) -> None:
+        if len(self._architectures) == 1 and machine not in self._architectures:
+            both = " and ".join(sorted({machine, *self._architectures}))
+            message = f"The workers' CPUs differ ({both}), so a fault may change the model's bytes."
+            self.post(notices.Warned(message))
+        self._architectures.add(machine)
+
+    def _require_fit_nodes(self) -> None:
+        """End a run that the refused nodes keep from beginning. One that has begun can wait."""
+        shape = self.shape
+        needed = shape.workers.minimum or shape.workers.count
+        self._has_begun |= len(self.hired) >= needed
+        if self._has_begun or not self._refusals:
+            return
+        if shape.group is None:
+            fit = {node: has for node, has in nodes.totals().items() if node not in self._refusals}
+        else:
+            homes = placement_group_table(shape.group)["bundles_to_node_id"]
+            bundles = enumerate(shape.group.bundle_specs)
+            fit = {str(n): each for n, each in bundles if homes.get(n) not in self._refusals}
+        if (room := nodes.room(fit, shape.bundle, shape.strategy) if fit else 0) < needed:
+            raise ClusterError(
+                f"{' '.join(list(self._refusals.values())[:3])} That leaves room for "
+                f"{count(room, 'worker')} with {shape}, and the run needs {needed}. "
+                f"{versions.REMEDY}"
+            )
 
     def _vacate_lost_nodes(self) -> None:
         draining = nodes.draining()
@@ -199,7 +252,7 @@ class Recruiter:
             self._search(seat, elsewhere=not seat.away and (room := room - 1) >= 0)
 
     def _idle_room(self) -> int:
-        idle = nodes.idle()
+        idle = nodes.idle(self._refusals)
         if self.shape.strategy == "strict_spread":
             taken = {seat.home for seat in self._seats}
             idle = {node: free for node, free in idle.items() if node not in taken}
@@ -211,7 +264,7 @@ class Recruiter:
         if now < seat.retry_after or self.closed.is_set():
             return
         if self.shape.group is not None:
-            seat.away = seat.away or self._hire(Place(self.shape.group))
+            seat.away = seat.away or self._hire(Place(self.shape.group, avoid=self._refusals))
             return
         if self.shape.strategy == "strict_pack":
             seat.home = next((other.home for other in self._seats if other.home), None)
@@ -222,7 +275,7 @@ class Recruiter:
 
     def _nodes_to_avoid(self, seat: Seat) -> set[str]:
         apart = self.shape.strategy == "strict_spread"
-        return {
+        return set(self._refusals) | {
             other.home
             for other in self._seats
             if other.home and (apart or other.suspect or other is seat)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import ray
 from ray.util.placement_group import PlacementGroup
 
-from regrow.cluster import connection, nodes, trial
+from regrow.cluster import connection, nodes, trial, versions
 from regrow.cluster.nodes import Resources
 from regrow.config import Workers
 from regrow.errors import ConfigError
@@ -24,6 +24,8 @@ class Shape:
     workers: Workers
     bundle: Resources
     threads: int
+    refusals: Mapping[str, str] = field(default_factory=dict)
+    """The nodes that are known to differ from the driver, each with the reason."""
 
     @property
     def strategy(self) -> str:
@@ -52,9 +54,11 @@ def shape_for(workers: Workers | None) -> Shape:
         raise ConfigError("Workers cannot reach a Ray Client. Make this call in a Ray job or task.")
     if (workers is None or isinstance(workers.placement, str)) and (tuning := trial.current()):
         return _within_trial(workers, tuning)
+    fits_cluster = workers is None or (not workers.cpus and isinstance(workers.placement, str))
+    refusals = versions.survey() if fits_cluster else {}
     if workers is None:
-        workers = Workers(max(1, nodes.room(_reachable(), {"CPU": 1}, "strict_spread")))
-    shape = _as_asked(workers)
+        workers = Workers(max(1, nodes.room(_reachable(refusals), {"CPU": 1}, "strict_spread")))
+    shape = replace(_as_asked(workers), refusals=refusals)
     if shape.group is not None:
         return _within_group(shape, shape.group.bundle_specs)
     if connection.is_own():
@@ -96,16 +100,16 @@ def _largest(shape: Shape, places: Mapping[str, Resources]) -> int:
 
 def _even_share(shape: Shape) -> int:
     """A share of what is idle or, if the run must wait anyway, of all that there is."""
-    of_all = _largest(shape, _reachable())
-    if of_all <= 1 or _largest(shape, nodes.idle()) >= of_all:
+    of_all = _largest(shape, _reachable(shape.refusals))
+    if of_all <= 1 or _largest(shape, nodes.idle(shape.refusals)) >= of_all:
         return max(1, of_all)
     time.sleep(REPORT_LAG_SECONDS)
-    return _largest(shape, nodes.idle()) or of_all
+    return _largest(shape, nodes.idle(shape.refusals)) or of_all
 
 
-def _reachable() -> dict[str, Resources]:
+def _reachable(avoided: Collection[str]) -> dict[str, Resources]:
     """The nodes' resources, less those of the task or actor that is calling."""
-    totals = nodes.totals()
+    totals = {node: has for node, has in nodes.totals().items() if node not in avoided}
     context = ray.get_runtime_context()
     if connection.is_in_worker() and (node := context.get_node_id()) in totals:
         held = context.get_assigned_resources()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any
 from ray.util import get_current_placement_group
 from ray.util.placement_group import PlacementGroup
 
+from regrow.cluster import ray_compat
 from regrow.cluster.nodes import Resources
 
 reporting: ContextVar[bool] = ContextVar("regrow_reporting", default=True)
@@ -26,15 +26,11 @@ class Trial:
 
 
 def current() -> Trial | None:
-    # Tune has no public way to ask. A trial has loaded this module, so nothing is imported here.
-    sessions = sys.modules.get("ray.train._internal.session")
-    session = sessions.get_session() if sessions else None
-    if session is None or session.world_rank is not None:
-        return None
-    if (group := get_current_placement_group()) is None:
+    holds_a_bundle = ray_compat.trial_holds_a_bundle()
+    if holds_a_bundle is None or (group := get_current_placement_group()) is None:
         return None
     bundles: list[Resources] = list(group.bundle_specs)
-    own = {} if session.trial_resources.head_bundle_is_empty else bundles.pop(0)
+    own = bundles.pop(0) if holds_a_bundle else {}
     return Trial(group, own, bundles)
 
 

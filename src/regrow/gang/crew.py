@@ -111,11 +111,11 @@ class Crew:
     def _wait(
         self, job: Job, order: events.TasksSubmitted | events.RanksSubmitted
     ) -> dict[int, Any]:
-        self._loop.post(Submission(job, order))
         try:
+            self._loop.post(Submission(job, order))
             return self._journal.deliver_until(job.done)
         except BaseException:
             if not job.done.done():
-                self._loop.post(events.Cancelled(futures.CancelledError()))
+                self._loop.post(events.Cancelled(job.number, futures.CancelledError()))
                 futures.wait([job.done], CANCEL_SECONDS)
             raise

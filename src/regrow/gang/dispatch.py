@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from regrow.cluster import connection
@@ -18,9 +19,22 @@ from regrow.gang.sabotage import Saboteur
 from regrow.recovery import commands
 
 
+@dataclass(frozen=True)
+class Listening:
+    """The notice that a generation's tracker has its address, or has failed."""
+
+    tracker: Tracker
+    command: commands.Start
+
+
 class Dispatcher:
     def __init__(
-        self, fleet: Fleet, network: Network, journal: Journal, saboteur: Saboteur
+        self,
+        fleet: Fleet,
+        network: Network,
+        journal: Journal,
+        saboteur: Saboteur,
+        post: Callable[[Listening], None],
     ) -> None:
         self.job: Job | None = None
         self.hosts: dict[int, str] = {}
@@ -30,7 +44,9 @@ class Dispatcher:
         self._journal = journal
         self._saboteur = saboteur
         self._tracker_host = network.tracker_host or connection.driver_address()
+        self._post = post
         self._tracker: Tracker | None = None
+        self._forming: commands.Start | None = None
         self._placement: Sequence[int] = ()
 
     def carry_out(self, command: commands.Command) -> None:
@@ -45,7 +61,8 @@ class Dispatcher:
             case commands.Drop():
                 tell(command.worker, orders.Drop(command.rank))
             case commands.Start() if isinstance(job, Ranks):
-                self._start(command, job)
+                self._open_tracker(command, job)
+                return
             case commands.Pause():
                 tell(command.worker, orders.Pause(command.generation))
             case commands.Halt():
@@ -70,10 +87,23 @@ class Dispatcher:
         elif job and error is not None:
             job.done.set_exception(error.error() if isinstance(error, Failure) else error)
 
-    def close_tracker(self) -> None:
-        tracker, self._tracker = self._tracker, None
-        if tracker:
-            tracker.close()
+    def close_tracker(self, *, wait: bool = False) -> None:
+        self._forming = None
+        if self._tracker:
+            self._tracker.close()
+            if wait:
+                self._tracker.wait()
+
+    def start_ranks(self, listening: Listening) -> None:
+        """Send the workers to the tracker, unless their generation was halted while it started."""
+        address, command, job = listening.tracker.address.result(), listening.command, self.job
+        if command is not self._forming or not isinstance(job, Ranks):
+            return
+        state, traps = job.shared_state(), self._saboteur.traps()
+        for worker, ranks in self._share_ports(command.hosts).items():
+            order = orders.Start(command.generation, address, job.count, ranks, state, traps)
+            self._fleet.tell(worker, order)
+        self._saboteur.watch(command)
 
     def _load(self, command: commands.Load, job: Ranks[Any]) -> None:
         rank, state, background = command.rank, job.shared_state(), command.background
@@ -82,16 +112,14 @@ class Dispatcher:
         order = orders.Load(job.number, job.program, state, rank, command.ticket, background, loan)
         self._fleet.tell(command.worker, order)
 
-    def _start(self, command: commands.Start, job: Ranks[Any]) -> None:
-        self._placement = command.hosts
+    def _open_tracker(self, command: commands.Start, job: Ranks[Any]) -> None:
+        self._placement, self._forming = command.hosts, command
         # A straggler from the last generation must not find the new tracker, if there is a choice.
         ports = list(self._network.tracker_ports or [0])
         turn = command.generation % len(ports)
-        self._tracker = Tracker(self._tracker_host, ports[turn:] + ports[:turn], job.count)
-        address, state, traps = self._tracker.address, job.shared_state(), self._saboteur.traps()
-        for worker, ranks in self._share_ports(command.hosts).items():
-            order = orders.Start(command.generation, address, job.count, ranks, state, traps)
-            self._fleet.tell(worker, order)
+        ports = ports[turn:] + ports[:turn]
+        self._tracker = tracker = Tracker(self._tracker_host, ports, job.count, self._tracker)
+        tracker.address.add_done_callback(lambda _: self._post(Listening(tracker, command)))
 
     def _share_ports(self, workers: Sequence[int]) -> dict[int, dict[int, Sequence[int] | None]]:
         """Each worker's ranks, with ports that no other rank on their host will try."""

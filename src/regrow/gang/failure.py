@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import pickle
 import traceback
 from collections.abc import Iterator
@@ -9,10 +10,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from ray import cloudpickle
+from ray.exceptions import ObjectLostError, ObjectStoreFullError, RayTaskError
 
 from regrow import errors
-from regrow.errors import DataError, RegrowError, UserCodeError
+from regrow.cluster import versions
+from regrow.cluster.objects import Unfetched
+from regrow.errors import ClusterError, DataError, RegrowError, UserCodeError
 from regrow.phrases import explain
+
+_SHORTAGES = errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN
 
 
 class RemoteTraceback(Exception):
@@ -24,10 +30,24 @@ def user_code(what: str) -> Iterator[None]:
     """Blame any exception on the user's `what`."""
     try:
         yield
-    except MemoryError:
-        raise
     except Exception as error:
+        if ends_worker(error):
+            raise
         raise UserCodeError(f"{what} raised {_summary(error)}") from error
+
+
+@contextmanager
+def user_data() -> Iterator[None]:
+    """Blame XGBoost's errors on the data. Put it only around calls in which XGBoost judges that.
+
+    Anywhere else, an error of XGBoost's means that regrow has misused it.
+    """
+    try:
+        yield
+    except Exception as error:
+        if ends_worker(error) or not _is_native(error):
+            raise
+        raise DataError(f"XGBoost refused: {explain(error)}") from error
 
 
 def ends_worker(error: BaseException) -> str | None:
@@ -36,6 +56,8 @@ def ends_worker(error: BaseException) -> str | None:
         return f"exited with status {error.code}"
     if isinstance(error, MemoryError) or (_is_native(error) and "bad_alloc" in str(error)):
         return "ran out of memory"
+    if isinstance(error, Unfetched):
+        return str(error)
     return None
 
 
@@ -49,15 +71,20 @@ class Failure:
     @classmethod
     def of(cls, error: BaseException, where: str | None = None) -> Failure:
         cause: BaseException | None = error
+        place = f" ({where})" if where else ""
+        if isinstance(error, RayTaskError):  # An actor's method raised it.
+            error = error.cause
         if isinstance(error, RegrowError):
             kind = next(base for base in type(error).__mro__ if base.__module__ == errors.__name__)
-            message, cause = str(error), error.__cause__
-        elif _is_native(error):
-            kind, message, cause = DataError, f"XGBoost refused: {explain(error)}", None
+            message, cause = f"{error}{place}", error.__cause__
+        elif _is_shortage(error):
+            kind, message = ClusterError, f"A machine of the run failed: {_summary(error)}{place}"
         else:
-            kind, message = RegrowError, f"A worker failed with {_summary(error)}"
-        if where:
-            message += f" ({where})"
+            kind = RegrowError
+            message = (
+                f"regrow failed in its own code with {_summary(error)}{place}\n"
+                f"Please report this bug, with its traceback. Versions: {versions.summary()}."
+            )
         if cause is None:
             return cls(kind, message)
         pickled = None
@@ -79,5 +106,12 @@ def _is_native(error: BaseException) -> bool:
     return type(error).__name__ == "XGBoostError"
 
 
+def _is_shortage(error: BaseException) -> bool:
+    full = isinstance(error, OSError) and error.errno in _SHORTAGES
+    return full or isinstance(error, MemoryError | ObjectLostError | ObjectStoreFullError)
+
+
 def _summary(error: BaseException) -> str:
+    if _is_native(error):
+        return f"XGBoostError: {explain(error)}"
     return traceback.format_exception_only(error)[0].strip()

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import queue
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from regrow.chaos import Fault
@@ -12,11 +14,12 @@ from regrow.cluster import notices
 from regrow.cluster.fleet import Fleet
 from regrow.cluster.shape import Shape
 from regrow.config import Network
-from regrow.errors import ClusterError
-from regrow.gang.dispatch import Dispatcher
+from regrow.errors import RegrowError
+from regrow.gang.dispatch import Dispatcher, Listening
+from regrow.gang.failure import Failure
 from regrow.gang.jobs import Job
 from regrow.gang.journal import Journal
-from regrow.gang.orders import Trapped
+from regrow.gang.orders import Crashed, Trapped
 from regrow.gang.sabotage import Saboteur
 from regrow.gang.terms import Terms
 from regrow.gang.threads import drain, spawn
@@ -35,7 +38,7 @@ class Submission:
     event: events.TasksSubmitted | events.RanksSubmitted
 
 
-Mail = notices.Notice | events.Event | Submission
+Mail = notices.Notice | events.Event | Submission | Listening
 
 
 class DriverLoop:
@@ -50,9 +53,11 @@ class DriverLoop:
     ) -> None:
         self._inbox: queue.SimpleQueue[Mail] = queue.SimpleQueue()
         self._machine = Machine(policy)
-        self._fleet = Fleet(shape, terms, self._inbox.put)
+        self._fleet = Fleet(shape, terms, self._inbox.put, policy.recovery.wait_seconds)
         self.saboteur = Saboteur(chaos, self._fleet.tell, journal)
-        self._dispatcher = Dispatcher(self._fleet, network, journal, self.saboteur)
+        self._dispatcher = Dispatcher(self._fleet, network, journal, self.saboteur, self.post)
+        self._journal = journal
+        self._submissions: deque[Submission] = deque()
         self._broken: BaseException | None = None
         self._closing = False
         self._thread = spawn("driver", self._run)
@@ -77,11 +82,29 @@ class DriverLoop:
             if now >= ticked + TICK_SECONDS:
                 ticked = now
                 mail.append(events.Tick())
-            try:
-                self._step([event for item in mail for event in self._translate(item)], now)
-            except Exception as error:
-                self._break(error)
-        self._dispatcher.close_tracker()
+            batch: list[events.Event] = []
+            for item in mail:  # An error must not lose the mail behind it, such as a submission.
+                with self._guard():
+                    batch += self._translate(item)
+            with self._guard():
+                self._step(batch, now)
+            # A cancelled job may still be ending when its caller submits the next.
+            while self._submissions and not (self._dispatcher.job or self._closing):
+                submission = self._submissions.popleft()
+                self._dispatcher.job = submission.job
+                with self._guard():
+                    self._step([submission.event], now)
+        self._dispatcher.close_tracker(wait=True)
+        for job in (self._dispatcher.job, *(each.job for each in self._submissions)):
+            if job:
+                job.done.set_exception(RegrowError("The gang was closed during this call."))
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._break(error)
 
     def _step(self, batch: list[events.Event], now: float) -> None:
         if self._broken:
@@ -94,8 +117,9 @@ class DriverLoop:
 
     def _break(self, error: BaseException) -> None:
         """The machine and the world no longer agree, so this job and any later one fail."""
-        self._broken = error
-        self._dispatcher.finish({}, error)
+        if self._broken is None:
+            self._broken = error if isinstance(error, RegrowError) else Failure.of(error).error()
+        self._dispatcher.finish({}, self._broken)
 
     def _translate(self, mail: Mail) -> Iterator[events.Event]:
         match mail:
@@ -117,13 +141,18 @@ class DriverLoop:
                 yield events.Draining(mail.worker)
             case notices.Gone():
                 yield events.Lost(mail.worker, mail.cause)
+            case notices.Refused():
+                yield events.Refused(mail.reason)
+            case notices.Warned():
+                self._journal.warn(mail.message)
             case notices.Broke():
-                error = ClusterError(f"Ray refused to start workers: {mail.error}")
-                error.__cause__ = mail.error
-                self._break(error)
+                self._break(mail.error)
+            case Crashed():
+                self._break(mail.failure.error())
+            case Listening():
+                self._dispatcher.start_ranks(mail)
             case Submission():
-                self._dispatcher.job = mail.job
-                yield mail.event
+                self._submissions.append(mail)
             case _:
                 self._closing |= isinstance(mail, events.Closed)
                 yield mail

@@ -9,6 +9,7 @@ from typing import Any
 from regrow.chaos import Action
 from regrow.cluster.objects import Answer, Shared
 from regrow.collective.tracker import Address
+from regrow.gang.failure import Failure
 from regrow.gang.program import Program, State
 from regrow.recovery.events import Event
 
@@ -69,10 +70,17 @@ class Strike:
 
 @dataclass(frozen=True)
 class Trapped(Event):
-    """The one answer that is not for the state machine: a rank waits for its `Strike`."""
+    """An answer that is not for the state machine: a rank waits for its `Strike`."""
 
     worker: int
     rank: int
+
+
+@dataclass(frozen=True)
+class Crashed(Event):
+    """An answer that is not for the state machine: the worker raised outside any job's work."""
+
+    failure: Failure
 
 
 Order = RunTask | Load | Drop | Start | Pause | Halt | Strike

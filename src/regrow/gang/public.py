@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self, TypeVar
 
 from regrow.cluster.shape import shape_for
+from regrow.cluster.termination import exit_on_sigterm
 from regrow.config import Network, Recovery, Workers, as_workers, check_kind
 from regrow.errors import ConfigError
 from regrow.gang.crew import Crew, check_network
@@ -41,6 +43,7 @@ class Gang:
         self._journal = Journal([Progress(verbose_eval=False)])
         self._crew: Crew | None = None
         self._ranks = 0
+        self._stack = ExitStack()
         self._turn = threading.Lock()
         self.messages: list[list[Any]] = []
         """For each rank, what it gave to `context().send` in the last call of `run`."""
@@ -48,15 +51,18 @@ class Gang:
     def __enter__(self) -> Self:
         if self._crew:
             raise ConfigError("This Gang is open already.")
-        shape = shape_for(self._workers)
-        self._ranks = shape.workers.ranks or default_ranks(shape.workers)
-        self._crew = Crew(shape, self._recovery, self._network, self._journal, estimators=True)
+        with ExitStack() as stack:
+            stack.enter_context(exit_on_sigterm())
+            shape = shape_for(self._workers)
+            self._ranks = shape.workers.ranks or default_ranks(shape.workers)
+            crew = Crew(shape, self._recovery, self._network, self._journal, estimators=True)
+            self._crew = stack.enter_context(crew)
+            self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        crew, self._crew = self._crew, None
-        if crew:
-            crew.close()
+        self._crew = None
+        self._stack.close()
 
     def run(self, fn: Callable[..., T], *args: Any) -> list[T]:
         """Call `fn(*args)` on every rank, again after each fault. Returns results in rank order."""

@@ -83,7 +83,10 @@ class Worker:
         try:
             halted = stage.halt(since)
         except Exception as error:
-            self._news.put(events.Lost(self._number, f"failed while halting ({error!r})"))
+            if cause := ends_worker(error):
+                self._news.put(events.Lost(self._number, cause))
+            else:
+                self._news.put(orders.Crashed(Failure.of(error, "while halting")))
             return
         # Those of this generation do not count yet: most are only finishing a long round.
         earlier = [thread for thread in self._abandoned if thread.is_alive()]

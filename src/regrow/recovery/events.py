@@ -40,6 +40,9 @@ class RanksSubmitted(Event):
 
 @dataclass(frozen=True)
 class Cancelled(Event):
+    """The caller has given up on this job, which may have ended already, or not yet begun."""
+
+    job: int
     error: BaseException
 
 
@@ -58,6 +61,13 @@ class Admitted(Event):
 @dataclass(frozen=True)
 class StartFailed(Event):
     cause: str
+
+
+@dataclass(frozen=True)
+class Refused(Event):
+    """A worker will not come from a node whose software differs. It is no failure."""
+
+    reason: str
 
 
 @dataclass(frozen=True)

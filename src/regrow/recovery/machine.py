@@ -27,7 +27,8 @@ class Machine:
         self._recovery = policy.recovery
         self._short_since: float | None = None
         self._reported: str | None = None
-        self._cancel: events.Cancelled | None = None
+        self._cancels: dict[int, BaseException] = {}
+        self._refusals: list[str] = []
         self._last_tick = 0.0
 
     def step(self, batch: Iterable[events.Event], now: float) -> list[Command]:
@@ -35,9 +36,8 @@ class Machine:
         self.run.now, self.run.commands = now, []
         for event in batch:
             self._handle(event)
-        if self.job and self._cancel:  # One that comes between jobs stops the next.
-            self.job.fail(self._cancel.error)
-            self._cancel = None
+        if self.job and self.job.number in self._cancels:
+            self.job.fail(self._cancels.pop(self.job.number))
         while self.job and self.job.unsettled:
             self.job.unsettled = False
             self.job.settle()
@@ -76,7 +76,7 @@ class Machine:
             case events.RanksSubmitted():
                 self.job = RankJob(run, event)
             case events.Cancelled():
-                self._cancel = self._cancel or event
+                self._cancels[event.job] = event.error
             case events.Admitted():
                 run.roster.admit(event.count, run.now)
                 self._unsettle()
@@ -87,6 +87,12 @@ class Machine:
                 self._unsettle()
             case events.StartFailed():
                 self._start_failed(event.cause)
+            case events.Refused():
+                if event.reason not in self._refusals:
+                    self._refusals.append(event.reason)
+                    run.note("warning", message=f"{event.reason} The run does not use it.")
+                run.roster.coming = max(0, run.roster.coming - 1)
+                self._unsettle()
             case events.Closed():
                 run.commands += [Release(worker) for worker in run.roster]
                 run.roster.clear()
@@ -156,12 +162,11 @@ class Machine:
     def _give_up_waiting(self, job: Job) -> None:
         seconds, since = self._recovery.wait_seconds, self._short_since
         if since is not None and self.run.now >= since + seconds and (shortage := job.shortage()):
-            job.fail(
-                ClusterError(
-                    f"Waited {seconds:g} s for {shortage}. Add machines, ask for fewer or smaller "
-                    "workers, set Workers.minimum, or raise Recovery.wait_seconds."
-                )
+            message = (
+                f"Waited {seconds:g} s for {shortage}. Add machines, ask for fewer or smaller "
+                "workers, set Workers.minimum, or raise Recovery.wait_seconds."
             )
+            job.fail(ClusterError(" ".join([message, *self._refusals[-3:]])))
 
     def _watch_shortage(self) -> None:
         run = self.run

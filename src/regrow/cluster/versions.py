@@ -1,0 +1,78 @@
+"""The versions that the driver runs, and the nodes that differ from them."""
+
+from __future__ import annotations
+
+import functools
+import platform
+from contextlib import suppress
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from regrow.cluster import nodes
+from regrow.cluster.actor import Installation, agree, installation
+
+SURVEY_SECONDS = 5
+REMEDY = "Install the same regrow and XGBoost on every node."
+
+ours = functools.cache(installation)
+probe: Any = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy="DEFAULT")(installation)
+_surveyed: set[str] = set()
+
+
+def summary() -> str:
+    """Return the versions that a bug report needs."""
+    libraries = f"Ray {ray.__version__}, Python {platform.python_version()}"
+    return ", ".join([*_names(ours()), libraries])
+
+
+def difference(theirs: Installation, us: str = "the driver") -> str | None:
+    """Return what makes another installation unfit, as the rest of a sentence about its node."""
+    if "broken" in theirs:
+        return f"cannot import what regrow needs ({theirs['broken']})"
+    if agree(theirs, ours()):
+        return None
+    pairs = zip(("source", "xgboost"), _names(theirs), _names(ours()), strict=True)
+    there, here = zip(*((a, b) for key, a, b in pairs if theirs[key] != ours()[key]), strict=True)
+    return f"has {' and '.join(there)}, but {us} has {' and '.join(here)}"
+
+
+def refusal(node: str, host: str, theirs: Installation) -> str | None:
+    """Return the sentence that says why the node takes no worker, if it takes none."""
+    unfit = difference(theirs)
+    return unfit and f"The node {host} ({node[:8]}) {unfit}."
+
+
+def survey() -> dict[str, str]:
+    """Return the refusal of each node that differs, so that a run's size can leave it out.
+
+    A node that is slow to answer is judged when its worker starts, as every worker is.
+    """
+    hosts = {
+        node["NodeID"]: node["NodeManagerAddress"]
+        for node in ray.nodes()
+        if node["Alive"] and node["Resources"].get("CPU")
+    }
+    if len(hosts) < 2 or not (unknown := hosts.keys() - _surveyed):
+        return {}
+    asked = {probe.options(label_selector={nodes.LABEL: node}).remote(): node for node in unknown}
+    answered, late = ray.wait(list(asked), num_returns=len(asked), timeout=SURVEY_SECONDS)
+    for question in late:
+        ray.cancel(question)
+    refusals = {}
+    for answer in answered:
+        with suppress(RayError):
+            node = asked[answer]
+            if reason := refusal(node, hosts[node], ray.get(answer, timeout=SURVEY_SECONDS)):
+                refusals[node] = reason
+    _surveyed.update(unknown - refusals.keys())  # One that differs may be mended by the next run.
+    return refusals
+
+
+def _names(found: Installation) -> tuple[str, str]:
+    regrow = f"regrow {found['regrow']}".strip() + f" (source {found['source']})"
+    return (
+        regrow if found["source"] else "no regrow",
+        f"XGBoost {found['xgboost']}" if found["xgboost"] else "no XGBoost",
+    )
