@@ -15,11 +15,13 @@ from regrow.boosting.categories import without_categories
 from regrow.data import Batch, Encoding, Piece, Reference, release_memory
 from regrow.data.arrays import stack
 from regrow.data.spec import ROLES
+from regrow.gang.failure import user_data
 
 
 class Bins:
     """The frozen bins in XGBoost's form. Build it outside any communicator."""
 
+    @user_data()
     def __init__(
         self, reference: Reference, encoding: Encoding, *, max_bin: int, threads: int
     ) -> None:
@@ -36,6 +38,7 @@ class Bins:
         )
 
 
+@user_data()
 def build_matrix(
     piece: Piece,
     bins: Bins,

@@ -15,8 +15,8 @@ from regrow.boosting.forest import Forest
 from regrow.boosting.gathering import from_rank_0, gather_labels, gather_trusted
 from regrow.boosting.plan import Evaluation, Plan, UserCode
 from regrow.boosting.snapshot import Overrides, Scores
-from regrow.errors import ConfigError
-from regrow.gang.failure import user_code
+from regrow.errors import ConfigError, DataError
+from regrow.gang.failure import user_code, user_data
 
 MOST_GATHERED = 20_000_000
 """The most rows of one set whose predictions are sent to rank 0 in each round."""
@@ -78,7 +78,8 @@ class Scorer:
         self, evaluation: Evaluation, booster: Booster, epoch: int, overrides: Overrides
     ) -> dict[str, float]:
         matrix, whole = self._matrices[evaluation.matrix], self._wholes[evaluation.matrix]
-        own = booster.predict(matrix, output_margin=True).tobytes() if matrix.num_row() else b""
+        with user_data():
+            own = booster.predict(matrix, output_margin=True).tobytes() if matrix.num_row() else b""
         parts = gather_trusted(own)
         return from_rank_0(
             lambda: self._thread(lambda: self._pass_judgement(whole, parts, epoch, overrides))
@@ -103,9 +104,10 @@ class Scorer:
 
     def _evaluate(self, booster: Booster, matrix: DMatrix, epoch: int) -> dict[str, float]:
         try:
-            line = booster.eval_set([(matrix, "")], epoch, self._metric, self._output_margin)
+            with user_data():
+                line = booster.eval_set([(matrix, "")], epoch, self._metric, self._output_margin)
         except ValueError as error:
-            if isinstance(error, XGBoostError):
+            if isinstance(error, XGBoostError | DataError):
                 raise
             raise ConfigError(f"XGBoost refused the name of a custom metric: {error}.") from None
         pairs = (item.rpartition(":") for item in line.split("\t-")[1:])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
@@ -17,7 +17,7 @@ from regrow.boosting.metrics import Scorer
 from regrow.boosting.plan import Plan, UserCode
 from regrow.boosting.snapshot import History, Memo, Scores, Snapshot, Step, extend_history
 from regrow.boosting.view import ModelView
-from regrow.gang.failure import user_code
+from regrow.gang.failure import user_code, user_data
 from regrow.gang.link import Link
 
 
@@ -138,7 +138,7 @@ class Rounds:
 
     def _blame_objective(self) -> AbstractContextManager[None]:
         # A gradient of the wrong shape fails inside XGBoost, and is still the objective's fault.
-        return nullcontext() if self._code.obj is None else user_code("obj")
+        return user_data() if self._code.obj is None else user_code("obj")
 
 
 def _lengths(history: History) -> dict[tuple[str, str], int]:

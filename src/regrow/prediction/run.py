@@ -17,6 +17,7 @@ from regrow.boosting.devices import device_of
 from regrow.cluster import connection
 from regrow.cluster.objects import Shared
 from regrow.cluster.shape import shape_for
+from regrow.cluster.termination import exit_on_sigterm
 from regrow.config import Network, Recovery, Workers
 from regrow.data import (
     Data,
@@ -63,6 +64,7 @@ class Prediction:
     around: Callable[[int, Work], Any] = _plainly
     """Called on a worker with a piece's number and the work on it, which it must do."""
 
+    @exit_on_sigterm()
     def run(self) -> np.ndarray | None:
         here = self.workers is None and is_small(self.data)
         if not here and remote.is_client():

@@ -17,6 +17,7 @@ from regrow.boosting.snapshot import Snapshot
 from regrow.cluster import trial
 from regrow.cluster.objects import Shared
 from regrow.cluster.shape import shape_for
+from regrow.cluster.termination import exit_on_sigterm
 from regrow.config import Network, Recovery, as_workers
 from regrow.errors import RegrowError
 from regrow.gang.crew import Crew, check_network
@@ -44,6 +45,7 @@ class Run:
         self._record: Record | None = None
         self._done = 0
 
+    @exit_on_sigterm()
     def train(self) -> Result:
         request, journal = self._request, self._journal
         name = os.fspath(request.run_dir) if request.run_dir else uuid.uuid4().hex[:8]
