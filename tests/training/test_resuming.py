@@ -7,18 +7,21 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 import ray
+import xgboost
 from xgboost.callback import EarlyStopping
 
 import regrow
+from regrow.boosting.forest import Forest
 from regrow.rundir import RunReader
 from tests import support
 from tests.support import Events, assert_same, train, undisturbed
-from tests.training import driver
+from tests.training import driver, older
 from tests.training.callbacks import After
 
 STORED = Path(__file__).with_name("stored")
@@ -157,20 +160,59 @@ def test_approx_goes_on_with_the_bins_of_its_first_round(tmp_path):
     assert_same(result, undisturbed(params, data, 10, ranks=2, obj=objective))
 
 
+STORED_FEATURES = (np.arange(300)[:, None] * [1, 37] % [7, 101]).astype(np.float32)
+STORED_LABELS = STORED_FEATURES.prod(axis=1) > 150
+
+
 def stored_call(rounds, **options):
     """The call that wrote the stored runs, with 6 rounds. It must never change."""
-    index = np.arange(300)
-    features = np.column_stack([index % 7, index * 37 % 101]).astype(np.float32)
-    data = regrow.Data(features, (index % 7) * (index * 37 % 101) > 150)
+    data = regrow.Data(STORED_FEATURES, STORED_LABELS)
     params = {"objective": "binary:logistic", "max_depth": 2}
     schedule = driver.LearningRateScheduler(lambda epoch: 0.5 / (epoch + 1))
     options |= {"evals": [(data, "own")], "early_stopping_rounds": 5, "callbacks": [schedule]}
     return train(params, data, rounds, workers=regrow.Workers(1, ranks=2), **options)
 
 
+@pytest.mark.core
+@pytest.mark.parametrize("kind", older.KINDS)
+def test_each_kind_of_run_that_xgboost_3_2_stored_goes_on(kind, tmp_path):
+    stored = STORED / "xgboost-3.2" / kind
+    with warnings.catch_warnings(action="ignore"):  # XGBoost would like it saved anew.
+        before = xgboost.Booster(model_file=bytearray(RunReader(stored).latest(pytest.fail).model))
+    result = older.call(kind, 6, run_dir=shutil.copytree(stored, tmp_path / "run"))
+    assert result.booster.num_boosted_rounds() == 6
+    if kind == "dropout":  # It scales earlier trees, and leaves their splits alone.
+        assert result.booster.get_dump()[:3] == before.get_dump()
+    else:
+        np.testing.assert_array_equal(
+            result.booster.inplace_predict(older.features(kind), iteration_range=(0, 3)),
+            before.inplace_predict(older.features(kind)),
+        )
+    errors = result.booster.inplace_predict(older.features(kind)) - older.labels(kind)
+    assert result.history["own"]["rmse"][-1] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-5)
+
+
+@pytest.mark.core
 @pytest.mark.parametrize("stored", sorted(STORED.glob("format-*")), ids=lambda path: path.name)
 def test_runs_stored_by_every_release_go_on(stored, tmp_path):
     events = Events()
     result = stored_call(12, run_dir=shutil.copytree(stored, tmp_path / "run"), on_event=events)
     assert hows(events) == [("extended", 6)]
-    assert_same(result, stored_call(12))
+    checkpoint = RunReader(stored).latest(warn=pytest.fail)
+    before = xgboost.Booster(model_file=bytearray(checkpoint.model))
+    assert result.booster.get_dump(with_stats=True)[:6] == before.get_dump(with_stats=True)
+    losses = result.history["own"]["logloss"]
+    assert losses[:6] == checkpoint.state["history"]["own"]["logloss"]
+    assert len(losses) == result.booster.num_boosted_rounds() == 12
+    assert losses == sorted(losses, reverse=True)
+    chances = result.booster.inplace_predict(STORED_FEATURES)
+    loss = -np.log(np.where(STORED_LABELS, chances, 1 - chances)).mean()
+    assert losses[-1] == pytest.approx(loss, rel=1e-5)
+
+    writer = ".".join(map(str, Forest.of(checkpoint.model).head["version"]))
+    if writer == xgboost.__version__:
+        assert not events.warnings()
+        assert_same(result, stored_call(12))
+    else:
+        [warning] = events.warnings()
+        assert f"with XGBoost {writer}, and this is XGBoost {xgboost.__version__}" in warning

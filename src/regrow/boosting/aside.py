@@ -21,7 +21,8 @@ class Aside:
 
     def __init__(self) -> None:
         # The driver has already shown XGBoost's warnings about the parameters.
-        self._pool = ThreadPoolExecutor(1, "regrow-aside", lambda: xgboost.set_config(verbosity=0))
+        config = {"verbosity": 0, "nthread": xgboost.get_config()["nthread"]}
+        self._pool = ThreadPoolExecutor(1, "regrow-aside", lambda: xgboost.set_config(**config))
 
     def __call__(self, work: Callable[[], T]) -> T:
         return self._pool.submit(contextvars.copy_context().run, work).result()

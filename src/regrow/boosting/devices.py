@@ -39,8 +39,9 @@ def require(device: str) -> None:
     """Called on a worker. XGBoost itself would only warn, and use the CPUs."""
     if device == CPU:
         return
+    row = DMatrix(np.zeros((1, 1)))
     with warnings.catch_warnings(action="ignore"):
-        config = json.loads(Booster({"device": device}, [DMatrix(np.zeros((1, 1)))]).save_config())
+        config = json.loads(Booster({"device": device}, [row]).save_config())
     if config["learner"]["generic_param"]["device"] == CPU:
         raise ClusterError(
             "Ray gave a worker a GPU, but XGBoost cannot use it. Check the node's CUDA driver, "

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from xgboost import Booster, DMatrix
 
-from regrow.boosting.aside import aside
+from regrow.boosting.aside import Aside
 from regrow.boosting.forest import Forest, Layer
 from regrow.boosting.gathering import fit_intercept
 from regrow.boosting.plan import Plan
 from regrow.boosting.recipe import override
 from regrow.boosting.snapshot import Overrides
+from regrow.xgb import version
 
 Objective = Callable[..., Any] | None
 
@@ -25,15 +25,15 @@ class Grower:
         plan: Plan,
         so_far: Forest | None,
         matrices: Sequence[DMatrix],
-        threads: int,
+        aside: Aside,
     ) -> None:
+        self._aside = aside
         self._plan = plan
         self._matrices = matrices
         # With a seed for each round, a round's samples do not depend on where the run resumed.
-        self._settings: dict[str, Any] = {"nthread": threads, "seed_per_iteration": True}
+        self._settings: dict[str, Any] = {"nthread": plan.threads, "seed_per_iteration": True}
         self._settings["device"] = plan.device
         self._overrides: Overrides = ()
-        self._lock = threading.Lock()
         self._forest = so_far
         self.rounds = len(so_far.layers) if so_far else 0
         """In the whole model."""
@@ -52,36 +52,52 @@ class Grower:
     def follow(self, overrides: Overrides) -> None:
         if overrides != self._overrides:
             self._overrides = overrides
-            aside(lambda: override(self.booster, overrides, **self._settings))
+            self._aside(lambda: override(self.booster, overrides, **self._settings))
 
     def grow(self, epoch: int, obj: Objective) -> None:
-        if self.rounds == 0 and self._plan.exact_intercept:
-            plan, matrix = self._plan, self._matrices[0]
-            intercept = fit_intercept(plan.recipe, self._overrides, matrix, plan.encoding.width)
-            aside(lambda: override(self.booster, (("base_score", intercept),)))
+        self._fix_intercept()
         self.booster.update(self._matrices[0], epoch, obj)
         self.rounds += 1
 
+    def without_rounds(self) -> Forest:
+        """Return the model of a run that ends before its first round. It is a collective call."""
+        if not version.MAKES_MODEL_LATE:
+            return self.mark()()
+        self._fix_intercept()
+        return Forest.of(self.booster.reset().save_raw())  # That fits the intercept, if need be.
+
+    def _fix_intercept(self) -> None:
+        plan = self._plan
+        if self.rounds == 0 and plan.exact_intercept:
+            found = fit_intercept(
+                plan.recipe, self._overrides, self._matrices[0], plan.encoding.width
+            )
+            # A new booster, since setting one parameter makes XGBoost 3.5 forget `updater`.
+            self.booster = self._make(None, base_score=found)
+            self._aside(lambda: override(self.booster, self._overrides, **self._settings))
+
     def mark(self) -> Callable[[], Forest]:
-        """A way to get the whole model as it is now, later and from any thread."""
+        """Return a function that gives the model as of this round.
+
+        Its first call uses the booster, so it must not overlap a round. Any thread may repeat it.
+        """
         if not self.rounds:
             untrained = functools.partial(
                 self._plan.recipe.untrained, self._matrices[0], **self._settings
             )
-            return functools.cache(lambda: Forest.of(aside(lambda: untrained().save_raw())))
+            return functools.cache(lambda: Forest.of(self._aside(lambda: untrained().save_raw())))
         if self._plan.dropout:
             model = self.booster.save_raw()
             return functools.cache(lambda: Forest.of(model))
-        return functools.partial(self._harvest, self.rounds)
+        return functools.cache(functools.partial(self._harvest, self.rounds))
 
     def _harvest(self, rounds: int) -> Forest:
-        with self._lock:
-            held = len(self._forest.layers) if self._forest else 0
-            if held < rounds:
-                later = Forest.of(aside(lambda: self.booster[held:rounds].save_raw()))
-                self._forest = self._forest.then(later) if self._forest else later
-            assert self._forest is not None
-            return Forest(self._forest.head, self._forest.layers[:rounds])
+        held = len(self._forest.layers) if self._forest else 0
+        if held < rounds:
+            later = Forest.of(self._aside(lambda: self.booster[held:rounds].save_raw()))
+            self._forest = self._forest.then(later) if self._forest else later
+        assert self._forest is not None
+        return Forest(self._forest.head, self._forest.layers[:rounds])
 
     def _hollow(self, so_far: Forest) -> Forest:
         """As many rounds as the model has, since XGBoost seeds by their number, but no effect."""
@@ -91,6 +107,5 @@ class Grower:
 
     def _make(self, forest: Forest | None, **settings: Any) -> Booster:
         settings |= self._settings
-        if forest is None:
-            return aside(lambda: self._plan.recipe.booster(None, (), self._matrices, **settings))
-        return aside(lambda: self._plan.recipe.booster(forest.build(), **settings))
+        model, matrices = (None, self._matrices) if forest is None else (forest.build(), ())
+        return self._aside(lambda: self._plan.recipe.booster(model, (), matrices, **settings))

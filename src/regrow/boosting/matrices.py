@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
+import shutil
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +18,11 @@ from regrow.boosting.categories import without_categories
 from regrow.data import Batch, Encoding, Piece, Reference, release_memory
 from regrow.data.arrays import stack
 from regrow.data.spec import ROLES
+from regrow.errors import ClusterError
 from regrow.gang.failure import user_data
+from regrow.phrases import in_units
+
+_SPARE_PAGES = 8
 
 
 class Bins:
@@ -67,7 +74,8 @@ def build_matrix(
         matrix = xgboost.DMatrix(_whole(reader, on_batch), feature_types=types, **options)
     elif cache_dir is not None and piece.rows:
         prefix = os.path.join(cache_dir, "matrix")
-        with closing(_Feed(reader.features, types, on_batch, prefix)) as feed:
+        check = _disk_check(cache_dir, piece, bins, on_batch)
+        with closing(_Feed(reader.features, types, check, prefix)) as feed:
             matrix = xgboost.ExtMemQuantileDMatrix(feed, **frozen)
     else:
         with (
@@ -86,11 +94,7 @@ def matrix_bytes(
     piece: Piece, encoding: Encoding, *, max_bin: int, plain: bool, external: bool, outputs: int
 ) -> int:
     """An estimate of the memory that training on the piece takes."""
-    most_bins = max([max_bin, *map(len, encoding.categories.values())])
-    code = 1 if most_bins <= 256 else 2 if most_bins <= 65_536 else 4
-    # XGBoost keeps the bins by row, in four bytes once any value is missing, and by column,
-    # where a sparse matrix needs their row numbers too.
-    entry = (code if piece.complete else 4) + code + 8 * piece.sparse
+    entry = _entry_bytes(piece, encoding, max_bin)
     if plain:
         entry += 16  # the raw values with their positions, by row and by column
     elif external:
@@ -99,6 +103,36 @@ def matrix_bytes(
     bins = min(encoding.width * max_bin, piece.entries + encoding.width)
     histograms = 16 * bins * 32  # a gradient pair for each bin, in each node of a deep level
     return piece.entries * entry + piece.rows * row + histograms
+
+
+def _entry_bytes(piece: Piece, encoding: Encoding, max_bin: int) -> int:
+    most_bins = max([max_bin, *map(len, encoding.categories.values())])
+    code = 1 if most_bins <= 256 else 2 if most_bins <= 65_536 else 4
+    # XGBoost keeps the bins by row, in four bytes once any value is missing, and by column,
+    # where a sparse matrix needs their row numbers too.
+    return (code if piece.complete else 4) + code + 8 * piece.sparse
+
+
+def _disk_check(
+    folder: str | os.PathLike[str], piece: Piece, bins: Bins, on_batch: Callable[[], object]
+) -> Callable[[], None]:
+    """Return `on_batch` with a check for room, since XGBoost aborts when it cannot write."""
+    need = piece.entries * _entry_bytes(piece, bins.encoding, bins.max_bin) + 8 * piece.rows
+    # Other workers may be writing to the same disk, so a few pages must stay free to the end.
+    margin = min(need, _SPARE_PAGES * need * piece.layout.batch_rows // piece.rows)
+
+    def check() -> None:
+        on_batch()
+        written = sum(entry.stat().st_size for entry in os.scandir(folder))
+        free = shutil.disk_usage(folder).free
+        if free < max(need - written, margin):
+            raise ClusterError(
+                f"The disk of {Path(folder).parents[1]} on {socket.gethostname()} is too full for "
+                f"external_memory: a rank needs about {in_units(need + margin)} there, and has "
+                f"{in_units(free + written)}. Make room, or name a folder on a larger disk."
+            )
+
+    return check
 
 
 def _predictor(model: xgboost.Booster | None, threads: int) -> xgboost.Booster | None:

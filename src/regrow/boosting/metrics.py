@@ -25,7 +25,7 @@ DIGITS = 13
 
 _ADDITIVE = re.compile(
     r"(rmse|rmsle|mae|mape|mphe|quantile|expectile|m?error|m?logloss|gamma-deviance"
-    r"|(poisson|gamma|tweedie|aft)-nloglik|interval-regression-accuracy)(@.*)?"
+    r"|(poisson|gamma|tweedie|aft|normal)-nloglik|interval-regression-accuracy)(@.*)?"
 )
 
 
@@ -39,12 +39,11 @@ class Scorer:
     """Makes collective calls, the same on every rank."""
 
     def __init__(
-        self, plan: Plan, code: UserCode, matrices: Sequence[DMatrix], thread: Aside, threads: int
+        self, plan: Plan, code: UserCode, matrices: Sequence[DMatrix], thread: Aside
     ) -> None:
         self._plan = plan
         self._matrices = matrices
         self._thread = thread
-        self._threads = threads
         self._metric = None if code.custom_metric is None else _guarded(code.custom_metric)
         # The drop-in for xgboost_ray asks for margins, which XGBoost once gave to `feval`.
         self._output_margin = code.obj is not None or hasattr(code.custom_metric, "takes_margins")
@@ -91,9 +90,10 @@ class Scorer:
         """A booster with no trees predicts the base margin, so it can score any margins."""
         assert whole is not None
         if self._judge is None or self._judge[0] != overrides:
-            recipe, start, threads = self._plan.recipe, self._plan.start, self._threads
-            if start:
-                judge = recipe.booster(Forest(start.head).build(), overrides, nthread=threads)
+            recipe, start, threads = self._plan.recipe, self._plan.start, self._plan.threads
+            if start or recipe.blank:
+                model = Forest(start.head).build() if start else None
+                judge = recipe.booster(model, overrides, nthread=threads)
             else:  # Every objective accepts this intercept, and the base margin takes its place.
                 judge = recipe.untrained(whole, overrides, nthread=threads, base_score=0.5)
             self._judge = overrides, judge

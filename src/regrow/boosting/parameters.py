@@ -22,6 +22,7 @@ StartModel = Booster | str | os.PathLike[str] | bytearray | bytes
 
 DROPOUT = ("rate_drop", "one_drop")
 _CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
+_SEVERAL_OUTPUTS = {"num_class", "quantile_alpha", "expectile_alpha"}
 _SAMPLING = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
 
 
@@ -52,9 +53,16 @@ def listed(params: Params | None) -> tuple[tuple[str, Any], ...]:
         if callable(plain):
             argument = "custom_metric" if name == "eval_metric" else "obj"
             raise ConfigError(f"params[{name!r}] cannot be a function. Pass it as {argument}=.")
+        if name == "objective" and isinstance(plain, str):
+            plain = renamed(plain)
         several = name == "eval_metric" and isinstance(plain, list | tuple)
         flat += [(name, item) for item in (plain if several else [plain])]
     return tuple(flat)
+
+
+def renamed(text: str) -> str:
+    """Replace an objective's old name. XGBoost trains under it, but cannot slice the model."""
+    return text.replace("reg:linear", "reg:squarederror")
 
 
 def open_model(model: StartModel) -> Booster:
@@ -108,10 +116,9 @@ def _try_out(recipe: Recipe, start: Booster | None) -> tuple[Booster, int]:
     row = DMatrix(np.full((1, start.num_features() if start else 1), np.nan))
     given = dict(recipe.params)
     # The labels are not known yet. Several intercepts may be meant for as many labels a row.
-    if not given.keys() & {"num_class", "quantile_alpha", "expectile_alpha"}:
-        intercepts = str(given.get("base_score", "")).strip("[](), ").count(",") + 1
-        if intercepts > 1 and given.get("objective") != "reg:normal":
-            row.set_label(np.zeros((1, intercepts)))
+    intercepts = str(given.get("base_score", "")).strip("[](), ").count(",") + 1
+    own_outputs = given.keys() & _SEVERAL_OUTPUTS or given.get("objective") == "reg:normal"
+    row.set_label(np.zeros((1, 1 if own_outputs else intercepts)))
     if start:
         booster = recipe.booster(start.save_raw(), validate_parameters=True)
     else:

@@ -51,6 +51,8 @@ class Plan:
     exact_intercept: bool
     """Whether rank 0 fits the intercept on all labels, so that it is a single machine's."""
     device: str
+    threads: int
+    """Of each rank, wherever it runs. Another number can change the last bit of a histogram."""
 
     @property
     def dropout(self) -> bool:

@@ -19,6 +19,8 @@ class Recipe:
     params: tuple[tuple[str, Any], ...]
     config: str | None = None
     """The configuration of the booster that training continues. The parameters go on top."""
+    blank: bytes | None = None
+    """The model that training continues, if it has no trees. A new booster begins as a copy."""
 
     def booster(
         self,
@@ -28,6 +30,8 @@ class Recipe:
         **settings: Any,
     ) -> Booster:
         """A configured booster. Call it outside the communicator."""
+        if model is None and self.blank:
+            model = bytearray(self.blank)
         booster = Booster(cache=matrices, model_file=model)
         if self.config:
             booster.load_config(self.config)

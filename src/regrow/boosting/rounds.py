@@ -8,6 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 
+import numpy as np
+import xgboost
+from xgboost import collective
+
 from regrow.boosting.aside import Aside, aside
 from regrow.boosting.callbacks import Callbacks
 from regrow.boosting.forest import Forest
@@ -17,6 +21,7 @@ from regrow.boosting.metrics import Scorer
 from regrow.boosting.plan import Plan, UserCode
 from regrow.boosting.snapshot import History, Memo, Scores, Snapshot, Step, extend_history
 from regrow.boosting.view import ModelView
+from regrow.cluster import connection
 from regrow.gang.failure import user_code, user_data
 from regrow.gang.link import Link
 
@@ -40,7 +45,7 @@ class Rounds:
         self._matrices = [each.matrix for each in margined]
         self._link = link
         self._state = state
-        self._threads = plan.traits.threads or link.threads
+        self._threads: tuple[int, ...] = ()
         self._history = state.history()
         self._scores: list[Scores] = []
         """Of this generation's rounds."""
@@ -48,6 +53,11 @@ class Rounds:
             self._code: UserCode = plan.user_code.get()
 
     def run(self, *, plain: bool) -> Ending | None:
+        xgboost.set_config(nthread=self._plan.threads)
+        with Aside() as thread:
+            return self._run(thread, plain)
+
+    def _run(self, thread: Aside, plain: bool) -> Ending | None:
         plan, state = self._plan, self._state
         so_far = state.forest(plan.start)
         stopped = state.stopped
@@ -56,13 +66,17 @@ class Rounds:
             view, callbacks = self._greet(so_far_as=lambda: so_far)
             view.show(len(so_far.layers), lambda: so_far)
         else:
-            grower = Grower(plan, so_far, self._matrices, self._threads)
+            grower = Grower(plan, so_far, self._matrices, thread)
             if plain:
                 with self._blame_objective():
                     grower.sketch(self._link.generation, self._code.obj)
             view, callbacks = self._greet(so_far_as=(forest := grower.mark()))
             view.show(grower.rounds, forest)
-            stopped = stopped or self._train(grower, view, callbacks)
+            stopped = stopped or self._train(grower, view, callbacks, thread)
+            if not grower.rounds:
+                with user_data():
+                    untrained = grower.without_rounds()
+                view.show(0, lambda: untrained)
         memo = Memo(view.overrides, view.attributes(), callbacks.states())
         model = callbacks.after_training()
         return Ending(aside(model.save_raw), memo, stopped) if self._link.rank == 0 else None
@@ -83,25 +97,25 @@ class Rounds:
             self._link.unsend()
         return view, callbacks
 
-    def _train(self, grower: Grower, view: ModelView, callbacks: Callbacks) -> bool:
+    def _train(self, grower: Grower, view: ModelView, callbacks: Callbacks, thread: Aside) -> bool:
         """Returns whether a callback stopped it."""
         plan, link, history = self._plan, self._link, self._history
-        with Aside() as thread:
-            scorer = Scorer(plan, self._code, self._matrices, thread, self._threads)
-            for epoch in range(self._state.round, plan.rounds):
-                lengths = _lengths(history)
-                stop = callbacks.before_iteration(epoch, history)
-                if callbacks.may_stop_before and link.anyone(stop):
-                    return True
-                grower.follow(view.overrides)
-                with self._blame_objective():
-                    grower.grow(epoch, self._code.obj)
-                extend_history(history, [scorer.score(grower.booster, epoch, view.overrides)])
-                view.show(grower.rounds, forest := grower.mark())
-                stop = callbacks.after_iteration(epoch, history)
-                self._scores.append(_added(history, lengths))
-                if self._commit(grower, view, callbacks, forest, stop):
-                    return True
+        self._threads = self._count_threads()
+        scorer = Scorer(plan, self._code, self._matrices, thread)
+        for epoch in range(self._state.round, plan.rounds):
+            lengths = _lengths(history)
+            stop = callbacks.before_iteration(epoch, history)
+            if callbacks.may_stop_before and link.anyone(stop):
+                return True
+            grower.follow(view.overrides)
+            with self._blame_objective():
+                grower.grow(epoch, self._code.obj)
+            extend_history(history, [scorer.score(grower.booster, epoch, view.overrides)])
+            view.show(grower.rounds, forest := grower.mark())
+            stop = callbacks.after_iteration(epoch, history)
+            self._scores.append(_added(history, lengths))
+            if self._commit(grower, view, callbacks, forest, stop):
+                return True
         return False
 
     def _commit(
@@ -114,6 +128,9 @@ class Rounds:
     ) -> bool:
         link, done = self._link, self._state.round + len(self._scores)
         memo = Memo(view.overrides, view.attributes(), callbacks.states())
+        if link.scribe:
+            # Now, since a halt may ask for this round while the booster is stuck in the next.
+            forest()
         agreed = link.agree(stop=stop, share=callbacks.may_differ, parcel=memo)
         if done % NOTE_EVERY == 0 and not self._plan.replays:
             for each in self._margined:
@@ -134,7 +151,12 @@ class Rounds:
         layers = whole.layers[since - done :]
         scores = self._scores[since - first : done - first]
         steps = (Step(*pair, self._link.generation) for pair in zip(layers, scores, strict=True))
-        return Snapshot(since, tuple(steps), whole.head, memos, stopped)
+        return Snapshot(since, tuple(steps), whole.head, memos, stopped, self._threads)
+
+    def _count_threads(self) -> tuple[int, ...]:
+        counts = np.zeros(self._link.world_size, np.int32)
+        counts[self._link.rank] = min(self._plan.threads, connection.cores())
+        return tuple(collective.allreduce(counts, collective.Op.SUM).tolist())
 
     def _blame_objective(self) -> AbstractContextManager[None]:
         # A gradient of the wrong shape fails inside XGBoost, and is still the objective's fault.

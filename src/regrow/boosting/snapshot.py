@@ -43,6 +43,8 @@ class Snapshot:
     memos: tuple[Memo, ...] = ()
     """One for each rank, or one for all while they cannot differ."""
     stopped: bool = False
+    threads: tuple[int, ...] = ()
+    """What each rank really had in the latest round. XGBoost uses no more than there are cores."""
 
     @property
     def round(self) -> int:
@@ -51,7 +53,7 @@ class Snapshot:
     def then(self, payload: Snapshot) -> Snapshot:
         assert self.first == 0 <= payload.first <= self.round
         steps = self.steps + payload.steps[self.round - payload.first :]
-        return Snapshot(0, steps, payload.head, payload.memos, payload.stopped)
+        return Snapshot(0, steps, payload.head, payload.memos, payload.stopped, payload.threads)
 
     def memo(self, rank: int) -> Memo | None:
         return self.memos[rank % len(self.memos)] if self.memos else None

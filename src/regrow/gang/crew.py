@@ -20,6 +20,7 @@ from regrow.gang.loop import DriverLoop, Submission
 from regrow.gang.terms import Terms
 from regrow.recovery import events
 from regrow.recovery.policy import Policy
+from regrow.xgb import version
 
 CANCEL_SECONDS = 2.5
 """How long a cancelled job may take to hand in its last rounds."""
@@ -29,11 +30,9 @@ R = TypeVar("R")
 
 
 def check_network(network: Network) -> Network:
-    import xgboost
-
-    if network.worker_ports and xgboost.__version__.startswith("3.2."):
+    if network.worker_ports and not version.TAKES_WORKER_PORT:
         raise ConfigError(
-            f"Network.worker_ports needs XGBoost 3.3, and this is {xgboost.__version__}. "
+            f"Network.worker_ports needs XGBoost 3.3, and this is {version.NAME}. "
             "Upgrade XGBoost, or open all ports between the workers."
         )
     return network
@@ -50,6 +49,7 @@ class Crew:
         *,
         estimators: bool = False,
     ) -> None:
+        version.warn_if_untested()
         workers = shape.workers
         policy = Policy(
             count=workers.count,

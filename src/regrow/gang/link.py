@@ -60,7 +60,7 @@ class Link:
         """The rounds that this rank trusts."""
         self.wants_pause = False
         self._halted = halted
-        self._scribe = scribe  # One rank on each worker keeps the record for all.
+        self.scribe = scribe  # One rank on each worker keeps the record for all.
         self._on_capture = on_capture
         self._on_round = on_round
         self._outbox: list[bytes] = []
@@ -107,7 +107,7 @@ class Link:
 
     def trust(self, round_: int, capture: Capture, *, last: bool = False) -> None:
         """Count the round that was just agreed. Raises `Paused` if the ranks are to move."""
-        if self._scribe:
+        if self.scribe:
             if self._letters:
                 self._mail[round_] = self._letters
             self._trusted = round_, capture

@@ -10,11 +10,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import xgboost
+
 from regrow.data import release_memory
 from regrow.gang import orders
 from regrow.gang.link import Interrupted
 from regrow.gang.program import Program, Shard, Site, State
 from regrow.gang.threads import RankThread
+from regrow.progress import on_progress
 
 
 @dataclass
@@ -75,6 +78,8 @@ class Shelf:
     def _load(self, order: orders.Load, slot: Slot) -> None:
         site = Site(self._threads, partial(self._beat, slot))
         try:
+            xgboost.set_config(nthread=self._threads)
+            on_progress.set(site.beat)
             site.beat()
             loan = order.loan.get() if order.loan else None
             with slot.lock:

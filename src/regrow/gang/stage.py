@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from functools import partial
 
+import xgboost
 from ray import cloudpickle
 
 from regrow.collective import communicator, ports
@@ -38,6 +39,7 @@ class Stage:
         self.generation = order.generation
         self._worker = worker
         self._order = order
+        self._cores = terms.threads
         self._post = post
         self._halted = threading.Event()
         self._sockets = Links(terms.silence_seconds)
@@ -132,6 +134,8 @@ class Stage:
         # In a long round, an abandoned thread may still be working on the rank's matrix.
         while predecessor and predecessor.is_computing():
             link.check()
+        # This also lifts a limit that OpenMP read before the process became a worker.
+        xgboost.set_config(nthread=self._cores)
         state = self._order.state.get()
         shard = slot.ready(state, link.threads)
         self._join(link.rank)

@@ -20,6 +20,9 @@ class Terms:
     """Whether the job may use XGBoost's scikit-learn estimators."""
 
     def __call__(self, number: int) -> Resident:
+        # A launcher, or Ray for an actor that reserves no CPU, may have left 1 here.
+        os.environ["OMP_NUM_THREADS"] = str(self.threads)
+        os.environ.pop("OMP_THREAD_LIMIT", None)
         if self.crowded:
             # OpenMP reads this once, when XGBoost is imported. Its idle threads otherwise spin.
             os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

@@ -19,7 +19,7 @@ from regrow.prediction.run import is_small
 from regrow.sklearn import inputs
 from regrow.sklearn.fits import fit_folder
 from regrow.training import Result, train
-from regrow.xgb.estimators import FIT_TAKES_FEATURE_WEIGHTS
+from regrow.xgb.version import FIT_TAKES_FEATURE_WEIGHTS
 
 
 class Estimator(XGBModel):

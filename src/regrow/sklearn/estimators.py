@@ -19,7 +19,7 @@ from regrow.errors import ConfigError, DataError
 from regrow.sklearn import inputs
 from regrow.sklearn.base import Estimator
 from regrow.sklearn.classes import is_plain, numbered
-from regrow.xgb.estimators import MAKES_LOGITS_PROBABILITIES
+from regrow.xgb.version import MAKES_LOGITS_PROBABILITIES
 
 _CLASSES = "regrow_classes"
 """The model's attribute that holds its classes, unless they are 0, 1, 2 and so on."""

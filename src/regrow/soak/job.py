@@ -12,10 +12,10 @@ import numpy as np
 from xgboost.callback import LearningRateScheduler, TrainingCallback
 
 from regrow import chaos
-from regrow.boosting.parameters import XGBOOST
 from regrow.config import Recovery, Workers
 from regrow.data import Data
 from regrow.training import train
+from regrow.xgb import version
 
 ROUNDS = 40
 FAULTS_PER_CHILD = 3
@@ -65,7 +65,7 @@ class Job:
         rng = np.random.default_rng(self.seed)
         features = rng.normal(size=(5000, 8)).astype(np.float32)
         labels = features[:, 0] * features[:, 1] + rng.normal(size=len(features)) > 0
-        sampling = {"subsample": 0.7, "colsample_bytree": 0.7} if XGBOOST > (3, 2) else {}
+        sampling = {"subsample": 0.7, "colsample_bytree": 0.7} if version.REPEATS_SAMPLES else {}
         result = train(
             {"objective": "binary:logistic", "max_depth": 4, "eval_metric": "auc", **sampling},
             Data(features[1000:], labels[1000:]),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from regrow.boosting import metrics, parameters
 from regrow.boosting.categories import model_encoding
@@ -49,11 +50,14 @@ class Preparation:
             request.recipe, self.encoding.names, self.encoding.width
         )
         self.start = None
-        if request.start and request.start.num_boosted_rounds():
+        if request.start:
             # Parameters such as base_score change the model that they are given with.
             intercept = dict(self._recipe.params).get("base_score")
             start = self._recipe.booster(request.start.save_raw(), base_score=intercept)
-            self.start = Forest.of(start.save_raw())
+            forest = Forest.of(start.save_raw())
+            self.start, blank = (forest, None) if forest.layers else (None, bytes(forest.build()))
+            # Its old configuration would not fit it, if the parameters name another objective.
+            self._recipe = replace(self._recipe, config=start.save_config(), blank=blank)
 
     def basis(self) -> Basis:
         # These names are keys in stored checkpoints, as well as words in an error.
@@ -66,7 +70,12 @@ class Preparation:
         return Basis(data, self._prepared.reference.digest)
 
     def plan(
-        self, code: Shared[UserCode], first_round: int, device: str, warn: Callable[[str], None]
+        self,
+        code: Shared[UserCode],
+        first_round: int,
+        device: str,
+        threads: int,
+        warn: Callable[[str], None],
     ) -> Plan:
         request = self._request
         return Plan(
@@ -83,6 +92,7 @@ class Preparation:
             and request.obj is None
             and "base_score" not in dict(self._recipe.params),
             device=device,
+            threads=threads,
         )
 
     def program(
@@ -98,7 +108,9 @@ class Preparation:
             raise ConfigError("external_memory cannot continue a model with dropout.")
         finished = state.round and (state.stopped or state.round == plan.rounds)
         by_rank = [[] if finished else list(pieces) for pieces in zip(*self._pieces, strict=True)]
-        sizes = {"max_bin": plan.traits.max_bin, "outputs": plan.traits.outputs}
+        label = self.train.layout.roles.get("label")
+        outputs = max(plan.traits.outputs, label.width if label else 1)
+        sizes = {"max_bin": plan.traits.max_bin, "outputs": outputs}
         rank_bytes = max(
             sum(
                 matrix_bytes(piece, self.encoding, plain=plain, external=bool(scratch), **sizes)

@@ -15,6 +15,7 @@ from regrow.errors import RunDirError
 from regrow.gang.journal import Journal
 from regrow.rundir import Checkpoint, RunDir
 from regrow.training.request import Request
+from regrow.xgb import version
 
 _NO_EFFECT = ("nthread", "n_jobs", "verbosity", "validate_parameters")
 
@@ -31,7 +32,9 @@ class Basis:
 
 
 class Record:
-    def __init__(self, request: Request, ranks: int, seconds: float, journal: Journal) -> None:
+    def __init__(
+        self, request: Request, ranks: int, threads: int, seconds: float, journal: Journal
+    ) -> None:
         assert request.run_dir is not None
         self._journal = journal
         self._seconds = seconds
@@ -39,11 +42,12 @@ class Record:
         self._dir = RunDir.claim(
             request.run_dir,
             identity=_identity(request),
-            settings={"ranks": ranks},
+            settings={"ranks": ranks, "threads": threads},
             resume=request.resume,
             warn=journal.warn,
         )
         self.ranks: int = self._dir.settings["ranks"]
+        self.threads: int = self._dir.settings.get("threads", threads)
         self._dir.on_saved = lambda round_: journal.note("checkpoint", round=round_)
         journal.listeners.append(lambda _: self._dir.raise_if_lost())
         self._found: Checkpoint | None = None
@@ -73,13 +77,13 @@ class Record:
         how = "extended" if _is_finished(found, found.state["rounds"]) else "resumed"
         how = "finished" if _is_finished(found, self._rounds) else how
         self._journal.note("continuing", how=how, round=found.round)
-        if stored.bins != basis.bins and how != "finished":
+        state = _snapshot(found, start)
+        if how != "finished" and (change := _change(state, stored, basis)):
             self._journal.warn(
-                "The data is the same, but this version of regrow or XGBoost bins it differently. "
-                "Training goes on, and the model may differ slightly from an undisturbed run's."
+                f"{change}. Training goes on from the {found.round} rounds as they are, and the "
+                "model may differ from an undisturbed run's."
             )
             stored = Basis(basis.data, basis.bins, found.round)
-        state = _snapshot(found, start)
         self._saved = state.round, state.stopped
         return state, stored
 
@@ -120,6 +124,20 @@ def _identity(request: Request) -> dict[str, Any]:
     }
 
 
+def _change(state: Snapshot, stored: Basis, basis: Basis) -> str | None:
+    """Say why the stored trees may have been grown on other bins than the next will be."""
+    assert state.head is not None
+    writer = ".".join(map(str, state.head["version"]))
+    if writer != version.NUMBERS:
+        return (
+            f"The run directory was written with XGBoost {writer}, and this is XGBoost "
+            f"{version.NAME}, whose rules may differ"
+        )
+    if stored.bins != basis.bins:
+        return "The data is the same, but this version of regrow bins it differently"
+    return None
+
+
 def _is_finished(checkpoint: Checkpoint, rounds: int) -> bool:
     return bool(checkpoint.state["stopped"]) or checkpoint.round >= rounds
 
@@ -133,6 +151,7 @@ def _checkpoint(plan: Plan, basis: Basis, state: Snapshot) -> Checkpoint:
         "history": state.history(),
         "memos": [asdict(memo) for memo in state.memos],
         "basis": asdict(basis),
+        "threads": state.threads,
     }
     return Checkpoint(state.round, bytes(model.save_raw()), document)
 
@@ -148,7 +167,8 @@ def _snapshot(checkpoint: Checkpoint, start: Forest | None) -> Snapshot:
         Memo(tuple(map(tuple, memo["overrides"])), memo["attributes"], memo["callbacks"])
         for memo in document["memos"]
     )
-    return Snapshot(0, steps, forest.head, memos, document["stopped"])
+    threads = tuple(document.get("threads", ()))
+    return Snapshot(0, steps, forest.head, memos, document["stopped"], threads)
 
 
 def _scores(history: dict[str, dict[str, list[float]]], back: int) -> Scores:

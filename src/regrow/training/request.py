@@ -51,7 +51,9 @@ class Request:
         self.start = None if self.xgb_model is None else parameters.open_model(self.xgb_model)
         # A model file has no configuration, only the defaults of the booster that loaded it.
         from_file = isinstance(self.xgb_model, str | os.PathLike | bytes | bytearray)
-        config = self.start.save_config() if self.start and not from_file else None
+        config = None
+        if self.start and not from_file:
+            config = parameters.renamed(self.start.save_config())
         params, workers = parameters.listed(self.params), as_workers(self.workers)
         devices.check_agrees(dict(params).get("device"), workers)
         if self.external_memory and workers and workers.gpus:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import math
 import os
 import pickle
 import uuid
@@ -16,7 +17,7 @@ from regrow.boosting.scratch import Scratch
 from regrow.boosting.snapshot import Snapshot
 from regrow.cluster import trial
 from regrow.cluster.objects import Shared
-from regrow.cluster.shape import shape_for
+from regrow.cluster.shape import Shape, shape_for
 from regrow.cluster.termination import exit_on_sigterm
 from regrow.config import Network, Recovery, as_workers
 from regrow.errors import RegrowError
@@ -24,6 +25,7 @@ from regrow.gang.crew import Crew, check_network
 from regrow.gang.failure import user_code
 from regrow.gang.jobs import Ranks, share_code
 from regrow.gang.journal import Journal
+from regrow.phrases import count
 from regrow.recovery.policy import default_ranks
 from regrow.report import Metrics, Progress
 from regrow.rundir import Event
@@ -44,6 +46,7 @@ class Run:
         self._recoveries: list[Recovered] = []
         self._record: Record | None = None
         self._done = 0
+        self._threads_changed = False
 
     @exit_on_sigterm()
     def train(self) -> Result:
@@ -81,7 +84,7 @@ class Run:
             minimum=workers.minimum or workers.count,
             params=request.params_by_name(),
         )
-        ranks = self._open_record(workers.ranks or default_ranks(workers), asked=workers.ranks)
+        ranks, threads = self._open_record(shape)
         if request.traits.sampling and not version.REPEATS_SAMPLES:
             journal.warn(
                 "With row or column sampling, XGBoost 3.2 gives a slightly different model after "
@@ -92,9 +95,8 @@ class Run:
             shape = dataclasses.replace(shape, workers=dataclasses.replace(workers, ranks=ranks))
             crew = Crew(shape, self._recovery, self._network, journal, request.faults)
             stack.enter_context(crew)
-            return self._boost(
-                crew, Preparation(request, opened, crew, ranks), code, ranks, scratch
-            )
+            preparation = Preparation(request, opened, crew, ranks)
+            return self._boost(crew, preparation, code, ranks, threads, scratch)
 
     def _boost(
         self,
@@ -102,6 +104,7 @@ class Run:
         preparation: Preparation,
         code: Shared[UserCode],
         ranks: int,
+        threads: int,
         scratch: Scratch | None,
     ) -> Result:
         journal, record = self._journal, self._record
@@ -115,12 +118,13 @@ class Run:
         )
         if record:
             state, basis = record.take_up(basis, preparation.start)
-        plan = preparation.plan(code, state.round, device_of(self._workers), journal.warn)
+        plan = preparation.plan(code, state.round, device_of(self._workers), threads, journal.warn)
         program, rank_bytes = preparation.program(plan, state, basis.foreign_rounds, scratch)
 
         def on_keep(old: Snapshot, new: Snapshot) -> None:
             for round_ in range(old.round, new.round):
                 journal.note("round", round=round_, metrics=new.steps[round_].scores)
+            self._watch_threads(old, new)
             if record:
                 record.save(plan, basis, new)
 
@@ -144,16 +148,34 @@ class Run:
         rows = preparation.train.rows
         return Result(booster, state.history(), rows, ranks, self._recoveries, job.messages())
 
-    def _open_record(self, ranks: int, asked: int | None) -> int:
-        """Returns the number of ranks, which a run directory may have fixed already."""
+    def _open_record(self, shape: Shape) -> tuple[int, int]:
+        """Return the ranks and the threads of each, which a run directory may have fixed."""
+        workers, asked = shape.workers, self._request.traits.threads
+        ranks = workers.ranks or default_ranks(workers)
+        threads = _rank_threads(shape, ranks, asked)
         if self._request.run_dir is None:
-            return ranks
+            return ranks, threads
         seconds = self._recovery.checkpoint_seconds
-        self._record = record = Record(self._request, ranks, seconds, self._journal)
+        self._record = record = Record(self._request, ranks, threads, seconds, self._journal)
         record.look()
-        if asked not in (None, record.ranks):
+        if workers.ranks not in (None, record.ranks):
             self._journal.warn(f"The run keeps the {record.ranks} ranks that it began with.")
-        return record.ranks
+        if _rank_threads(shape, record.ranks, asked) > record.threads or (
+            asked and threads != record.threads
+        ):
+            kept = count(record.threads, "thread")
+            self._journal.warn(f"Each rank keeps the {kept} that it began with.")
+        return record.ranks, record.threads
+
+    def _watch_threads(self, old: Snapshot, new: Snapshot) -> None:
+        for rank, (before, now) in enumerate(zip(old.threads, new.threads, strict=False)):
+            if before != now and not self._threads_changed:
+                self._threads_changed = True
+                self._journal.warn(
+                    f"Rank {rank} went from {count(before, 'thread')} to {now}, since a machine "
+                    "has fewer cores than a rank has threads. The model may differ from an "
+                    "undisturbed run's."
+                )
 
     def _close_record(self) -> None:
         if self._record:
@@ -185,3 +207,11 @@ class Run:
                 if event["kind"] == "message":
                     event["item"] = pickle.loads(event["item"])
                 self._request.on_event(event)
+
+
+def _rank_threads(shape: Shape, ranks: int, asked: int | None) -> int:
+    """Return the threads that fill a worker's CPUs even when the run is at its largest."""
+    if asked:
+        return min(asked, shape.threads)
+    most = shape.workers.maximum or shape.workers.count
+    return math.ceil(shape.threads / max(1, ranks // most))

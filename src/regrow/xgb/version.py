@@ -3,33 +3,48 @@
 from __future__ import annotations
 
 import functools
+import re
 import warnings
+from importlib import metadata
 
 import xgboost
 
-FIRST_UNTESTED = (3, 6)
-"""The cap in `pyproject.toml`. `make test-newest` shows whether it can be raised."""
-
 NAME: str = xgboost.__version__
-_NUMBER = tuple(int(part) for part in NAME.split(".")[:2])
+_NUMBER = tuple(map(int, re.findall(r"\d+", NAME)[:3]))
+NUMBERS = ".".join(map(str, _NUMBER))
+"""The version as a model file gives it, with no suffix such as `rc1`."""
 
 REPEATS_SAMPLES = _NUMBER >= (3, 3)
 """Whether a new process draws the same row and column samples in a given round."""
+TAKES_WORKER_PORT = _NUMBER >= (3, 3)
 SAVES_UNSIGNED_CATEGORIES = _NUMBER >= (3, 3)
 STORES_TEXT_UNSIGNED = _NUMBER >= (3, 5)
 """Whether text categories are stored, and searched, as unsigned bytes."""
 MAKES_MODEL_LATE = _NUMBER >= (3, 5)
 """Whether a booster has no model until its first update, and keeps its intercept from then on."""
+FIT_TAKES_FEATURE_WEIGHTS = _NUMBER < (3, 5)
+"""Whether an estimator's `_configure_fit` takes and returns the weights that `fit` was given."""
+MAKES_LOGITS_PROBABILITIES = _NUMBER >= (3, 5)
+"""Whether `predict_proba` applies the sigmoid for `binary:logitraw`."""
 
 
 @functools.cache
 def warn_if_untested() -> None:
     """Warn, once in a process, if an XGBoost beyond the cap was forced on regrow."""
-    if _NUMBER >= FIRST_UNTESTED:
-        cap = ".".join(map(str, FIRST_UNTESTED))
+    cap = _declared_cap()
+    if cap and tuple(map(int, cap.split("."))) <= _NUMBER:
         warnings.warn(
             f"This regrow has not been tested with XGBoost {NAME}, and it edits XGBoost's model "
             f"format. Upgrade regrow, or install 'xgboost<{cap}'.",
             RuntimeWarning,
             stacklevel=2,
         )
+
+
+def _declared_cap() -> str | None:
+    """Return the first untested version, which stands only in the package's requirements."""
+    for package in metadata.distributions(name="regrow"):
+        for requirement in package.requires or ():
+            if found := re.match(r"xgboost.*<([\d.]+)", requirement):
+                return found[1]
+    return None
