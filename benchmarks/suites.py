@@ -32,6 +32,10 @@ SUITES = {
         "elastic, kill, newcomer": Trial("regrow", kill_after=5, options={"minimum": 1}),
         "fixed, notice": Trial("regrow", options={"drain_after": 5}),
     },
+    "threads": {
+        name: Trial("regrow", rounds=40, options={"count": 1, "cpus": 2, "ranks": 2, "nthread": n})
+        for name, n in (("a thread a core", 1), ("two threads a core", 2))
+    },
     "late": {"standby, kill at 500": Trial("regrow", rounds=503, kill_after=500, options=STANDBY)},
     "storm": {
         "regrow, undisturbed": Trial("regrow", rounds=100_000, storm=(1000, 300)),

@@ -13,7 +13,7 @@ from benchmarks.workloads import PARAMS, Sparse
 
 
 @contextmanager
-def cluster(workload, drain_after=None, external_memory=False, **workers):
+def cluster(workload, drain_after=None, external_memory=False, nthread=None, **workers):
     nodes = Cluster()
     nodes.add_node(num_cpus=0 if drain_after else 4, include_dashboard=False)
     for _ in range(3 if drain_after else 0):
@@ -39,10 +39,10 @@ def cluster(workload, drain_after=None, external_memory=False, **workers):
 
         probe.gate = "standby" if workers.get("standby") else probe.gate
         regrow.train(
-            PARAMS,
+            PARAMS | {"nthread": nthread} if nthread else PARAMS,
             data,
             rounds,
-            workers=regrow.Workers(2, cpus=1, **workers),
+            workers=regrow.Workers(**{"count": 2, "cpus": 1, **workers}),
             external_memory=external_memory,
             callbacks=[probe],
             on_event=on_event,

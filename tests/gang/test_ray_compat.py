@@ -37,6 +37,21 @@ def test_ray_tells_the_size_of_an_object_to_its_owner():
     assert size == pytest.approx(2**20, rel=0.01), "get_local_object_locations has changed"
 
 
+def test_ray_lists_this_jobs_living_actors():
+    class Witness:
+        def greet(self):
+            pass
+
+    def is_listed():
+        return any(name.endswith("Witness") for name in ray_compat.living_actors() or ())
+
+    actor = ray.remote(num_cpus=0)(Witness).remote()
+    ray.get(actor.greet.remote())
+    assert is_listed(), "state.actors has changed"
+    ray.kill(actor)
+    eventually(lambda: not is_listed())
+
+
 def test_ray_marks_the_head_node():
     assert nodes.on_head(), f"the head no longer has the resource {ray_compat.HEAD}"
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from xgboost.callback import TrainingCallback
 
+from regrow.gang.failure import user_code
 from xgboost_ray import session
 
 
@@ -85,4 +86,5 @@ class _Hooks(TrainingCallback):
             self._call("after_data_loading", self._data)
         actor, callbacks = _greeted[rank]
         for callback in callbacks:
-            getattr(callback, hook)(actor, *arguments)
+            with user_code(f"{type(callback).__name__}.{hook}"):
+                getattr(callback, hook)(actor, *arguments)

@@ -63,6 +63,16 @@ def idle_resources() -> dict[str, dict[str, float]]:
     return {node: dict(free) for node, free in state.available_resources_per_node().items()}
 
 
+@_optional("`regrow soak` cannot look for actors that were left behind")
+def living_actors() -> list[str]:
+    """Return the class of each living actor of this job."""
+    # The documented state API needs the dashboard.
+    from ray._private import state
+
+    actors = state.actors(job_id=ray.JobID.from_hex(ray.get_runtime_context().get_job_id()))
+    return [actor["ActorClassName"] for actor in actors.values() if actor["State"] != "DEAD"]
+
+
 @_optional("large objects may be fetched more slowly")
 def object_bytes(reference: Any) -> int:
     from ray.experimental import get_local_object_locations

@@ -8,8 +8,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import ray
-from ray._private import state
 from ray.util import placement_group_table
+
+from regrow.cluster import ray_compat
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,9 @@ _SLACK = Vitals(threads=16, descriptors=32, memory_mib=150)
 def leftovers() -> list[str]:
     """What this job's runs still hold in the cluster."""
     job = ray.get_runtime_context().get_job_id()
-    actors = state.actors(job_id=ray.JobID.from_hex(job)).values()
     groups = placement_group_table().items()
     counts = {
-        "actors": sum(
-            actor["ActorClassName"].startswith("Regrow") and actor["State"] != "DEAD"
-            for actor in actors
-        ),
+        "actors": sum(name.startswith("Regrow") for name in ray_compat.living_actors() or ()),
         # A group's id ends with that of its job.
         "placement groups": sum(
             key.endswith(job) and group["state"] != "REMOVED" for key, group in groups
