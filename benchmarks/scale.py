@@ -15,9 +15,9 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from regrow.recovery import commands, events
-from regrow.recovery.machine import Machine
-from regrow.recovery.policy import Policy
+from regrow.runtime import protocol
+from regrow.runtime.scheduler.machine import Scheduler
+from regrow.runtime.scheduler.roster import Policy
 
 RANKS = (16, 64, 256)
 WORKERS_PER_NODE = 4
@@ -64,15 +64,15 @@ class LineCounter:
 
 class InstantCluster:
     def __init__(self, policy: Policy, ranks: int, meter: Stopwatch | LineCounter) -> None:
-        self._machine = Machine(policy)
+        self._scheduler = Scheduler(policy)
         self._meter = meter
         self._numbers = itertools.count()
         self._workers: set[int] = set()
-        self._start = commands.Start(-1, ())
+        self._start = protocol.Start(-1, ())
         self._round = 0
         self._now = 0.0
-        first = [self._hire(seat) for seat in range(policy.count)]
-        self._send(events.RanksSubmitted(0, ranks), events.Admitted(policy.count), *first)
+        first = [self._start_actor(seat) for seat in range(policy.count)]
+        self._send(protocol.RanksSubmitted(0, ranks), protocol.Admitted(policy.count), *first)
         self.train(2)
 
     def train(self, rounds: int) -> None:
@@ -81,45 +81,45 @@ class InstantCluster:
             self._now += 0.25
             generation, hosts = self._start.generation, self._start.hosts
             self._send(
-                *(events.Heard(worker) for worker in self._workers),
-                *(events.Trusted(worker, generation, self._round) for worker in set(hosts)),
-                events.Trusted(hosts[0], generation, self._round, delta="trees"),
-                events.Tick(),
+                *(protocol.Heartbeat(worker) for worker in self._workers),
+                *(protocol.Trusted(worker, generation, self._round) for worker in set(hosts)),
+                protocol.Trusted(hosts[0], generation, self._round, delta="trees"),
+                protocol.Tick(),
             )
 
     def recover(self) -> None:
         """From a death until its replacement has its share, and the standbys are rebuilt."""
         victim = self._start.hosts[0]
         self._workers.remove(victim)
-        self._send(events.Lost(victim, "was killed"))
-        self._send(self._hire(seat=victim))
+        self._send(protocol.Lost(victim, "was killed"))
+        self._send(self._start_actor(seat=victim))
         self.train(2)
         assert set(self._start.hosts) == self._workers, "the run is not whole again"
 
-    def _hire(self, seat: int) -> events.Joined:
+    def _start_actor(self, seat: int) -> protocol.Joined:
         self._workers.add(worker := next(self._numbers))
-        return events.Joined(worker, f"node {seat // WORKERS_PER_NODE}", node_bytes=2**40)
+        return protocol.Joined(worker, f"node {seat // WORKERS_PER_NODE}", node_bytes=2**40)
 
-    def _send(self, *news: events.Event) -> None:
+    def _send(self, *news: protocol.Event) -> None:
         inbox = deque(news)
         while inbox:
             with self._meter:
-                decided = self._machine.step([inbox.popleft()], self._now)
+                decided = self._scheduler.step([inbox.popleft()], self._now)
             for command in decided:
                 inbox += self._answers(command)
 
-    def _answers(self, command: commands.Command) -> list[events.Event]:
+    def _answers(self, command: protocol.Command) -> list[protocol.Event]:
         match command:
-            case commands.Load(worker, rank, ticket):
-                return [events.Loaded(worker, rank, ticket)]
-            case commands.Start(generation, hosts):
+            case protocol.Load(worker, rank, ticket):
+                return [protocol.Loaded(worker, rank, ticket)]
+            case protocol.Start(generation, hosts):
                 self._start = command
-                return [events.Formed(worker, generation) for worker in set(hosts)]
-            case commands.Pause(_, generation):
+                return [protocol.Formed(worker, generation) for worker in set(hosts)]
+            case protocol.Pause(_, generation):
                 hosts = enumerate(self._start.hosts)
-                return [events.RankPaused(worker, generation, rank) for rank, worker in hosts]
-            case commands.Halt(workers, generation):
-                return [events.Halted(worker, generation) for worker in workers]
+                return [protocol.RankPaused(worker, generation, rank) for rank, worker in hosts]
+            case protocol.Halt(workers, generation):
+                return [protocol.Halted(worker, generation) for worker in workers]
         return []
 
 

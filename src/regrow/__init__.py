@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from regrow import chaos, gang
+from regrow import chaos
 from regrow.config import Network, Recovery, Workers
 from regrow.errors import (
     ClusterError,
@@ -18,9 +18,10 @@ from regrow.errors import (
 )
 
 if TYPE_CHECKING:
+    from regrow import gang
     from regrow.data import Data
-    from regrow.gang.context import context
     from regrow.prediction import predict
+    from regrow.runtime.worker.channel import context
     from regrow.training import Result, train
 
 __all__ = [
@@ -47,13 +48,15 @@ __all__ = [
 _HOMES = {
     "Data": "regrow.data",
     "Result": "regrow.training",
-    "context": "regrow.gang.context",
+    "context": "regrow.runtime.worker.channel",
     "predict": "regrow.prediction",
     "train": "regrow.training",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "gang":
+        return importlib.import_module("regrow.gang")
     if name not in _HOMES:
         raise AttributeError(f"module 'regrow' has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)

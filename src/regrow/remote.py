@@ -17,10 +17,10 @@ from regrow.cluster import connection, nodes, versions
 from regrow.cluster.termination import exit_on_sigterm
 from regrow.config import Recovery
 from regrow.errors import ClusterError, ConfigError, RegrowError
-from regrow.gang.failure import Failure
-from regrow.gang.journal import Listener
-from regrow.gang.threads import drain
 from regrow.rundir import Event
+from regrow.runtime.driver.journal import Listener
+from regrow.runtime.failure import Failure
+from regrow.runtime.threads import drain
 
 T = TypeVar("T")
 
@@ -92,6 +92,8 @@ def _is_ready(reference: Any, seconds: float) -> bool:
 
 @dataclass(frozen=True)
 class _Outcome:
+    """How a call on the head node ended."""
+
     value: Any
     """The result, or after a failure the model so far."""
     failure: Failure | None = None
@@ -109,6 +111,8 @@ class _Cancelled(BaseException):
 
 
 class RegrowDriver:
+    """The actor that makes a call on the head node, and keeps its events for the client."""
+
     def __init__(self) -> None:
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._cancelled = False

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from regrow.cluster import trial
-from regrow.cluster.shape import bundle_of
+from regrow.cluster.resources import bundle_of
 from regrow.config import Workers, as_workers
 from regrow.errors import ConfigError
 

@@ -7,8 +7,8 @@ import pytest
 import xgboost
 
 import regrow
-from regrow.collective import ports
-from regrow.collective.tracker import Tracker
+from regrow.xgb import sockets
+from regrow.xgb.tracker import Tracker
 from tests.cluster import runs
 from tests.support import OLD_XGBOOST
 
@@ -36,12 +36,12 @@ def test_a_tracker_port_that_is_taken_is_named(ray_cluster, taken):
 
 
 def test_a_rank_passes_over_a_taken_port_and_says_when_none_is_left(taken, monkeypatch):
-    monkeypatch.setattr(ports, "CLOSING_SECONDS", 0)
+    monkeypatch.setattr("regrow.xgb.sockets.CLOSING_SECONDS", 0)
     with socket.create_server(("127.0.0.1", 0)) as server:
         free = server.getsockname()[1]
-    assert ports.free_port([taken, free], ipv6=False, halted=threading.Event()) == free
+    assert sockets.free_port([taken, free], ipv6=False, halted=threading.Event()) == free
     with pytest.raises(regrow.ClusterError, match=rf"No port of Network.worker_ports .*{taken}"):
-        ports.free_port([taken], ipv6=False, halted=threading.Event())
+        sockets.free_port([taken], ipv6=False, halted=threading.Event())
 
 
 @pytest.mark.skipif(OLD_XGBOOST, reason="XGBoost 3.2 cannot choose its ports")

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from regrow.collective.sockets import Links
-from regrow.collective.tracker import Address
+from regrow.xgb.sockets import CollectiveSockets
+from regrow.xgb.tracker import Address
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's TCP states")
 
@@ -42,7 +42,7 @@ def has_ended(link):
 def test_a_halt_spares_connections_from_before_and_after_the_ranks_joined(stack):
     server = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
     before = connect(stack, server)
-    links = Links(silence_seconds=30)
+    links = CollectiveSockets(silence_seconds=30)
     ours = connect(stack, server)
     links.adopt()
     after = connect(stack, server)
@@ -53,7 +53,7 @@ def test_a_halt_spares_connections_from_before_and_after_the_ranks_joined(stack)
 def test_a_halt_ends_an_attempt_to_connect(stack):
     server = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=0))
     stack.enter_context(socket.create_connection(server.getsockname()))  # Now it answers no more.
-    links = Links(silence_seconds=30)
+    links = CollectiveSockets(silence_seconds=30)
     attempt = dial(stack, server)
     assert links.unreached() == Address(*server.getsockname())
     links.sever()

@@ -119,7 +119,9 @@ def test_only_the_source_and_the_version_of_xgboost_count():
 
 def test_two_installs_of_one_version_number_are_told_apart_by_their_source(tmp_path):
     def source():
-        script = "from regrow.cluster.actor import installation; print(installation()['source'])"
+        script = (
+            "from regrow.runtime.worker.actor import installation; print(installation()['source'])"
+        )
         return subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
 
     copy = shutil.copytree(Path(regrow.__file__).parent, tmp_path / "regrow")

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import xgboost
 
-from regrow.boosting.categories import with_encoding
-from regrow.boosting.matrices import Bins, build_matrix
+from regrow.boosting.rank.matrices import Bins, build_matrix
 from regrow.data import Data, open_input, prepare, prepare_for_prediction
 from regrow.data.arrays import stack
+from regrow.xgb.categories import with_encoding
 
 
 @dataclass
@@ -40,19 +40,21 @@ def for_prediction(data, encoding, keep=()):
     return prepare_for_prediction(opened, PicklingRunner(), encoding, keep)
 
 
-def gather(ready, field="features", pieces=1):
-    batches = [batch for piece in ready.split(pieces) for batch in shipped(piece).batches()]
+def gather(ready, field="features", partitions=1):
+    batches = [
+        batch for partition in ready.split(partitions) for batch in shipped(partition).batches()
+    ]
     return stack([getattr(batch, field) for batch in batches])
 
 
-def read(source, field="features", pieces=1, label="y", **options):
-    return gather(load(Data(source, label, **options)).inputs[0], field, pieces)
+def read(source, field="features", partitions=1, label="y", **options):
+    return gather(load(Data(source, label, **options)).inputs[0], field, partitions)
 
 
-def matrix_of(prepared, max_bin=256, piece=None, **options):
+def matrix_of(prepared, max_bin=256, partition=None, **options):
     bins = Bins(shipped(prepared.reference), prepared.encoding, max_bin=max_bin, threads=1)
-    piece = piece or prepared.inputs[0].split(1)[0]
-    return build_matrix(shipped(piece), bins, threads=1, **options)
+    partition = partition or prepared.inputs[0].split(1)[0]
+    return build_matrix(shipped(partition), bins, threads=1, **options)
 
 
 def boost(matrix, rounds=4, **params):

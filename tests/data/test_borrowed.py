@@ -5,7 +5,7 @@ import pytest
 import ray
 
 from regrow.cluster.objects import Shared
-from regrow.data.sources.base import Needs
+from regrow.data.sources.base import ColumnRequest
 from regrow.data.sources.objects import _Object
 
 TABLE = pa.table({"a": [1, 2, 3]})
@@ -18,7 +18,7 @@ def as_shared(reference):
 
 
 def as_rows(reference):
-    return _Object("a block", reference, Needs())._fetch()
+    return _Object("a block", reference, ColumnRequest())._fetch()
 
 
 @ray.remote(num_cpus=0)

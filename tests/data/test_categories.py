@@ -5,8 +5,8 @@ import xgboost
 from numpy.testing import assert_array_equal
 
 from regrow import DataError
-from regrow.boosting.categories import model_encoding, with_encoding, without_categories
-from regrow.data import Data, vocabulary
+from regrow.data import Data
+from regrow.xgb.categories import model_encoding, with_encoding, without_categories
 from tests.data.helpers import boost, fit, for_prediction, frame, gather, load, oracle
 
 
@@ -110,6 +110,6 @@ def test_identifiers_are_refused_unless_declared():
 
 
 def test_the_number_of_categories_is_limited(monkeypatch):
-    monkeypatch.setattr(vocabulary, "MOST_CATEGORIES", 2)
+    monkeypatch.setattr("regrow.data.columns.encoding.MOST_CATEGORIES", 2)
     with pytest.raises(DataError, match="more than 2 categories"):
         load(Data([table(["a", "b"]), table(["c"])], "y"))

@@ -60,7 +60,7 @@ def test_csv_as_people_save_it_gives_the_clean_model(path, form, tiny_blocks):
 @pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zip"])
 def test_compressed_files_are_read_and_their_truncation_is_named(tmp_path, suffix, tiny_blocks):
     TABLE.to_csv(path := tmp_path / f"a.csv.{suffix}", index=False)
-    assert_array_equal(read(path, pieces=3), read(TABLE))
+    assert_array_equal(read(path, partitions=3), read(TABLE))
     path.write_bytes(path.read_bytes()[:-40])
     with pytest.raises(DataError, match=rf"a\.csv\.{suffix}, which may be truncated"):
         read(path)
@@ -128,13 +128,13 @@ def test_a_file_is_never_cut_inside_quotes(path, monkeypatch, cells, size):
     csv.writer(text).writerows([("x", "y"), *((word, n) for n, word in enumerate(words))])
     path.write_bytes(text.getvalue().encode())
     prepared = load(Data(path, "y"))
-    codes = gather(prepared.inputs[0], pieces=3)[:, 0].astype(int)
+    codes = gather(prepared.inputs[0], partitions=3)[:, 0].astype(int)
     assert prepared.encoding.categories[0].take(codes).to_pylist() == words
 
 
 def test_a_quote_inside_a_cell_is_plain_text(path, tiny_blocks):
     path.write_text("x,y\n" + 'pipe 5",1\n' + "rod,2\n" * 200)
-    assert len(read(path, pieces=2)) == 201
+    assert len(read(path, partitions=2)) == 201
 
 
 def test_an_overlong_row_is_refused(path, monkeypatch, tiny_blocks):

@@ -40,21 +40,23 @@ def numbered(folder, *sizes, **options):
 
 
 @pytest.mark.parametrize(
-    ("sizes", "pieces"),
+    ("sizes", "partitions"),
     [((1001,), 4), ((3,), 4), ((0, 500, 0, 500), 4), ((7, 1, 90), 3), ((150_000,), 7)],
 )
-def test_every_row_is_used_once_and_evenly(tmp_path, sizes, pieces):
+def test_every_row_is_used_once_and_evenly(tmp_path, sizes, partitions):
     [ready] = load(Data(numbered(tmp_path, *sizes, row_group_size=40_000), "y")).inputs
-    split = ready.split(pieces)
-    assert max(piece.rows for piece in split) - min(piece.rows for piece in split) <= 1
-    assert [piece.start for piece in split] == [0, *np.cumsum([p.rows for p in split[:-1]])]
-    assert_array_equal(gather(ready, "label", pieces), np.arange(sum(sizes)))
-    assert_array_equal(gather(ready, "features", pieces)[:, 0], np.arange(sum(sizes)))
+    split = ready.split(partitions)
+    assert (
+        max(partition.rows for partition in split) - min(partition.rows for partition in split) <= 1
+    )
+    assert [partition.start for partition in split] == [0, *np.cumsum([p.rows for p in split[:-1]])]
+    assert_array_equal(gather(ready, "label", partitions), np.arange(sum(sizes)))
+    assert_array_equal(gather(ready, "features", partitions)[:, 0], np.arange(sum(sizes)))
 
 
-def test_a_piece_of_files_holds_no_rows(tmp_path):
-    [piece] = load(Data(numbered(tmp_path, 40_000), "y")).inputs[0].split(1)
-    assert len(pickle.dumps(piece)) < 2000
+def test_a_partition_of_files_holds_no_rows(tmp_path):
+    [partition] = load(Data(numbered(tmp_path, 40_000), "y")).inputs[0].split(1)
+    assert len(pickle.dumps(partition)) < 2000
 
 
 def test_parquet_takes_one_pass_to_prepare_and_one_to_build(tmp_path, monkeypatch):
@@ -264,8 +266,10 @@ def test_prediction_keeps_order_and_columns_and_needs_no_rows(tmp_path):
     data = Data(tmp_path / "a.parquet", "y", ignore=["id", "day"])
     prepared = load(data)
     ready = for_prediction(data, prepared.encoding, keep=["id", "day", "city"])
-    assert_array_equal(gather(ready, pieces=3), gather(prepared.inputs[0], pieces=2))
-    kept = pa.concat_tables(batch.kept for piece in ready.split(201) for batch in piece.batches())
+    assert_array_equal(gather(ready, partitions=3), gather(prepared.inputs[0], partitions=2))
+    kept = pa.concat_tables(
+        batch.kept for partition in ready.split(201) for batch in partition.batches()
+    )
     assert kept.to_pydict() == table[["id", "day", "city"]].to_dict("list")
     table[:0].to_parquet(tmp_path / "b.parquet")
     assert gather(for_prediction(Data(tmp_path / "b.parquet"), prepared.encoding)).shape == (0, 3)

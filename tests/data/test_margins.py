@@ -5,9 +5,9 @@ import pytest
 import xgboost
 from numpy.testing import assert_array_equal
 
-from regrow.boosting.forest import Forest
-from regrow.boosting.margins import Margined
-from regrow.boosting.snapshot import Snapshot, Step
+from regrow.boosting.rank.margins import MarginCache
+from regrow.boosting.snapshot import RoundResult, Snapshot
+from regrow.xgb.forest import Forest
 from tests.support import rows
 
 FEATURES, SIGNAL = rows(300)
@@ -15,7 +15,7 @@ PARAMS = {"objective": "multi:softprob", "num_class": 3, "max_depth": 2, "nthrea
 
 
 def copy():
-    return Margined(xgboost.QuantileDMatrix(FEATURES, np.digitize(SIGNAL, [-1, 1])), 0)
+    return MarginCache(xgboost.QuantileDMatrix(FEATURES, np.digitize(SIGNAL, [-1, 1])), 0)
 
 
 def grown(rounds, **params):
@@ -24,32 +24,34 @@ def grown(rounds, **params):
 
 def state_of(booster, generation=0):
     forest = Forest.of(booster.save_raw())
-    return Snapshot(0, tuple(Step(layer, {}, generation) for layer in forest.layers), forest.head)
+    return Snapshot(
+        0, tuple(RoundResult(layer, {}, generation) for layer in forest.layers), forest.head
+    )
 
 
-def assert_stands_at(margined, booster):
-    margins = xgboost.DMatrix.get_base_margin(margined.matrix)
+def assert_stands_at(margin_caches, booster):
+    margins = xgboost.DMatrix.get_base_margin(margin_caches.matrix)
     assert_array_equal(margins.ravel(), booster.predict(copy().matrix, output_margin=True).ravel())
 
 
 @pytest.fixture
 def predicted(monkeypatch):
     """The rounds of each booster that a copy has had to predict with."""
-    rounds, predict = [], Margined._predict
+    rounds, predict = [], MarginCache._predict
 
     def spy(self, booster):
         rounds.append(booster.num_boosted_rounds())
         return predict(self, booster)
 
-    monkeypatch.setattr(Margined, "_predict", spy)
+    monkeypatch.setattr(MarginCache, "_predict", spy)
     return rounds
 
 
 @pytest.mark.parametrize("kept_by_then", [3, 8, 9])
 def test_a_borrower_predicts_only_the_rounds_after_the_note(kept_by_then, predicted):
     host, standby = copy(), copy()
-    host.note(grown(8), 8, 0)
-    standby.borrow(host.lend(), state_of(grown(kept_by_then)))
+    host.save(grown(8), 8, 0)
+    standby.adopt(host.export(), state_of(grown(kept_by_then)))
     standby.catch_up(state_of(grown(10)), 1)
     assert predicted == [8, 2]
     assert_stands_at(standby, grown(10))
@@ -58,7 +60,7 @@ def test_a_borrower_predicts_only_the_rounds_after_the_note(kept_by_then, predic
 def test_a_host_with_no_note_yet_lends_the_margins_that_it_began_with(predicted):
     host, standby = copy(), copy()
     host.catch_up(state_of(grown(8)), 1)
-    standby.borrow(host.lend(), state_of(grown(9)))
+    standby.adopt(host.export(), state_of(grown(9)))
     standby.catch_up(state_of(grown(9)), 1)
     assert predicted == [8, 1]
     assert_stands_at(standby, grown(9))
@@ -66,15 +68,15 @@ def test_a_host_with_no_note_yet_lends_the_margins_that_it_began_with(predicted)
 
 def test_a_note_of_a_round_that_was_lost_is_not_used():
     host, standby = copy(), copy()
-    host.note(grown(8, eta=0.9), 8, 0)
-    standby.borrow(host.lend(), Snapshot())
+    host.save(grown(8, eta=0.9), 8, 0)
+    standby.adopt(host.export(), Snapshot())
     standby.catch_up(state_of(grown(10), generation=1), 1)
     assert_stands_at(standby, grown(10))
 
 
-def test_a_loan_that_comes_late_changes_nothing():
+def test_a_exported_that_comes_late_changes_nothing():
     host, standby = copy(), copy()
-    host.note(grown(4), 4, 0)
+    host.save(grown(4), 4, 0)
     standby.catch_up(state_of(grown(6)), 1)
-    standby.borrow(host.lend(), state_of(grown(5)))
+    standby.adopt(host.export(), state_of(grown(5)))
     assert_stands_at(standby, grown(6))

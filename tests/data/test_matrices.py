@@ -7,9 +7,9 @@ import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 
 from regrow import DataError
-from regrow.boosting.categories import model_encoding
-from regrow.boosting.matrices import Bins, build_matrix, matrix_bytes
+from regrow.boosting.rank.matrices import Bins, build_matrix, matrix_bytes
 from regrow.data import Data
+from regrow.xgb.categories import model_encoding
 from tests.data.helpers import boost, fit, frame, load, matrix_of, oracle
 
 RANDOM = np.random.default_rng(0)
@@ -51,12 +51,12 @@ def test_a_small_input_gives_xgboosts_own_model(task):
 
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("kind", ["memory", "plain", "external"])
-def test_an_empty_piece_has_the_right_shape(task, kind, tmp_path):
+def test_an_empty_partition_has_the_right_shape(task, kind, tmp_path):
     roles, _ = TASKS[task]
     prepared = load(Data(X, **roles))
     empty = prepared.inputs[0].split(3001)[-1]
     cache = tmp_path if kind == "external" else None
-    matrix = matrix_of(prepared, piece=empty, plain=kind == "plain", cache_dir=cache)
+    matrix = matrix_of(prepared, partition=empty, plain=kind == "plain", cache_dir=cache)
     assert (matrix.num_row(), matrix.num_col()) == (0, 5)
 
 
@@ -64,13 +64,13 @@ def test_an_empty_piece_has_the_right_shape(task, kind, tmp_path):
 def test_ranks_that_share_bins_train_xgboosts_model_though_one_is_empty(task):
     roles, params = TASKS[task]
     prepared = load(Data(X, **roles))
-    pieces = [*prepared.inputs[0].split(2), prepared.inputs[0].split(3001)[-1]]
+    partitions = [*prepared.inputs[0].split(2), prepared.inputs[0].split(3001)[-1]]
     bins = Bins(prepared.reference, prepared.encoding, max_bin=256, threads=1)
     tracker = xgboost.RabitTracker(3, "127.0.0.1", sortby="task", timeout=30)
     tracker.start()
 
     def run(rank):
-        matrix = build_matrix(pieces[rank], bins, threads=1)
+        matrix = build_matrix(partitions[rank], bins, threads=1)
         arguments = {**tracker.worker_args(), "dmlc_task_id": str(rank), "dmlc_timeout": 30}
         with xgboost.collective.CommunicatorContext(**arguments):
             return boost(matrix, **params).save_raw()
@@ -144,14 +144,14 @@ def test_a_data_error_keeps_its_type(tmp_path):
 
 def test_the_estimate_orders_the_kinds_of_matrix():
     prepared = load(Data(X, Y))
-    [piece] = prepared.inputs[0].split(1)
+    [partition] = prepared.inputs[0].split(1)
 
     def estimate(**options):
         options = {"max_bin": 256, "plain": False, "external": False, "outputs": 1} | options
-        return matrix_bytes(piece, prepared.encoding, **options)
+        return matrix_bytes(partition, prepared.encoding, **options)
 
     assert estimate(external=True) < estimate() < estimate(plain=True)
     assert estimate() < min(estimate(outputs=3), estimate(max_bin=1024))
     with_gaps = estimate()
-    [piece] = load(Data(np.nan_to_num(X), Y)).inputs[0].split(1)
+    [partition] = load(Data(np.nan_to_num(X), Y)).inputs[0].split(1)
     assert with_gaps - estimate() == 3 * X.size

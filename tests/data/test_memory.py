@@ -38,7 +38,7 @@ X = np.arange(12, dtype=np.float32).reshape(4, 3)
     ],
 )
 def test_every_kind_of_table_gives_the_same_rows(make):
-    assert_array_equal(read(make(), pieces=3), read(TABLE))
+    assert_array_equal(read(make(), partitions=3), read(TABLE))
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_every_kind_of_table_gives_the_same_rows(make):
     ],
 )
 def test_every_kind_of_matrix_gives_the_same_rows(matrix):
-    assert_array_equal(read(matrix, pieces=3, label=[0, 1, 0, 1]), X)
+    assert_array_equal(read(matrix, partitions=3, label=[0, 1, 0, 1]), X)
 
 
 def test_missing_values():
@@ -74,7 +74,7 @@ def test_flags_and_decimals_are_numbers():
 def test_labels_are_aligned_by_row_whatever_their_chunks_or_index():
     table = pa.concat_tables([ARROW[:7], ARROW[7:]])
     for label in pa.chunked_array([range(150), range(150, 200)]), pd.Series(range(200))[::-1][::-1]:
-        assert_array_equal(read(table, "label", pieces=3, label=label), range(200))
+        assert_array_equal(read(table, "label", partitions=3, label=label), range(200))
     assert read(TABLE, "label", label=["y", "count"]).shape == (200, 2)
 
 
@@ -135,7 +135,7 @@ def test_one_opened_input_is_prepared_once_and_here():
 
 @pytest.mark.parametrize("kind", [np.asarray, pd.DataFrame, scipy.sparse.csr_matrix])
 @pytest.mark.parametrize("ranking", [False, True])
-def test_a_piece_carries_only_its_own_rows(kind, ranking):
+def test_a_partition_carries_only_its_own_rows(kind, ranking):
     matrix = np.ones((20_000, 10), np.float32)
     qid = np.arange(20_000) % 100 if ranking else None
     [ready] = load(Data(kind(matrix), matrix[:, 0].copy(), qid=qid)).inputs

@@ -30,9 +30,9 @@ def prepared(data):
     return load(data, runner=LocalRunner()).inputs[0]
 
 
-def gather(ready, field, pieces=3):
-    shipped = [ray.get(ray.put(piece)) for piece in ready.split(pieces)]
-    return np.concatenate([getattr(b, field) for piece in shipped for b in piece.batches()])
+def gather(ready, field, partitions=3):
+    shipped = [ray.get(ray.put(partition)) for partition in ready.split(partitions)]
+    return np.concatenate([getattr(b, field) for partition in shipped for b in partition.batches()])
 
 
 def test_references_to_tables_and_to_arrays():
@@ -69,12 +69,12 @@ def test_rows_that_are_lost_or_rebuilt_differently_are_reported():
         def never(self):
             threading.Event().wait()
 
-    [piece] = prepared(Data(ray.put(pa.table({"x": [0], "y": [0]})), "y")).split(1)
+    [partition] = prepared(Data(ray.put(pa.table({"x": [0], "y": [0]})), "y")).split(1)
 
     def read_from(reference):
-        [part] = piece.parts
+        [part] = partition.parts
         part = replace(part, block=replace(part.block, reference=reference))
-        return list(replace(piece, parts=[part]).batches())
+        return list(replace(partition, parts=[part]).batches())
 
     with pytest.raises(DataError, match="rebuilt them differently"):
         read_from(ray.put(pa.table({"x": [1], "y": [0]})))

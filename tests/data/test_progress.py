@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from regrow.data import Data, layout, open_input
+from regrow.data import Data, open_input
+from regrow.data.columns import layout
 from regrow.data.sources import csv_text
-from regrow.data.sources.base import Needs
+from regrow.data.sources.base import ColumnRequest
 from regrow.progress import on_progress
 from tests.data.helpers import PicklingRunner, frame, load
 
@@ -24,13 +25,13 @@ def notes(monkeypatch):
 
 def test_a_csv_scan_notes_each_block(tmp_path, notes):
     TABLE.to_csv(path := tmp_path / "a.csv", index=False)
-    open_input(Data(path, "y")).source.scan(PicklingRunner(), Needs())
+    open_input(Data(path, "y")).source.scan(PicklingRunner(), ColumnRequest())
     assert len(notes) >= path.stat().st_size // 500
 
 
 @pytest.mark.parametrize("qid", [None, "q"])
 @pytest.mark.parametrize("name", ["a.parquet", "a.csv.gz"])
-def test_the_survey_and_the_way_to_a_ranks_first_row_note_each_batch(tmp_path, notes, name, qid):
+def test_the_scan_and_the_way_to_a_ranks_first_row_note_each_batch(tmp_path, notes, name, qid):
     (TABLE.to_csv if "csv" in name else TABLE.to_parquet)(tmp_path / name, index=False)
     [ready] = load(Data(tmp_path / name, "y", qid=qid)).inputs
     assert len(notes) >= 20

@@ -5,7 +5,7 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 from regrow import DataError
-from regrow.data import Data, pieces
+from regrow.data import Data
 from tests.data.helpers import boost, fit, gather, load, oracle
 
 RANDOM = np.random.default_rng(0)
@@ -29,9 +29,9 @@ def source(table, where, folder):
 
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("where", ["memory", "files"])
-def test_each_group_is_whole_on_one_piece_with_its_labels(tmp_path, monkeypatch, order, where):
-    monkeypatch.setattr(pieces, "_WINDOW_BYTES", 100)
-    monkeypatch.setattr("regrow.data.survey.PART_ROWS", 100)
+def test_each_group_is_whole_on_one_partition_with_its_labels(tmp_path, monkeypatch, order, where):
+    monkeypatch.setattr("regrow.data.partitions._WINDOW_BYTES", 100)
+    monkeypatch.setattr("regrow.data.bins.scan.PART_ROWS", 100)
     qid = ORDERS[order]
     table = pd.DataFrame({"x": np.arange(len(qid)), "y": np.arange(len(qid)), "q": qid})
     [ready] = load(Data(source(table, where, tmp_path), "y", qid="q")).inputs
@@ -40,10 +40,10 @@ def test_each_group_is_whole_on_one_piece_with_its_labels(tmp_path, monkeypatch,
     assert_array_equal(gather(ready, "features", 2)[:, 0], expected)
     numbers = np.unique(qid[expected], return_inverse=True)[1]
     assert_array_equal(gather(ready, "qid", 3), numbers)
-    filled = [piece for piece in ready.split(8) if piece.rows]
+    filled = [partition for partition in ready.split(8) if partition.rows]
     assert len(filled) == min(8, numbers[-1] + 1)
-    assert all(numbers[piece.start] > numbers[piece.start - 1] for piece in filled[1:])
-    assert len(filled) < 8 or max(piece.rows for piece in filled) < len(qid) / 8 + 20
+    assert all(numbers[partition.start] > numbers[partition.start - 1] for partition in filled[1:])
+    assert len(filled) < 8 or max(partition.rows for partition in filled) < len(qid) / 8 + 20
 
 
 @pytest.mark.parametrize("where", ["memory", "files", "sparse"])

@@ -1,4 +1,4 @@
-"""Rows that are read again are the rows that were surveyed, whatever sizes and times say."""
+"""Rows that are read again are the rows that were scanned, whatever sizes and times say."""
 
 import os
 
@@ -11,7 +11,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from regrow import DataError
-from regrow.data import Data, layout, open_input, pieces, prepare, spool
+from regrow.data import Data, open_input, prepare, spool
+from regrow.data.columns import layout
 from regrow.data.digests import digest
 from regrow.data.sources import csv_text, files
 from tests.data.helpers import PicklingRunner, for_prediction, frame, gather, load, matrix_of
@@ -105,10 +106,10 @@ def test_an_object_replaced_within_the_same_second(tmp_path):
 
 
 def test_each_pass_over_scattered_groups_is_checked(tmp_path, monkeypatch):
-    monkeypatch.setattr(pieces, "_WINDOW_BYTES", 1)
+    monkeypatch.setattr("regrow.data.partitions._WINDOW_BYTES", 1)
     link, repoint = linked(tmp_path, swapped("q"))
-    [piece] = load(Data(link, "y", qid="q")).inputs[0].split(1)
-    batches = piece.batches()
+    [partition] = load(Data(link, "y", qid="q")).inputs[0].split(1)
+    batches = partition.batches()
     next(batches)
     repoint()
     with pytest.raises(DataError, match=CHANGED):
@@ -131,7 +132,7 @@ def test_each_pass_of_a_load_is_checked(tmp_path, monkeypatch, external):
         matrix_of(prepared, on_batch=after_the_first_pass, cache_dir=tmp_path if external else None)
 
 
-def test_a_file_that_changes_between_its_footer_and_the_survey(tmp_path):
+def test_a_file_that_changes_between_its_footer_and_the_scan(tmp_path):
     link, repoint = linked(tmp_path, TABLE.rename(columns={"x": "z"}))
     opened = open_input(Data(link, "y"))
     repoint()

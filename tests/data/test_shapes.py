@@ -157,8 +157,8 @@ def check(x, roles, plain=None, missing=None, **params):
     assert "yes=" in "".join(model.get_dump())
 
     predictor = Predictor(model, Options(), by_name=True)
-    pieces = for_prediction(data, predictor.encoding).split(3)
-    predicted = [values for piece in pieces for values, _ in predictor.stream(piece)]
+    partitions = for_prediction(data, predictor.encoding).split(3)
+    predicted = [values for partition in partitions for values, _ in predictor.stream(partition)]
     assert_array_equal(np.concatenate(predicted), model.predict(theirs))
 
 

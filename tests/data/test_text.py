@@ -25,8 +25,8 @@ def saved(folder, rows, form):
 
 def kept(source, name):
     encoding = load(Data(pd.DataFrame({"x": [1.0], "y": [0]}), "y")).encoding
-    [piece] = for_prediction(Data(source), encoding, keep=[name]).split(1)
-    return pa.concat_tables(batch.kept for batch in shipped(piece).batches())[name].to_pylist()
+    [partition] = for_prediction(Data(source), encoding, keep=[name]).split(1)
+    return pa.concat_tables(batch.kept for batch in shipped(partition).batches())[name].to_pylist()
 
 
 @pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_matrix])

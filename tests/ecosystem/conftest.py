@@ -4,10 +4,10 @@ import pytest
 import xgboost
 
 import regrow
-from regrow.boosting.categories import with_encoding
-from regrow.boosting.matrices import Bins, build_matrix
+from regrow.boosting.rank.matrices import Bins, build_matrix
 from regrow.data import LocalRunner, open_input, prepare
 from regrow.sklearn import base
+from regrow.xgb.categories import with_encoding
 
 
 def train_here(params, data, num_boost_round, *, evals, **options):

@@ -11,7 +11,7 @@ import ray
 
 import regrow
 from regrow.cluster import connection, nodes, ray_compat
-from regrow.cluster.shape import shape_for
+from regrow.cluster.resources import resolve_resources
 from tests.cluster.runs import eventually
 
 pytestmark = pytest.mark.core
@@ -150,4 +150,4 @@ def test_a_local_ray_and_its_workers_keep_to_the_containers_quota(
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(64), raising=False)
     monkeypatch.setattr(ray, "init", asked.update)
     connection._init(1)
-    assert asked["num_cpus"] == shape_for(regrow.Workers(1)).threads == cores
+    assert asked["num_cpus"] == resolve_resources(regrow.Workers(1)).threads == cores

@@ -78,7 +78,7 @@ def test_a_rank_that_never_finishes_is_named():
 
 
 def test_a_tracker_that_has_gone_away_gives_a_clear_error(monkeypatch):
-    from regrow.collective.tracker import Tracker
+    from regrow.xgb.tracker import Tracker
 
     class Doomed(Tracker):
         def __init__(self, *arguments):
@@ -87,7 +87,7 @@ def test_a_tracker_that_has_gone_away_gives_a_clear_error(monkeypatch):
             self.close()
             self.wait()
 
-    monkeypatch.setattr("regrow.gang.dispatch.Tracker", Doomed)
+    monkeypatch.setattr("regrow.runtime.driver.loop.Tracker", Doomed)
     with pytest.raises(regrow.ClusterError, match=r"through the tracker at 127\.0\.0\.1:\d+"):
         gang.run(os.getpid, workers=1, recovery=regrow.Recovery(max_failures=1))
 

@@ -9,6 +9,7 @@ import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -17,10 +18,10 @@ import xgboost
 
 import regrow
 from regrow import Recovery, gang
-from regrow.cluster import admission, fleet, groups, hire, nodes, objects
-from regrow.collective import tracker
-from regrow.gang import crew
-from regrow.gang.failure import Failure, ends_worker, user_code, user_data
+from regrow.cluster import groups, nodes, objects
+from regrow.runtime.driver import group, handle, pool
+from regrow.runtime.failure import Failure, ends_worker, user_code, user_data
+from regrow.xgb import tracker
 from tests.cluster.machines import assert_nothing_left
 from tests.cluster.runs import eventually
 
@@ -39,11 +40,11 @@ def assert_own_fault(caught):
 @pytest.mark.parametrize(
     "method",
     [
-        "regrow.gang.function.Function.load",
-        "regrow.gang.function.FunctionShard.run",
-        "regrow.gang.stage.Stage.halt",
-        "regrow.gang.worker.Worker.obey",
-        "regrow.gang.worker.Worker.report",
+        "regrow.runtime.worker.function.Function.load",
+        "regrow.runtime.worker.function.FunctionShard.run",
+        "regrow.runtime.worker.generation.GenerationRunner.halt",
+        "regrow.runtime.worker.worker.Worker.receive",
+        "regrow.runtime.worker.worker.Worker.report",
     ],
 )
 def test_a_bug_on_a_worker_is_reported_as_regrows_own(method, caplog):
@@ -58,17 +59,20 @@ def test_a_bug_on_a_worker_is_reported_as_regrows_own(method, caplog):
 
 def test_a_bug_in_a_task_is_reported_as_regrows_own():
     with gang.Gang(1) as workers, pytest.raises(regrow.RegrowError) as caught:
-        workers._crew.map(lambda _: 1 / 0, [0])
+        workers._group.map(lambda _: 1 / 0, [0])
     assert_own_fault(caught)
 
 
 @pytest.mark.parametrize(
     ("name", "bug"),
     [
-        ("regrow.gang.crew.Terms", lambda *_, **__: lambda number: 1 / 0),
-        ("regrow.recovery.ranks.RankJob.settle", lambda _: 1 / 0),
-        ("regrow.gang.dispatch.Dispatcher.start_ranks", lambda *_: 1 / 0),
-        ("regrow.cluster.recruiter.Recruiter._fill", lambda _: 1 / 0),
+        (
+            "regrow.runtime.driver.group.WorkerConfig",
+            lambda *_: SimpleNamespace(start=lambda number: 1 / 0),
+        ),
+        ("regrow.runtime.scheduler.ranks.RankJob.settle", lambda _: 1 / 0),
+        ("regrow.runtime.driver.loop.DriverLoop._start_ranks", lambda *_: 1 / 0),
+        ("regrow.runtime.driver.provisioner.Provisioner._fill", lambda _: 1 / 0),
     ],
 )
 def test_a_bug_in_a_workers_start_or_on_the_driver_is_reported_as_regrows_own(
@@ -113,11 +117,11 @@ def test_each_call_to_ray_may_fail_once(monkeypatch, caplog):
         return "done"
 
     raised = [
-        failing(monkeypatch, admission, "placement_group_table", {0}),
-        failing(monkeypatch, admission, "_pin", {0}),
+        failing(monkeypatch, groups, "placement_group_table", {0}),
+        failing(monkeypatch, groups, "_pin", {0}),
         failing(monkeypatch, groups, "remove_placement_group", {0}),
-        failing(monkeypatch, hire.Hire, "__init__", {0}),
-        failing(monkeypatch, hire.Hire, "kill", {0}),
+        failing(monkeypatch, handle.WorkerHandle, "__init__", {0}),
+        failing(monkeypatch, handle.WorkerHandle, "kill", {0}),
         failing(monkeypatch, nodes, "draining", {1}),
     ]
     assert gang.run(die_once, workers=1, recovery=Recovery(max_failures=1)) == ["done"]
@@ -127,7 +131,7 @@ def test_each_call_to_ray_may_fail_once(monkeypatch, caplog):
 
 
 def test_calls_to_ray_that_keep_failing_end_the_run(monkeypatch):
-    monkeypatch.setattr(fleet, "RETRY_SECONDS", 1)
+    monkeypatch.setattr(pool, "RETRY_SECONDS", 1)
     failing(monkeypatch, nodes, "draining", range(10**6))
     with pytest.raises(regrow.ClusterError, match=r"kept failing for 1 s.*unavailable"):
         gang.run(os.getpid, workers=1)
@@ -135,7 +139,7 @@ def test_calls_to_ray_that_keep_failing_end_the_run(monkeypatch):
 
 
 def test_a_wrong_request_is_not_retried(monkeypatch, caplog):
-    monkeypatch.setattr(hire, "_options", lambda *_: {"num_cpus": -1})
+    monkeypatch.setattr(handle, "_options", lambda *_: {"num_cpus": -1})
     with pytest.raises(regrow.ClusterError, match=r"Ray refused to start workers.*num_cpus"):
         gang.run(os.getpid, workers=1)
     assert "is retried" not in caplog.text
@@ -147,7 +151,7 @@ def test_a_call_that_follows_a_cancelled_one_waits_for_it_to_end(monkeypatch):
             raise KeyboardInterrupt
 
     with gang.Gang(1, recovery=STRICT) as workers, monkeypatch.context() as patch:
-        patch.setattr(crew, "CANCEL_SECONDS", 0)
+        patch.setattr(group, "CANCEL_SECONDS", 0)
         workers._journal.listeners.append(interrupt)
         with pytest.raises(KeyboardInterrupt):
             workers.run(time.sleep, 1000)
@@ -162,10 +166,10 @@ def test_the_driver_loop_goes_on_while_the_tracker_starts(monkeypatch, tmp_path)
     monkeypatch.setattr(tracker, "PROGRAM", tmp_path / "stalls.py")
     tracker.PROGRAM.write_text("import time; time.sleep(1000)")
     monkeypatch.setattr(tracker, "START_SECONDS", 1000)
-    with gang.Gang(1, recovery=STRICT) as workers, ThreadPoolExecutor() as pool:
+    with gang.Gang(1, recovery=STRICT) as workers, ThreadPoolExecutor() as threads:
         events = []
         workers._journal.listeners.append(events.append)
-        call = pool.submit(workers.run, os.getpid)
+        call = threads.submit(workers.run, os.getpid)
         eventually(trackers)
         os.kill(eventually(lambda: [e["pid"] for e in events if "pid" in e])[0], 9)
         with pytest.raises(regrow.RecoveryError, match="died"):

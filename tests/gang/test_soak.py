@@ -14,7 +14,7 @@ from regrow.chaos import AtRandom, Freeze, Kill
 from regrow.cli import main
 from regrow.cli.train import parse_fault
 from regrow.soak import supervisor
-from regrow.soak.leaks import Vitals, leftovers
+from regrow.soak.leaks import ResourceUsage, leftovers
 from regrow.soak.supervisor import Attempt, Supervisor
 
 
@@ -68,9 +68,9 @@ def test_a_wrong_model_fails_the_soak_and_keeps_the_journal(ray_cluster):
 
 
 def test_growth_in_descriptors_is_seen():
-    first = Vitals.here()
+    first = ResourceUsage.here()
     descriptors = [os.dup(1) for _ in range(40)]
-    growth = Vitals.here().growth_since(first)
+    growth = ResourceUsage.here().growth_since(first)
     for descriptor in descriptors:
         os.close(descriptor)
     assert [line.split()[0] for line in growth] == ["descriptors"]

@@ -11,9 +11,9 @@ import xgboost
 from pyarrow import fs
 
 import regrow
-from regrow.boosting.categories import model_encoding
 from regrow.data import LocalRunner, open_input, prepare_for_prediction
 from regrow.prediction.run import share_out
+from regrow.xgb.categories import model_encoding
 from tests.rundir.conftest import s3_endpoint, s3_url  # noqa: F401
 from tests.rundir.support import SECRET
 from tests.support import rows
@@ -69,10 +69,10 @@ class Treacherous(fs.FSSpecHandler):
 
 
 @pytest.mark.core
-def test_a_worker_killed_while_it_writes_costs_only_its_piece(
+def test_a_worker_killed_while_it_writes_costs_only_its_partition(
     ray_cluster, model, frame, files, tmp_path
 ):
-    # Files 4 and 5 make one piece, so the worker dies with its own file half written.
+    # Files 4 and 5 make one partition, so the worker dies with its own file half written.
     disk = fs.PyFileSystem(Treacherous(tmp_path / "notes", fatal="05.parquet"))
     data, workers = regrow.Data(files, filesystem=disk), regrow.Workers(1, cpus=1)
     regrow.predict(model, data, output=tmp_path / "out", keep=["id"], workers=workers)
@@ -104,10 +104,12 @@ def test_workers_write_rows_from_memory_to_an_object_store(ray_cluster, model, f
 
 @pytest.mark.parametrize("threads", [1, 2, 3, 7])
 @pytest.mark.parametrize("name", ["", "00.parquet", "01.parquet"])
-def test_pieces_hold_every_row_once_and_in_order(model, files, threads, name):
+def test_partitions_hold_every_row_once_and_in_order(model, files, threads, name):
     opened = open_input(regrow.Data(files / name), need_label=False)
     prepared = prepare_for_prediction(opened, LocalRunner(), model_encoding(model), ["id"])
-    pieces = share_out(prepared, threads)
-    ids = [n for piece in pieces for b in piece.batches() for n in b.kept["id"].to_pylist()]
+    partitions = share_out(prepared, threads)
+    ids = [
+        n for partition in partitions for b in partition.batches() for n in b.kept["id"].to_pylist()
+    ]
     assert ids == list(range(prepared.rows))
-    assert all(piece.rows for piece in pieces) or len(pieces) == 1
+    assert all(partition.rows for partition in partitions) or len(partitions) == 1

@@ -12,9 +12,9 @@ from xgboost.core import XGBoostError
 
 import regrow
 from regrow.cluster import connection
-from regrow.cluster.shape import shape_for
-from regrow.gang.crew import Crew
-from regrow.gang.journal import Journal
+from regrow.cluster.resources import resolve_resources
+from regrow.runtime.driver.group import WorkerGroup
+from regrow.runtime.driver.journal import Journal
 from tests import support
 from tests.support import Events, assert_same_history, train
 
@@ -59,22 +59,22 @@ def task(objective):
 
 
 @pytest.fixture(scope="module")
-def warm_crew():
+def warm_group():
     connection.connect()
-    shape = shape_for(regrow.Workers(1, ranks=2, cpus=1))
-    with Crew(shape, regrow.Recovery(), regrow.Network(), Journal()) as crew:
-        yield crew
+    spec = resolve_resources(regrow.Workers(1, ranks=2, cpus=1))
+    with WorkerGroup(spec, regrow.Recovery(), regrow.Network(), Journal()) as group:
+        yield group
 
 
 @pytest.fixture(autouse=True)
-def _on_one_warm_worker(warm_crew, monkeypatch):
+def _on_one_warm_worker(warm_group, monkeypatch):
     """Starting a worker for each of these fits would take most of their time."""
 
     class Borrowed(nullcontext):
         def __getattr__(self, name):
-            return getattr(warm_crew, name)
+            return getattr(warm_group, name)
 
-    monkeypatch.setattr("regrow.training.run.Crew", lambda *_: Borrowed())
+    monkeypatch.setattr("regrow.training.run.WorkerGroup", lambda *_: Borrowed())
 
 
 def compare(params, roles, folder=None, *, start=None, rounds=ROUNDS, **options):

@@ -5,7 +5,7 @@ import gc
 import pytest
 
 from regrow import Workers, context
-from regrow.boosting.margins import Margined
+from regrow.boosting.rank.margins import MarginCache
 from regrow.chaos import Kill
 from tests import support
 from tests.support import BINARY, Script, assert_same, train, undisturbed
@@ -22,7 +22,7 @@ def expected():
 
 def count_matrices(model, epoch):
     if epoch == ROUNDS - 1:
-        context().send(sum(type(each) is Margined for each in gc.get_objects()))
+        context().send(sum(type(each) is MarginCache for each in gc.get_objects()))
 
 
 @pytest.mark.core
@@ -57,12 +57,12 @@ def test_with_standby_a_recovery_reads_no_data_and_the_standbys_are_rebuilt(expe
     )
 
     def watch_loans(model, epoch):
-        def borrow(self, note, state, plain=Margined.borrow):
+        def borrow(self, note, state, plain=MarginCache.borrow):
             plain(self, note, state)
             (tmp_path / "borrowed").touch()
 
-        if Margined.borrow.__module__ == Margined.__module__:
-            Margined.borrow = borrow
+        if MarginCache.borrow.__module__ == MarginCache.__module__:
+            MarginCache.borrow = borrow
 
     callbacks = [sigkill_when(tmp_path / "ready"), slow_until(tmp_path / "done")]
     callbacks += [After(watch_loans), slow_until(tmp_path / "borrowed")]

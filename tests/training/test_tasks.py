@@ -155,7 +155,7 @@ def test_constraints_name_features_and_categories_need_no_encoding():
 
 
 def test_a_set_too_large_to_gather_is_averaged_with_a_warning(monkeypatch):
-    monkeypatch.setattr("regrow.boosting.metrics.MOST_GATHERED", 1000)
+    monkeypatch.setattr("regrow.boosting.rank.metrics.MOST_GATHERED", 1000)
     data, events = regrow.Data(X, SIGNAL), support.Events()
     options = {"custom_metric": median_error}
     result = undisturbed(

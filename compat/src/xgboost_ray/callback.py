@@ -9,7 +9,7 @@ from typing import Any
 
 from xgboost.callback import TrainingCallback
 
-from regrow.gang.failure import user_code
+from regrow.runtime.failure import user_code
 from xgboost_ray import session
 
 
@@ -32,6 +32,8 @@ class DistributedCallback:
 
 
 class EnvironmentCallback(DistributedCallback):
+    """A callback that sets environment variables on each worker."""
+
     def __init__(self, env_dict: Mapping[str, str]) -> None:
         self.env_dict = env_dict
 
@@ -41,6 +43,8 @@ class EnvironmentCallback(DistributedCallback):
 
 @dataclass
 class _Actor:
+    """What hooks are given in the place of xgboost_ray's actor."""
+
     rank: int
     num_actors: int
 
@@ -70,7 +74,7 @@ class _Hooks(TrainingCallback):
         self._call("after_train", {"bst": model, "evals_result": self._history})
         return model
 
-    def around_piece(self, number: int, work: Callable[[], Any]) -> Any:
+    def around_partition(self, number: int, work: Callable[[], Any]) -> Any:
         session._predicting.set(number % self._actors)
         self._call("before_predict")
         predictions = work()

@@ -13,7 +13,7 @@ import xgboost
 from packaging.version import Version
 
 import regrow
-from regrow.boosting.parameters import open_model
+from regrow.boosting.driver.parameters import open_model
 from regrow.prediction.estimators import as_the_model_would
 from regrow.prediction.predictor import Options, Predictor
 from regrow.prediction.run import Prediction, is_small
@@ -135,7 +135,7 @@ def _predict(
     prediction = Prediction(predictor, data, _params.workers(settings), _params.recovery(settings))
     if settings.distributed_callbacks:
         hooks = _Hooks(settings.distributed_callbacks, settings.num_actors, outline)
-        prediction = replace(prediction, around=hooks.around_piece)
+        prediction = replace(prediction, around=hooks.around_partition)
     elif is_small(data):
         prediction = replace(prediction, workers=None)
     with _old_errors():
@@ -188,6 +188,8 @@ class _Listener:
 
 @dataclass(frozen=True)
 class _OnMargins:
+    """A metric that is given margins, as XGBoost's `feval` once was."""
+
     feval: Callable[..., Any]
     takes_margins = True
 

@@ -17,12 +17,16 @@ Data: TypeAlias = Any
 
 
 class RayFileType(Enum):
+    """The file formats that xgboost_ray names."""
+
     CSV = 1
     PARQUET = 2
     PETASTORM = 3
 
 
 class RayShardingMode(Enum):
+    """The ways to shard that xgboost_ray names."""
+
     INTERLEAVED = 1
     BATCH = 2
     FIXED = 3

@@ -28,6 +28,8 @@ _FOREST: dict[str, Any] = {
 
 
 class RayXGBMixin(_Mixin):
+    """What xgboost_ray's estimators add to regrow's."""
+
     _ray_params: main.AnyRayParams = None
     _ray_dmatrix_params: Mapping[str, Any] | None = None
 
@@ -109,10 +111,12 @@ class _Forest(_Mixin):
 
 
 class RayXGBRegressor(RayXGBMixin, Regressor):
-    pass
+    """xgboost_ray's regressor."""
 
 
 class RayXGBClassifier(RayXGBMixin, Classifier):
+    """xgboost_ray's classifier."""
+
     def predict_proba(
         self, X: Any, validate_features: bool = True, *args: Any, **kwargs: Any
     ) -> Any:
@@ -121,12 +125,12 @@ class RayXGBClassifier(RayXGBMixin, Classifier):
 
 
 class RayXGBRanker(RayXGBMixin, Ranker):
-    pass
+    """xgboost_ray's ranker."""
 
 
 class RayXGBRFRegressor(_Forest, RayXGBRegressor):
-    pass
+    """xgboost_ray's random forest for regression."""
 
 
 class RayXGBRFClassifier(_Forest, RayXGBClassifier):
-    pass
+    """xgboost_ray's random forest for classification."""

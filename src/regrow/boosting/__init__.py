@@ -1,1 +1,1 @@
-"""Boosting on a gang: matrices, the round loop, metrics and snapshots."""
+"""Boosting as a program for the runtime. These modules serve both the driver and the ranks."""

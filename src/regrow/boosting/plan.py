@@ -9,17 +9,19 @@ from typing import Any
 from xgboost import Booster
 from xgboost.callback import TrainingCallback
 
-from regrow.boosting.categories import with_encoding
-from regrow.boosting.forest import Forest
-from regrow.boosting.parameters import Traits
-from regrow.boosting.recipe import Recipe
-from regrow.boosting.snapshot import Memo, Snapshot
+from regrow.boosting.config import BoosterConfig
+from regrow.boosting.driver.parameters import ResolvedParams
+from regrow.boosting.snapshot import CallbackState, Snapshot
 from regrow.cluster.objects import Shared
 from regrow.data import Encoding
+from regrow.xgb.categories import with_encoding
+from regrow.xgb.forest import Forest
 
 
 @dataclass(frozen=True)
 class UserCode:
+    """The user's functions and callbacks, which run on every rank."""
+
     obj: Callable[..., Any] | None
     custom_metric: Callable[..., Any] | None
     callbacks: Sequence[TrainingCallback]
@@ -27,6 +29,8 @@ class UserCode:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """An evaluation set, and how it is scored."""
+
     name: str
     matrix: int
     """Its place among the rank's matrices. The training matrix is the first."""
@@ -35,9 +39,11 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
-class Plan:
-    recipe: Recipe
-    traits: Traits
+class TrainingPlan:
+    """The settings of a training run that are the same on every rank."""
+
+    booster_config: BoosterConfig
+    resolved: ResolvedParams
     encoding: Encoding
     evaluations: Sequence[Evaluation]
     user_code: Shared[UserCode]
@@ -56,19 +62,23 @@ class Plan:
 
     @property
     def dropout(self) -> bool:
-        return self.traits.dropout or (self.start is not None and self.start.has_dropout)
+        return self.resolved.dropout or (self.start is not None and self.start.has_dropout)
 
     @property
     def replays(self) -> bool:
         """Whether a generation's booster holds all trees. Otherwise margins stand in for them."""
-        return self.dropout or self.traits.approx
+        return self.dropout or self.resolved.approx
 
-    def finished_model(self, forest: Forest, memo: Memo) -> Booster:
+    def finished_model(self, forest: Forest, callback_state: CallbackState) -> Booster:
         """The model as users get it. Call it outside the communicator."""
-        model = Booster(model_file=forest.build(memo.attributes))
-        return self.recipe.booster(with_encoding(model, self.encoding).save_raw(), memo.overrides)
+        model = Booster(model_file=forest.build(callback_state.attributes))
+        return self.booster_config.booster(
+            with_encoding(model, self.encoding).save_raw(), callback_state.overrides
+        )
 
     def model_so_far(self, state: Snapshot) -> Booster | None:
         forest = state.forest(self.start)
-        memo = state.memo(0) or Memo(attributes=dict(self.start_attributes))
-        return None if forest is None else self.finished_model(forest, memo)
+        callback_state = state.callback_state(0) or CallbackState(
+            attributes=dict(self.start_attributes)
+        )
+        return None if forest is None else self.finished_model(forest, callback_state)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from regrow.boosting.forest import Document, Forest, Layer
+from regrow.xgb.forest import Document, Forest, Layer
 
 Scores = dict[str, dict[str, float]]
 History = dict[str, dict[str, list[float]]]
@@ -15,7 +15,7 @@ Overrides = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
-class Step:
+class RoundResult:
     """One round."""
 
     layer: Layer
@@ -25,7 +25,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Memo:
+class CallbackState:
     """What a rank's callbacks have changed and remembered, in JSON types."""
 
     overrides: Overrides = ()
@@ -38,9 +38,9 @@ class Snapshot:
     """The rounds after `first`. The driver's starts at 0; a rank sends only the latest ones."""
 
     first: int = 0
-    steps: tuple[Step, ...] = ()
+    steps: tuple[RoundResult, ...] = ()
     head: Document | None = None
-    memos: tuple[Memo, ...] = ()
+    callback_states: tuple[CallbackState, ...] = ()
     """One for each rank, or one for all while they cannot differ."""
     stopped: bool = False
     threads: tuple[int, ...] = ()
@@ -53,10 +53,14 @@ class Snapshot:
     def then(self, payload: Snapshot) -> Snapshot:
         assert self.first == 0 <= payload.first <= self.round
         steps = self.steps + payload.steps[self.round - payload.first :]
-        return Snapshot(0, steps, payload.head, payload.memos, payload.stopped, payload.threads)
+        return Snapshot(
+            0, steps, payload.head, payload.callback_states, payload.stopped, payload.threads
+        )
 
-    def memo(self, rank: int) -> Memo | None:
-        return self.memos[rank % len(self.memos)] if self.memos else None
+    def callback_state(self, rank: int) -> CallbackState | None:
+        return (
+            self.callback_states[rank % len(self.callback_states)] if self.callback_states else None
+        )
 
     def forest(self, start: Forest | None) -> Forest | None:
         """The whole model, beginning with the one that training continued."""

@@ -1,3 +1,5 @@
+"""`python -m regrow.cli`"""
+
 import sys
 
 from regrow.cli import main

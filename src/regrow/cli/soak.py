@@ -11,7 +11,7 @@ from regrow.cli.output import Output
 from regrow.cli.terminal import tell
 from regrow.config import check_positive, check_whole
 from regrow.errors import RegrowError
-from regrow.soak.tally import Tally
+from regrow.soak.tally import FaultCounts
 
 
 def soak(
@@ -43,7 +43,7 @@ def soak(
         output = Path(named)
     if output:
         Output(str(output))
-    tally, folder = Tally(seed), run_dir or tempfile.mkdtemp(prefix="regrow-soak-")
+    tally, folder = FaultCounts(seed), run_dir or tempfile.mkdtemp(prefix="regrow-soak-")
     try:
         with suppress(KeyboardInterrupt):
             _iterate(parents, children, seed, folder, tally, seconds or math.inf, output)
@@ -65,7 +65,7 @@ def _iterate(
     children: int,
     seed: int,
     folder: str,
-    tally: Tally,
+    tally: FaultCounts,
     seconds: float,
     output: Path | None,
 ) -> None:

@@ -1,1 +1,1 @@
-"""The workers' actors, placement groups, nodes and shared objects."""
+"""What regrow asks of Ray: the connection, nodes, placement groups and shared objects."""

@@ -7,10 +7,11 @@ its groups would keep the very room that the resumed run needs.
 from __future__ import annotations
 
 import itertools
+import random
 import threading
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -25,12 +26,15 @@ from ray.util import (
 from ray.util.placement_group import PlacementGroup
 
 from regrow.cluster import connection, nodes
+from regrow.cluster.resources import ResourceSpec
 
 UNHEARD_SECONDS = 30
 """A janitor that its driver has not called by then takes the driver for dead."""
 
 
-class Groups:
+class PlacementGroups:
+    """Makes a run's placement groups, and removes those that it has not handed over."""
+
     def __init__(self) -> None:
         self._prefix = f"regrow-{uuid.uuid4().hex[:12]}-"
         self._numbers = itertools.count()
@@ -70,6 +74,8 @@ class Groups:
 
 
 class RegrowJanitor:
+    """An actor that removes a run's placement groups if its driver dies."""
+
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
         self._actor = ray.get_runtime_context().current_actor
@@ -102,3 +108,62 @@ class RegrowJanitor:
 
 
 _janitor: Any = ray.remote(RegrowJanitor)
+
+
+TIMEOUT_SECONDS = 2
+
+Rest = Callable[[float], bool]
+"""Passes up to so many seconds, and says whether the run is over."""
+
+
+def admit(
+    spec: ResourceSpec, maker: PlacementGroups, rest: Rest, avoided: Collection[str]
+) -> list[tuple[str, PlacementGroup]]:
+    """Reserve a node and a group for each first worker, together or not at all.
+
+    One group for all workers would do that, but its lost bundles return only together, it starves
+    other groups while it waits for them, and removing it kills the survivors. So the large group is
+    only a gate: once it is placed, it is traded for one small group on each of its nodes.
+    """
+    while not rest(0):
+        maker.remove_loose()
+        size = _size(spec, avoided)
+        selectors = [nodes.other_than(avoided)] * size if avoided else None
+        gate = maker.make(
+            [spec.bundle] * size, strategy=spec.strategy.upper(), bundle_label_selector=selectors
+        )
+        while not (placed := _wait([gate], TIMEOUT_SECONDS, rest)):
+            if rest(0) or _size(spec, avoided) < size:
+                break
+        places = placement_group_table(gate)["bundles_to_node_id"].values() if placed else []
+        maker.remove_loose()
+        groups = [(node, _pin(spec, maker, node)) for node in places if node]
+        # Another run can slip in during the trade. Whoever gives up first lets the other through.
+        timeout = (TIMEOUT_SECONDS + size / 20) * random.SystemRandom().uniform(1, 2)
+        if len(groups) == size and _wait([group for _, group in groups], timeout, rest):
+            maker.hand_over()
+            return groups
+    return []
+
+
+def _size(spec: ResourceSpec, avoided: Collection[str]) -> int:
+    workers = spec.workers
+    if workers.minimum is None and not workers.spares:
+        return workers.count
+    room = nodes.room(nodes.idle(avoided), spec.bundle, spec.strategy)
+    return max(workers.minimum or workers.count, min(room, workers.count + workers.spares))
+
+
+def _pin(spec: ResourceSpec, maker: PlacementGroups, node: str) -> PlacementGroup:
+    return maker.make([spec.bundle], bundle_label_selector=[{nodes.LABEL: node}])
+
+
+def _wait(groups: Sequence[PlacementGroup], seconds: float, rest: Rest) -> bool:
+    deadline = time.monotonic() + seconds
+    pause = 0.005
+    for group in groups:
+        while placement_group_table(group).get("state") != "CREATED":
+            if time.monotonic() > deadline or rest(pause):
+                return False
+            pause = min(pause * 1.5, 0.2)
+    return True

@@ -10,9 +10,24 @@ from typing import Any, Generic, TypeVar
 import ray
 from ray.exceptions import GetTimeoutError, RayError
 
-from regrow.borrowed import fetch
 from regrow.cluster import ray_compat
 from regrow.errors import ClusterError
+
+
+def fetch(reference: Any, seconds: float) -> Any:
+    """Call `ray.get`, in such a way that another try after a timeout cannot hang.
+
+    When a process drops its last reference, Ray counts it down and then, under another lock,
+    deletes its record of the object. If a second thread receives the same reference in between,
+    that thread's record is deleted, and a plain `ray.get` waits for ever.
+    """
+    try:
+        return ray.get(reference, timeout=seconds)
+    except GetTimeoutError:
+        if not ray.wait([reference], timeout=0, fetch_local=False)[0]:
+            ray.get(ray.put([reference]))  # Receiving it again makes Ray ask the owner.
+        raise
+
 
 SHORTEST_TRY_SECONDS = 0.25
 SLOW_BYTES_PER_SECOND = 10 * 2**20
@@ -44,21 +59,21 @@ class Shared(Generic[T]):
         beat of the node's clock.
         """
         needed = max(SHORTEST_TRY_SECONDS, self._bytes / SLOW_BYTES_PER_SECOND)
-        patience, began = FETCH_SECONDS + 10 * needed, time.monotonic()
+        timeout, began = FETCH_SECONDS + 10 * needed, time.monotonic()
         for tries in itertools.count():
             beat = 2 ** (math.ceil(math.log2(needed)) + tries // TRIES_PER_DOUBLING)
             try:
                 value: T = fetch(self._ref, beat - time.monotonic() % beat)
                 break
             except GetTimeoutError:
-                if time.monotonic() > began + patience:
-                    cause = f"could not fetch an object from the driver in {patience:.0f} s"
+                if time.monotonic() > began + timeout:
+                    cause = f"could not fetch an object from the driver in {timeout:.0f} s"
                     raise Unfetched(cause) from None
                 time.sleep(GAP_SECONDS)
         return value
 
 
-class Answer:
+class PendingResult:
     """What one worker was asked on behalf of another. It does not pass through the driver."""
 
     def __init__(self, reference: Any) -> None:

@@ -18,6 +18,8 @@ reporting: ContextVar[bool] = ContextVar("regrow_reporting", default=True)
 
 @dataclass(frozen=True)
 class Trial:
+    """The resources of a Tune trial."""
+
     group: PlacementGroup
     own: Resources
     """What the trial's function holds."""

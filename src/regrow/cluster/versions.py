@@ -11,9 +11,9 @@ import ray
 from ray.exceptions import RayError
 
 from regrow.cluster import nodes
-from regrow.cluster.actor import Installation, agree, installation
+from regrow.cluster.installation import Installation, agree, installation
 
-SURVEY_SECONDS = 5
+POLL_SECONDS = 5
 REMEDY = "Install the same regrow and XGBoost on every node."
 
 ours = functools.cache(installation)
@@ -57,14 +57,14 @@ def survey() -> dict[str, str]:
     if len(hosts) < 2 or not (unknown := hosts.keys() - _surveyed):
         return {}
     asked = {probe.options(label_selector={nodes.LABEL: node}).remote(): node for node in unknown}
-    answered, late = ray.wait(list(asked), num_returns=len(asked), timeout=SURVEY_SECONDS)
+    answered, late = ray.wait(list(asked), num_returns=len(asked), timeout=POLL_SECONDS)
     for question in late:
         ray.cancel(question)
     refusals = {}
     for answer in answered:
         with suppress(RayError):
             node = asked[answer]
-            if reason := refusal(node, hosts[node], ray.get(answer, timeout=SURVEY_SECONDS)):
+            if reason := refusal(node, hosts[node], ray.get(answer, timeout=POLL_SECONDS)):
                 refusals[node] = reason
     _surveyed.update(unknown - refusals.keys())  # One that differs may be mended by the next run.
     return refusals

@@ -1,12 +1,12 @@
 """Inputs: their sources, columns, row ranges and bins. Nothing here knows XGBoost."""
 
-from regrow.data.batch import Batch
-from regrow.data.encoding import Encoding
-from regrow.data.heap import release_memory
+from regrow.data.arrays import release_memory
+from regrow.data.bins.reference import Reference
+from regrow.data.columns.encoding import Encoding
+from regrow.data.columns.layout import Batch
 from regrow.data.opening import Opened, materialized, needs_ray, open_input
-from regrow.data.pieces import Input, Piece
+from regrow.data.partitions import Input, Partition
 from regrow.data.preparation import Prepared, prepare, prepare_for_prediction
-from regrow.data.reference import Reference
 from regrow.data.runner import LocalRunner, Runner
 from regrow.data.spec import Data
 
@@ -17,7 +17,7 @@ __all__ = [
     "Input",
     "LocalRunner",
     "Opened",
-    "Piece",
+    "Partition",
     "Prepared",
     "Reference",
     "Runner",

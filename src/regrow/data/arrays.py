@@ -6,6 +6,8 @@ is one column of lists of (index, value). Both share the original's memory.
 
 from __future__ import annotations
 
+import ctypes
+import sys
 from typing import Any
 
 import numpy as np
@@ -121,3 +123,10 @@ def stack(matrices: list[Any]) -> Any:
     from scipy.sparse import vstack
 
     return vstack(matrices, format="csr")
+
+
+def release_memory() -> None:
+    """Both allocators keep what loading freed, and training would never use it again."""
+    pa.default_memory_pool().release_unused()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)  # only glibc has it

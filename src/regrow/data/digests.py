@@ -1,4 +1,4 @@
-"""Digests of stored rows, which show that a later read gives the rows that were surveyed."""
+"""Digests of stored rows, which show that a later read gives the rows that were scanned."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from regrow.errors import DataError
 
 @dataclass
 class Digests:
-    """The digest of each batch of a block, as the survey read it.
+    """The digest of each batch of a block, as the scan read it.
 
     A block gives the same batches whenever it is read from the edge of one. So a range of rows is
     checked by reading the whole batches around it, and no row is passed on unchecked.

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from regrow.config import Recovery
 from regrow.data.arrays import dense_column
-from regrow.data.columns import require_column
+from regrow.data.columns.schema import require_column
 from regrow.data.sources.base import Source
 from regrow.data.sources.csv import CsvSource
 from regrow.data.sources.csv_text import COMPRESSED
@@ -25,6 +25,8 @@ from regrow.errors import DataError
 
 @dataclass(frozen=True, eq=False)
 class Opened:
+    """An input whose source has been found, and not yet read."""
+
     data: Data
     source: Source
     roles: Mapping[str, tuple[str, ...]]  # the columns of each role that is in use

@@ -11,24 +11,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from regrow.data.arrays import cast_column
-from regrow.data.encoding import Encoding, codes
-from regrow.data.heap import release_memory
+from regrow.data.arrays import cast_column, release_memory
+from regrow.data.bins.reference import Reference
+from regrow.data.bins.scan import Chunk, ChunkStats, chunks, scan
+from regrow.data.columns.encoding import Encoding, Vocabulary, codes
+from regrow.data.columns.planning import InputPlan, plan
 from regrow.data.opening import Opened
-from regrow.data.pieces import Input
-from regrow.data.planning import Plan, plan
-from regrow.data.queries import Groups
-from regrow.data.reference import Reference
+from regrow.data.partitions import Input
+from regrow.data.queries import QueryGroups
 from regrow.data.runner import LocalRunner, Runner
 from regrow.data.sources.base import Part
 from regrow.data.sources.memory import numbers, table_parts
-from regrow.data.survey import Chunk, Findings, chunks, survey
-from regrow.data.vocabulary import Vocabulary
 from regrow.errors import DataError
 
 
 @dataclass(frozen=True)
 class Prepared:
+    """A run's inputs, with the encoding and the bins that they share."""
+
     inputs: list[Input]
     encoding: Encoding
     reference: Reference
@@ -50,10 +50,10 @@ def prepare(
     for number, planned in enumerate(plans.values()):
         _check_usable(planned, training, "An evaluation set" if number else "The training data")
 
-    findings = _survey_all(plans, runner, max_bin)
-    encoding, highest = _encode(training, findings[opened[0]], is_new=known is None)
-    reference = _reference(training, findings[opened[0]], max_bin).with_codes(highest)
-    inputs = {key: _input(key, plans[key], findings.pop(key), encoding) for key in plans}
+    stats = _scan_all(plans, runner, max_bin)
+    encoding, highest = _encode(training, stats[opened[0]], is_new=known is None)
+    reference = _reference(training, stats[opened[0]], max_bin).with_codes(highest)
+    inputs = {key: _input(key, plans[key], stats.pop(key), encoding) for key in plans}
     if feature_weights is not None:
         inputs[opened[0]] = _with_feature_weights(inputs[opened[0]], feature_weights)
     release_memory()
@@ -69,7 +69,7 @@ def prepare_for_prediction(
     return Input(planned.rows, entries, "", planned.layout, planned.parts)
 
 
-def _check_usable(planned: Plan, training: Plan, what: str) -> None:
+def _check_usable(planned: InputPlan, training: InputPlan, what: str) -> None:
     if not planned.rows:
         raise DataError(f"{what} has no rows.")
     if (planned.layout.qid is None) != (training.layout.qid is None):
@@ -79,31 +79,31 @@ def _check_usable(planned: Plan, training: Plan, what: str) -> None:
         raise DataError(f"{what} has {own.width} labels a row, and training has {first.width}.")
 
 
-def _survey_all(
-    plans: Mapping[Opened, Plan], runner: Runner, max_bin: int
-) -> dict[Opened, list[Findings]]:
+def _scan_all(
+    plans: Mapping[Opened, InputPlan], runner: Runner, max_bin: int
+) -> dict[Opened, list[ChunkStats]]:
     work = {
         key: chunks(planned.layout, planned.parts, None if number else max_bin)
         for number, (key, planned) in enumerate(plans.items())
     }
-    findings: dict[Opened, list[Findings]] = {}
-    # Rows that are here already would cost more to send than to survey.
+    stats: dict[Opened, list[ChunkStats]] = {}
+    # Rows that are here already would cost more to send than to scan.
     for in_driver, chosen in (True, LocalRunner(pa.cpu_count())), (False, runner):
         keys = [key for key in work if key.source.in_driver == in_driver]
         items: list[Chunk] = [chunk for key in keys for chunk in work[key]]
-        results = iter(chosen.map(survey, items) if items else ())
-        findings |= {key: list(islice(results, len(work[key]))) for key in keys}
-    return findings
+        results = iter(chosen.map(scan, items) if items else ())
+        stats |= {key: list(islice(results, len(work[key]))) for key in keys}
+    return stats
 
 
 def _encode(
-    training: Plan, findings: Sequence[Findings], *, is_new: bool
+    training: InputPlan, stats: Sequence[ChunkStats], *, is_new: bool
 ) -> tuple[Encoding, dict[int, float]]:
     """The encoding with its category lists, and each column's highest code in use."""
     draft = training.layout.encoding
     categories, highest = dict(draft.categories), {}
-    for index, first in findings[0].vocabularies.items():
-        vocabulary: Vocabulary = sum((found.vocabularies[index] for found in findings[1:]), first)
+    for index, first in stats[0].vocabularies.items():
+        vocabulary: Vocabulary = sum((found.vocabularies[index] for found in stats[1:]), first)
         if is_new and index in training.guessed:
             vocabulary.check_meant()
         categories[index] = vocabulary.after(categories[index])
@@ -111,28 +111,30 @@ def _encode(
     return replace(draft, categories=categories), highest
 
 
-def _reference(training: Plan, findings: Sequence[Findings], max_bin: int) -> Reference:
-    if whole := [batch for found in findings for batch in found.whole]:
+def _reference(training: InputPlan, stats: Sequence[ChunkStats], max_bin: int) -> Reference:
+    if whole := [batch for found in stats for batch in found.whole]:
         return Reference.of_rows(whole)
-    summaries = [found.summary for found in findings if found.summary]
+    sketches = [found.sketch for found in stats if found.sketch]
     width, sparse = training.layout.encoding.width, training.layout.form == "sparse"
-    return Reference.of_summaries(summaries, width, max_bin, sparse=sparse)
+    return Reference.of_sketches(sketches, width, max_bin, sparse=sparse)
 
 
-def _input(key: Opened, planned: Plan, findings: Sequence[Findings], encoding: Encoding) -> Input:
+def _input(
+    key: Opened, planned: InputPlan, stats: Sequence[ChunkStats], encoding: Encoding
+) -> Input:
     layout = replace(planned.layout, encoding=encoding)
-    digests = (each for found in findings for each in found.digests)
+    digests = (each for found in stats for each in found.digests)
     parts = [replace(part, digests=each) for part, each in zip(planned.parts, digests, strict=True)]
     groups = reach = None
     if layout.qid is not None:
-        groups = Groups.merge([found.groups for found in findings if found.groups])
+        groups = QueryGroups.merge([found.groups for found in stats if found.groups])
         if not groups.in_order and key.source.in_driver:
             parts = _sorted_by_query(planned)
         elif not groups.in_order:
-            reach = _reach(groups, findings)
-    contents = (planned.rows, encoding.names, list(layout.roles), [f.checksum for f in findings])
-    complete = all(found.complete for found in findings)
-    entries = sum(found.entries for found in findings)
+            reach = _reach(groups, stats)
+    contents = (planned.rows, encoding.names, list(layout.roles), [f.checksum for f in stats])
+    complete = all(found.complete for found in stats)
+    entries = sum(found.entries for found in stats)
     return Input(
         planned.rows,
         entries,
@@ -145,20 +147,16 @@ def _input(key: Opened, planned: Plan, findings: Sequence[Findings], encoding: E
     )
 
 
-def _reach(groups: Groups, findings: Sequence[Findings]) -> np.ndarray:
+def _reach(groups: QueryGroups, stats: Sequence[ChunkStats]) -> np.ndarray:
     ends = pa.concat_arrays(
-        [
-            found.groups.ids.take([0, len(found.groups.ids) - 1])
-            for found in findings
-            if found.groups
-        ]
+        [found.groups.ids.take([0, len(found.groups.ids) - 1]) for found in stats if found.groups]
     )
     places = pc.index_in(ends, value_set=groups.ids).to_numpy().reshape(-1, 2)
-    return np.repeat(places, [len(found.digests) for found in findings], axis=0)
+    return np.repeat(places, [len(found.digests) for found in stats], axis=0)
 
 
-def _sorted_by_query(planned: Plan) -> list[Part]:
-    """Sort rows that are in memory here, so that each piece need carry only its own."""
+def _sorted_by_query(planned: InputPlan) -> list[Part]:
+    """Sort rows that are in memory here, so that each partition need carry only its own."""
     layout = planned.layout
     stored = list(layout.read(planned.parts))
     order = pc.sort_indices(pa.concat_arrays([layout.queries(rows) for rows in stored]))

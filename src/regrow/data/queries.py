@@ -13,7 +13,7 @@ from regrow.errors import DataError
 
 
 @dataclass(frozen=True)
-class Groups:
+class QueryGroups:
     """The query groups of some rows, by ascending id."""
 
     ids: pa.Array
@@ -22,12 +22,12 @@ class Groups:
     in_order: bool  # whether the rows are stored by ascending id
 
     @classmethod
-    def of(cls, ids: pa.Array, weights: np.ndarray | None) -> Groups:
+    def of(cls, ids: pa.Array, weights: np.ndarray | None) -> QueryGroups:
         ones = np.ones(len(ids), np.int64)
         return cls.merge([cls(ids, ones, ones if weights is None else weights, True)])
 
     @classmethod
-    def merge(cls, runs: Sequence[Groups]) -> Groups:
+    def merge(cls, runs: Sequence[QueryGroups]) -> QueryGroups:
         ids = pa.concat_arrays([run.ids for run in runs])
         order = pc.sort_indices(ids).to_numpy()
         in_order = all(run.in_order for run in runs) and bool((order[1:] > order[:-1]).all())

@@ -12,6 +12,8 @@ Result = TypeVar("Result")
 
 
 class Runner(Protocol):
+    """Something that maps a function over items: local threads, or a run's workers."""
+
     @property
     def workers(self) -> int: ...
 

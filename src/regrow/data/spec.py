@@ -92,6 +92,8 @@ class Data(_Placed):
 
 @dataclass(frozen=True)
 class CsvOptions:
+    """The options of `Data.csv`."""
+
     delimiter: str | None = None
     decimal: str = "."
     encoding: str = "utf-8"

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from regrow.data.heap import release_memory
+from regrow.data.arrays import release_memory
 
 _MOST_BYTES = 2 << 30
 

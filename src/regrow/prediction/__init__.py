@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from regrow.boosting.parameters import StartModel, open_model
+from regrow.boosting.driver.parameters import StartModel, open_model
 from regrow.config import Recovery, Workers, as_workers, check_kind
 from regrow.data import Data
 from regrow.errors import ConfigError

@@ -1,4 +1,4 @@
-"""The folder that predictions are written to: one Parquet file for each piece of the input."""
+"""The folder that predictions are written to: one Parquet file for each partition of the input."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _SHARED = "Every node needs the same folder, on a shared disk or in an object st
 
 
 class Folder:
-    """A piece that is done again replaces its own file, so no row is ever there twice."""
+    """A partition that is done again replaces its own file, so no row is ever there twice."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         if not (text := os.fspath(location)):
@@ -56,7 +56,7 @@ class Folder:
             raise
 
     def write(self, number: int, predicted: Iterator[Predicted]) -> str:
-        """Write one piece's file, holding only one lot of rows at a time. Returns its name."""
+        """Write one partition's file, holding only one lot of rows at a time. Returns its name."""
         name = f"part-{number:06}.parquet"
         direct = self._files.type_name in OBJECT_STORES
         path = self._path(name if direct else f".{name}.{uuid.uuid4().hex}")

@@ -15,11 +15,11 @@ import xgboost
 from xgboost.core import XGBoostError
 
 from regrow.boosting import devices
-from regrow.boosting.categories import model_encoding, without_categories
-from regrow.data import Batch, Piece
+from regrow.data import Batch, Partition
 from regrow.errors import ConfigError, DataError
-from regrow.gang.context import note_progress
 from regrow.phrases import explain
+from regrow.runtime.worker.channel import note_progress
+from regrow.xgb.categories import model_encoding, without_categories
 from regrow.xgb.version import REPEATS_SAMPLES
 
 _KINDS = ("output_margin", "pred_leaf", "pred_contribs", "pred_interactions")
@@ -95,11 +95,11 @@ class Predictor:
         self._threads = threads
         self._booster.set_param({"nthread": threads, "device": device})
 
-    def stream(self, piece: Piece) -> Iterator[Predicted]:
-        """The piece's predictions, a few at a time. An empty piece yields one empty lot."""
+    def stream(self, partition: Partition) -> Iterator[Predicted]:
+        """The partition's predictions, a few at a time. An empty partition yields one empty lot."""
         step = max(1, _MOST_CELLS // max(1, math.prod(self.nothing.shape[1:])))
         step = min(step, _MOST_SHAP_ROWS) if self._options.shap else step
-        for batch in piece.batches():
+        for batch in partition.batches():
             if not batch.rows:
                 yield self.nothing, batch.kept
             for start in range(0, batch.rows, step):

@@ -16,7 +16,7 @@ from regrow import remote
 from regrow.boosting.devices import device_of
 from regrow.cluster import connection
 from regrow.cluster.objects import Shared
-from regrow.cluster.shape import shape_for
+from regrow.cluster.resources import resolve_resources
 from regrow.cluster.termination import exit_on_sigterm
 from regrow.config import Network, Recovery, Workers
 from regrow.data import (
@@ -24,25 +24,25 @@ from regrow.data import (
     Input,
     LocalRunner,
     Opened,
-    Piece,
+    Partition,
     Runner,
     needs_ray,
     open_input,
     prepare_for_prediction,
 )
 from regrow.data.queries import even_edges
-from regrow.gang.crew import Crew
-from regrow.gang.journal import Journal
 from regrow.prediction.folder import Folder
 from regrow.prediction.predictor import Predictor
 from regrow.report import Progress
 from regrow.rundir import Event
+from regrow.runtime.driver.group import WorkerGroup
+from regrow.runtime.driver.journal import Journal
 
 SMALL_ROWS = 1_000_000
 """Up to here, rows in memory are predicted sooner than workers can start."""
 
-_PIECE_ROWS = 250_000
-_PIECES_PER_THREAD = 8, 64
+_PARTITION_ROWS = 250_000
+_PARTITIONS_PER_THREAD = 8, 64
 """Enough that threads end together and a death costs little; few enough for one message."""
 
 
@@ -55,6 +55,8 @@ def _plainly(number: int, work: Work) -> Any:
 
 @dataclass(frozen=True)
 class Prediction:
+    """The arguments of `predict`, and its work."""
+
     predictor: Predictor
     data: Data
     workers: Workers | None
@@ -62,7 +64,7 @@ class Prediction:
     output: str | os.PathLike[str] | None = None
     keep: Sequence[str] = ()
     around: Callable[[int, Work], Any] = _plainly
-    """Called on a worker with a piece's number and the work on it, which it must do."""
+    """Called on a worker with a partition's number and the work on it, which it must do."""
 
     @exit_on_sigterm()
     def run(self) -> np.ndarray | None:
@@ -81,18 +83,20 @@ class Prediction:
         return np.concatenate(results)
 
     def _here(self, opened: Opened, folder: Folder | None) -> list[Any]:
-        [piece] = self._prepare(opened, LocalRunner()).split(1)
-        return [_predict(self.predictor, folder, 0, piece)]
+        [partition] = self._prepare(opened, LocalRunner()).split(1)
+        return [_predict(self.predictor, folder, 0, partition)]
 
     def _on_workers(self, opened: Opened, folder: Folder | None) -> list[Any]:
-        shape = shape_for(self.workers)
-        task = _Task(Shared(self.predictor), device_of(shape.workers), folder, self.around)
+        spec = resolve_resources(self.workers)
+        task = _Task(Shared(self.predictor), device_of(spec.workers), folder, self.around)
         with (
             closing(Progress(verbose_eval=False)) as progress,
-            Crew(shape, self.recovery, Network(), Journal([partial(_narrate, progress)])) as crew,
+            WorkerGroup(
+                spec, self.recovery, Network(), Journal([partial(_narrate, progress)])
+            ) as group,
         ):
-            pieces = share_out(self._prepare(opened, crew), crew.workers)
-            return crew.map(task, enumerate(map(Shared, pieces)))
+            partitions = share_out(self._prepare(opened, group), group.workers)
+            return group.map(task, enumerate(map(Shared, partitions)))
 
     def _prepare(self, opened: Opened, runner: Runner) -> Input:
         return prepare_for_prediction(opened, runner, self.predictor.encoding, self.keep)
@@ -114,13 +118,13 @@ def _rows_in_memory(source: Any) -> int | None:
     return None if None in tables else sum(filter(None, tables))
 
 
-def share_out(rows: Input, threads: int) -> list[Piece]:
-    """Pieces of whole parts where there are enough, since a part is decoded from its start."""
+def share_out(rows: Input, threads: int) -> list[Partition]:
+    """Partitions of whole parts where there are enough, since a part is decoded from its start."""
     parts = rows.parts
     if len(parts) < 4 * threads:
         return rows.split(max(1, min(threads, rows.rows)))
-    fewest, most = (threads * count for count in _PIECES_PER_THREAD)
-    count = min(len(parts), most, max(fewest, rows.rows // _PIECE_ROWS))
+    fewest, most = (threads * count for count in _PARTITIONS_PER_THREAD)
+    count = min(len(parts), most, max(fewest, rows.rows // _PARTITION_ROWS))
     starts = np.cumsum([0, *(part.rows for part in parts)])
     return [
         replace(rows, rows=int(starts[last] - starts[first]), parts=parts[first:last]).split(1)[0]
@@ -140,19 +144,23 @@ def _narrate(progress: Progress, event: Event) -> None:
 
 @dataclass(frozen=True)
 class _Task:
+    """Predicts one partition on a worker."""
+
     predictor: Shared[Predictor]
     device: str
     folder: Folder | None
     around: Callable[[int, Work], Any]
 
-    def __call__(self, item: tuple[int, Shared[Piece]]) -> Any:
-        predictor, (number, piece) = self.predictor.get(), item
+    def __call__(self, item: tuple[int, Shared[Partition]]) -> Any:
+        predictor, (number, partition) = self.predictor.get(), item
         predictor.use(threads=1, device=self.device)
-        return self.around(number, partial(_predict, predictor, self.folder, number, piece.get()))
+        return self.around(
+            number, partial(_predict, predictor, self.folder, number, partition.get())
+        )
 
 
-def _predict(predictor: Predictor, folder: Folder | None, number: int, piece: Piece) -> Any:
-    predicted = predictor.stream(piece)
+def _predict(predictor: Predictor, folder: Folder | None, number: int, partition: Partition) -> Any:
+    predicted = predictor.stream(partition)
     if folder:
         return folder.write(number, predicted)
     return np.concatenate([values for values, _ in predicted])

@@ -37,6 +37,8 @@ class Frame:
 
 
 class Display(Protocol):
+    """A place that shows progress."""
+
     def show(self, frame: Frame) -> None: ...
 
     def close(self) -> None: ...

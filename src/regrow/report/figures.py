@@ -8,9 +8,9 @@ from statistics import median
 
 import numpy as np
 
-from regrow import ubj
 from regrow.report.pace import Pace
 from regrow.rundir import Event
+from regrow.xgb import ubj
 
 Curve = dict[int, float]
 """A value for each number of rounds done."""

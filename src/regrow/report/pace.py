@@ -11,7 +11,7 @@ _SAME_BATCH_SECONDS = 0.005
 
 
 @dataclass
-class Batch:
+class RoundSpan:
     """Rounds that the driver heard of together. Only the time of them all is known."""
 
     rounds: range
@@ -22,7 +22,7 @@ class Pace:
     """Remembers the last `most` batches. Stalls are left out."""
 
     def __init__(self, most: int | None = None) -> None:
-        self.batches: deque[Batch] = deque(maxlen=most)
+        self.batches: deque[RoundSpan] = deque(maxlen=most)
         self._since = 0.0
         self._open = False
 
@@ -42,4 +42,4 @@ class Pace:
         if self._open and seconds < _SAME_BATCH_SECONDS:
             last = self.batches.pop()
             first, seconds = last.rounds.start, last.seconds + seconds
-        self.batches.append(Batch(range(first, round_ + 1), seconds))
+        self.batches.append(RoundSpan(range(first, round_ + 1), seconds))

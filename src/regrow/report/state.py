@@ -8,7 +8,7 @@ from typing import Literal
 from regrow.report.pace import Pace
 from regrow.rundir import Event
 
-Phase = Literal[
+RunPhase = Literal[
     "starting", "waiting", "loading", "training", "recovering", "finished", "failed", "interrupted"
 ]
 Scores = dict[str, dict[str, float]]
@@ -24,7 +24,7 @@ class DriverState:
     """What begins anew with each driver."""
 
     began: float = 0.0
-    phase: Phase = "starting"
+    phase: RunPhase = "starting"
     first_round: int = 0
     wanted: int = 0
     minimum: int = 0
@@ -43,6 +43,8 @@ class DriverState:
 
 @dataclass
 class RunState:
+    """Where a run stands, over all of its drivers."""
+
     driver: DriverState = field(default_factory=DriverState)
     rounds: int = 0
     done: int = 0

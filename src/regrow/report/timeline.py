@@ -23,6 +23,8 @@ _HOW_DRIVERS_END = {
 
 
 class Span(NamedTuple):
+    """A stretch of time in one state."""
+
     state: str
     start: float
     end: float
@@ -71,6 +73,8 @@ class Incident:
 
 @dataclass
 class Timeline:
+    """What the run and each of its workers did over time."""
+
     seconds: float = 0.0
     drivers: int = 0
     run: Track = field(default_factory=Track)

@@ -29,7 +29,7 @@ class Checkpoint:
     state: dict[str, Any]
 
 
-class Slot(NamedTuple):
+class CheckpointId(NamedTuple):
     """A checkpoint's place in the order. A later driver's always come after an earlier one's."""
 
     claim: int
@@ -41,12 +41,14 @@ class Slot(NamedTuple):
 
 
 class _File(NamedTuple):
-    slot: Slot
+    """A checkpoint's model or record, as it was listed."""
+
+    slot: CheckpointId
     name: str
     checksum: str  # Empty for a model.
 
 
-def write(store: Store, slot: Slot, checkpoint: Checkpoint) -> None:
+def write(store: Store, slot: CheckpointId, checkpoint: Checkpoint) -> None:
     record = json.dumps(
         {
             "round": checkpoint.round,
@@ -58,7 +60,7 @@ def write(store: Store, slot: Slot, checkpoint: Checkpoint) -> None:
     store.write(f"{slot.stem}.{_sha256(record)[:16]}.json", record)
 
 
-def prune(store: Store, newest: Slot) -> None:
+def prune(store: Store, newest: CheckpointId) -> None:
     """Delete what is older than the last few up to `newest`, and models that nothing commits."""
     files = [file for file in _list(store) if file.slot <= newest]
     kept = sorted({file.slot for file in files if file.checksum})[-KEEP:]
@@ -95,7 +97,7 @@ def _read(store: Store, file: _File) -> Checkpoint | None:
 
 def _list(store: Store) -> list[_File]:
     return [
-        _File(Slot(int(match[1]), int(match[2])), f"{FOLDER}/{match[0]}", match[3] or "")
+        _File(CheckpointId(int(match[1]), int(match[2])), f"{FOLDER}/{match[0]}", match[3] or "")
         for match in filter(None, map(_NAME.fullmatch, store.names(FOLDER)))
     ]
 

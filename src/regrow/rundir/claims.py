@@ -25,14 +25,14 @@ _LOOKS_PER_BEAT = 8
 
 
 @dataclass(frozen=True)
-class Sighting:
+class ClaimStatus:
     """The newest claim's number (0 if there is none), and its driver if that lives."""
 
     number: int
     driver: str | None = None
 
 
-class Watch:
+class ClaimWatcher:
     """Watches the newest claim. It remembers, so only the first look has to wait."""
 
     def __init__(self, store: Store) -> None:
@@ -41,13 +41,13 @@ class Watch:
         self._since = 0.0
         self._moved = False
 
-    def look(self) -> Sighting:
+    def look(self) -> ClaimStatus:
         """Takes up to a beat if the driver lives, and the whole silence if it died elsewhere."""
         while (sighting := self._glance()) is None:
             time.sleep(BEAT_SECONDS / _LOOKS_PER_BEAT)
         return sighting
 
-    def _glance(self) -> Sighting | None:
+    def _glance(self) -> ClaimStatus | None:
         asked = time.monotonic()
         number, files = self._newest()
         if files != self._seen:
@@ -57,8 +57,8 @@ class Watch:
             self._seen, self._since = files, time.monotonic()
         holders = [claim for claim in map(_parse, files.values()) if not _is_over(claim)]
         if not holders or asked - self._since >= SILENCE_SECONDS:
-            return Sighting(number)
-        return Sighting(number, _describe(holders[0])) if self._moved else None
+            return ClaimStatus(number)
+        return ClaimStatus(number, _describe(holders[0])) if self._moved else None
 
     def _newest(self) -> tuple[int, dict[str, bytes]]:
         numbers = list_claims(self._store)

@@ -57,7 +57,7 @@ class Lease:
 def acquire(store: Store) -> Lease:
     """Take the lease, or raise `RunDirError` if a live driver has it."""
     for _ in range(_TRIES):
-        sighting = claims.Watch(store).look()
+        sighting = claims.ClaimWatcher(store).look()
         if sighting.driver is not None:
             raise RunDirError(
                 f"{store.name} is in use by another driver ({sighting.driver}). "

@@ -18,6 +18,8 @@ OBJECT_STORES = ("s3", "gcs", "abfs")
 
 
 class Location:
+    """A path or URL, with a name that holds no credentials."""
+
     def __init__(self, text: str) -> None:
         self._text = text
         self._mangled = bool(re.match(r"\w{2,}:/(?!/)", text))

@@ -20,6 +20,8 @@ _MOST_CHARACTERS = 100
 
 @dataclass(frozen=True)
 class Manifest:
+    """The contents of `run.json`."""
+
     identity: dict[str, Any]
     settings: dict[str, Any]
 

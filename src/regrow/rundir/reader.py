@@ -28,7 +28,7 @@ class RunReader:
         self.identity = stored.identity
         self.settings = stored.settings
         self._journal = JournalReader(self._store)
-        self._watch = claims.Watch(self._store)
+        self._watch = claims.ClaimWatcher(self._store)
 
     def new_events(self) -> list[Event]:
         """The journal's events since the last call. The first call returns them all."""

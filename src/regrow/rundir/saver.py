@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from regrow.rundir import checkpoints
-from regrow.rundir.checkpoints import Checkpoint, Slot
+from regrow.rundir.checkpoints import Checkpoint, CheckpointId
 from regrow.rundir.lease import Lease
 from regrow.rundir.store import Store
 
@@ -33,7 +33,7 @@ class Saver:
         self._lease = lease
         self._warn = warn
         self._on_saved = on_saved
-        self._slot = Slot(lease.number, 1)
+        self._slot = CheckpointId(lease.number, 1)
         self._failing = False
         self._changed = threading.Condition()
         self._pending: Make | None = None
@@ -96,7 +96,7 @@ class Saver:
         # What is not pruned now is pruned after the next checkpoint.
         with suppress(OSError):
             checkpoints.prune(self._store, self._slot)
-        self._slot = Slot(self._slot.claim, self._slot.serial + 1)
+        self._slot = CheckpointId(self._slot.claim, self._slot.serial + 1)
         self._failing = False
         self._on_saved(checkpoint.round)
         return True

@@ -16,9 +16,9 @@ from regrow import remote
 from regrow.cluster import connection
 from regrow.data import Data, LocalRunner, materialized, needs_ray, open_input
 from regrow.data.arrays import cast_column
-from regrow.data.columns import Columns
+from regrow.data.columns.schema import Columns
 from regrow.data.opening import column_names
-from regrow.data.sources.base import PART_ROWS, Needs
+from regrow.data.sources.base import PART_ROWS, ColumnRequest
 from regrow.errors import DataError
 
 
@@ -68,7 +68,7 @@ def _read_column(data: Data, classes: np.ndarray | None) -> tuple[np.ndarray | N
         connection.connect()
     only = replace(data, features=[name], categorical=(), missing=None, base_margin=None)
     source = open_input(only, need_label=False).source
-    contents = source.scan(LocalRunner(pa.cpu_count()), Needs(only=frozenset([name])))
+    contents = source.scan(LocalRunner(pa.cpu_count()), ColumnRequest(only=frozenset([name])))
     columns = Columns(contents.schemas)
     columns.require(name, "the label")
     kind = columns.type(name)

@@ -13,7 +13,7 @@ from xgboost import Booster
 from xgboost.callback import TrainingCallback
 from xgboost.sklearn import XGBClassifier, XGBRanker, XGBRegressor
 
-from regrow.boosting.parameters import open_model
+from regrow.boosting.driver.parameters import open_model
 from regrow.data import Data
 from regrow.errors import ConfigError, DataError
 from regrow.sklearn import inputs

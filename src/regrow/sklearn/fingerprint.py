@@ -164,7 +164,7 @@ class _Walk:
 
 
 class _Hasher(NumpyHasher):  # type: ignore[misc]
-    """joblib's hash of an object, with a description in place of each piece of code in it."""
+    """joblib's hash of an object, with a description in place of each partition of code in it."""
 
     def __init__(self, describe: Callable[[Any], Any]) -> None:
         super().__init__()

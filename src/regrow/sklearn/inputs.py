@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from regrow.data import Data
+from regrow.data.columns.encoding import MOST_CATEGORIES
 from regrow.data.sources.memory import is_instance
-from regrow.data.vocabulary import MOST_CATEGORIES
 from regrow.errors import ConfigError, DataError
 
 Given = dict[str, Any]

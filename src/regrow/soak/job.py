@@ -27,7 +27,9 @@ _KINDS = (chaos.Kill, chaos.Exit, chaos.Kill, chaos.Exit, chaos.Freeze)
 
 
 @dataclass(frozen=True)
-class Job:
+class SoakJob:
+    """One seeded training job of the soak."""
+
     seed: int
     children: int
     elastic: bool
@@ -72,7 +74,7 @@ class Job:
             ROUNDS,
             evals=[(Data(features[:1000], labels[:1000]), "valid")],
             early_stopping_rounds=ROUNDS,
-            callbacks=[LearningRateScheduler(lambda epoch: 0.3 * 0.98**epoch), _Dawdle()],
+            callbacks=[LearningRateScheduler(lambda epoch: 0.3 * 0.98**epoch), _Sleep()],
             verbose_eval=False,
             **options,
         )
@@ -80,7 +82,7 @@ class Job:
         return hashlib.sha256(result.booster.save_raw() + history).hexdigest()
 
 
-class _Dawdle(TrainingCallback):
+class _Sleep(TrainingCallback):
     """Gives newcomers and standbys the time to load while rounds go on."""
 
     def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:

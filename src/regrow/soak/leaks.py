@@ -14,19 +14,21 @@ from regrow.cluster import ray_compat
 
 
 @dataclass(frozen=True)
-class Vitals:
+class ResourceUsage:
+    """The threads, descriptors and memory of a process."""
+
     threads: int
     descriptors: int
     memory_mib: int
 
     @classmethod
-    def here(cls) -> Vitals:
+    def here(cls) -> ResourceUsage:
         gc.collect()
         pages = int(Path("/proc/self/statm").read_text().split()[1])
         memory = pages * os.sysconf("SC_PAGE_SIZE") >> 20
         return cls(len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd")), memory)
 
-    def growth_since(self, first: Vitals) -> list[str]:
+    def growth_since(self, first: ResourceUsage) -> list[str]:
         before, slack = asdict(first), asdict(_SLACK)
         return [
             f"{name} grew from {before[name]} to {now}"
@@ -36,7 +38,7 @@ class Vitals:
 
 
 # Ray keeps connections to dead actors for a while, and allocators keep freed pages.
-_SLACK = Vitals(threads=16, descriptors=32, memory_mib=150)
+_SLACK = ResourceUsage(threads=16, descriptors=32, memory_mib=150)
 
 
 def leftovers() -> list[str]:

@@ -1,4 +1,4 @@
-"""The actor that drives one run after another."""
+"""The soak's parents: the actors that drive its runs."""
 
 from __future__ import annotations
 
@@ -6,22 +6,24 @@ import logging
 import os
 import signal
 
-from regrow.soak.job import Job
-from regrow.soak.leaks import Vitals
+from regrow.soak.job import SoakJob
+from regrow.soak.leaks import ResourceUsage
 
 
 class Parent:
+    """The actor that drives one run after another."""
+
     def __init__(self) -> None:
         logging.getLogger("regrow").setLevel(logging.ERROR)  # The journal has every fault.
 
-    def undisturbed(self, job: Job) -> str:
+    def undisturbed(self, job: SoakJob) -> str:
         return job.undisturbed()
 
-    def disturbed(self, job: Job, run_dir: str, fault_seed: int) -> str:
+    def disturbed(self, job: SoakJob, run_dir: str, fault_seed: int) -> str:
         return job.disturbed(run_dir, fault_seed)
 
-    def vitals(self) -> Vitals:
-        return Vitals.here()
+    def vitals(self) -> ResourceUsage:
+        return ResourceUsage.here()
 
     def die(self) -> None:
         os.kill(os.getpid(), signal.SIGKILL)

@@ -13,14 +13,14 @@ from typing import Any
 import ray
 from ray.exceptions import RayActorError, RayError, RayTaskError
 
-from regrow.cluster import deaths
 from regrow.errors import RegrowError
 from regrow.rundir import RunReader
 from regrow.rundir.store import Store
-from regrow.soak.job import Job
-from regrow.soak.leaks import Vitals, leftovers
+from regrow.runtime.driver import handle
+from regrow.soak.job import SoakJob
+from regrow.soak.leaks import ResourceUsage, leftovers
 from regrow.soak.parent import Parent
-from regrow.soak.tally import Tally
+from regrow.soak.tally import FaultCounts
 
 HANG_SECONDS = 900
 """A run that takes this long counts as hung."""
@@ -35,11 +35,11 @@ _parent: Any = ray.remote(Parent).options(
 
 
 @dataclass
-class Seat:
+class ParentSlot:
     """One parent, and whoever replaces it."""
 
     actor: Any
-    vitals: Vitals | None = None
+    vitals: ResourceUsage | None = None
     """After its first run."""
     spared: bool = False
     """Never killed, so that a slow leak has the time to show."""
@@ -47,8 +47,10 @@ class Seat:
 
 @dataclass
 class Attempt:
-    seat: Seat
-    job: Job
+    """One call of a parent, while it is under way."""
+
+    slot: ParentSlot
+    job: SoakJob
     run_dir: str
     began: float
     kill_at: float = math.inf
@@ -56,53 +58,57 @@ class Attempt:
 
 
 class Supervisor:
-    def __init__(self, parents: int, children: int, seed: int, folder: str, tally: Tally) -> None:
-        deaths.hush_all()
+    """Gives jobs to the parents, kills them, and checks their models."""
+
+    def __init__(
+        self, parents: int, children: int, seed: int, folder: str, tally: FaultCounts
+    ) -> None:
+        handle.hush_all()
         self._dice = random.Random(seed)
         self._folder = f"{folder.rstrip('/')}/soak-{uuid.uuid4().hex[:8]}"
         self._tally = tally
-        self._seats = [Seat(_parent.remote(), spared=n == 1) for n in range(parents)]
+        self._slots = [ParentSlot(_parent.remote(), spared=n == 1) for n in range(parents)]
         self._run_seconds: float = FIRST_RUN_SECONDS
-        self._vitals: Vitals | None = None
-        jobs = [Job(seed, children, elastic) for elastic in (False, True)]
-        digests = [_answer(self._seats[0].actor.undisturbed.remote(job)) for job in jobs]
+        self._vitals: ResourceUsage | None = None
+        jobs = [SoakJob(seed, children, elastic) for elastic in (False, True)]
+        digests = [_answer(self._slots[0].actor.undisturbed.remote(job)) for job in jobs]
         self._expected = dict(zip(jobs, digests, strict=True))
 
     def iterate(self) -> None:
         """Each parent's place finishes one run. Raises if anything is amiss."""
         jobs, iteration = list(self._expected), self._tally.iteration
         running = dict(
-            self._start(seat, jobs[(iteration + n) % 2], f"{self._folder}/{iteration}-{n}")
-            for n, seat in enumerate(self._seats)
+            self._start(slot, jobs[(iteration + n) % 2], f"{self._folder}/{iteration}-{n}")
+            for n, slot in enumerate(self._slots)
         )
         while running:
             for done in ray.wait(list(running), timeout=0.1)[0]:
                 attempt = running.pop(done)
                 if not self._judge(attempt, done):
-                    running.update([self._start(attempt.seat, attempt.job, attempt.run_dir)])
+                    running.update([self._start(attempt.slot, attempt.job, attempt.run_dir)])
             for attempt in running.values():
                 if time.monotonic() > attempt.began + HANG_SECONDS:
                     raise _failure(attempt, f"did not end in {HANG_SECONDS} s")
                 if time.monotonic() > attempt.kill_at and not attempt.killed:
                     attempt.killed = True
-                    attempt.seat.actor.die.remote()
+                    attempt.slot.actor.die.remote()
         self._check_for_leaks()
         self._tally.end_iteration()
 
     def close(self) -> None:
-        for seat in self._seats:
-            ray.kill(seat.actor)
+        for slot in self._slots:
+            ray.kill(slot.actor)
 
-    def _start(self, seat: Seat, job: Job, run_dir: str) -> tuple[Any, Attempt]:
-        attempt = Attempt(seat, job, run_dir, time.monotonic())
-        if self._dice.random() < PARENT_KILL_CHANCE and not seat.spared:
+    def _start(self, slot: ParentSlot, job: SoakJob, run_dir: str) -> tuple[Any, Attempt]:
+        attempt = Attempt(slot, job, run_dir, time.monotonic())
+        if self._dice.random() < PARENT_KILL_CHANCE and not slot.spared:
             attempt.kill_at = attempt.began + self._dice.uniform(0, 0.7) * self._run_seconds
-        return seat.actor.disturbed.remote(job, run_dir, self._dice.randrange(2**32)), attempt
+        return slot.actor.disturbed.remote(job, run_dir, self._dice.randrange(2**32)), attempt
 
     def _judge(self, attempt: Attempt, call: Any) -> bool:
         """Whether the run has finished. If not, its parent was killed and has been replaced."""
         if attempt.killed:
-            attempt.seat.actor, attempt.seat.vitals = _parent.remote(), None
+            attempt.slot.actor, attempt.slot.vitals = _parent.remote(), None
             self._tally.kinds["parent"] += 1
         try:
             digest = ray.get(call)
@@ -114,7 +120,7 @@ class Supervisor:
             raise _failure(attempt, "lost its parent, which was not killed") from error
         if digest != self._expected[attempt.job]:
             raise _failure(attempt, "returned another model than the undisturbed one")
-        if attempt.seat.spared:
+        if attempt.slot.spared:
             self._run_seconds = time.monotonic() - attempt.began
         self._tally.count_run(RunReader(attempt.run_dir).new_events())
         Store(attempt.run_dir).delete_all()
@@ -123,9 +129,9 @@ class Supervisor:
     def _check_for_leaks(self) -> None:
         if not _comes_true(lambda: not leftovers()):
             raise RegrowError(f"The runs have ended, and left {' and '.join(leftovers())}.")
-        self._vitals = _steady(Vitals.here, self._vitals, "the soak's own process")
-        for seat in self._seats:
-            seat.vitals = _steady(_asker(seat.actor), seat.vitals, "a parent")
+        self._vitals = _steady(ResourceUsage.here, self._vitals, "the soak's own process")
+        for slot in self._slots:
+            slot.vitals = _steady(_asker(slot.actor), slot.vitals, "a parent")
 
 
 def _asker(actor: Any) -> Callable[[], Any]:
@@ -139,7 +145,9 @@ def _answer(call: Any) -> Any:
         raise RegrowError(f"An undisturbed parent failed, or did not answer: {error}") from error
 
 
-def _steady(measure: Callable[[], Vitals], first: Vitals | None, whose: str) -> Vitals:
+def _steady(
+    measure: Callable[[], ResourceUsage], first: ResourceUsage | None, whose: str
+) -> ResourceUsage:
     if first is None:
         return measure()
     if not _comes_true(lambda: not measure().growth_since(first)):

@@ -13,7 +13,9 @@ from typing import Any
 from regrow.rundir import Event
 
 
-class Tally:
+class FaultCounts:
+    """The faults that a soak has survived so far."""
+
     def __init__(self, seed: int) -> None:
         self.iteration = 0
         self.models = 0

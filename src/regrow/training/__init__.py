@@ -9,14 +9,14 @@ from typing import Any, Literal
 from xgboost.callback import TrainingCallback
 
 from regrow import remote
-from regrow.boosting.parameters import Params, StartModel
+from regrow.boosting.driver.parameters import Params, StartModel
+from regrow.boosting.driver.request import Request
 from regrow.chaos import Fault
 from regrow.config import Network, Recovery, Workers
 from regrow.data import Data
 from regrow.training.client import train_remotely
-from regrow.training.request import Request
 from regrow.training.result import Result
-from regrow.training.run import Run
+from regrow.training.run import TrainingRun
 
 __all__ = ["Result", "train"]
 
@@ -66,4 +66,4 @@ def train(
     """
     if remote.is_client():
         return train_remotely(**locals())
-    return Run(Request(**locals())).train()
+    return TrainingRun(Request(**locals())).train()

@@ -7,15 +7,15 @@ from functools import partial
 from typing import Any
 
 from regrow import remote
-from regrow.boosting.parameters import open_model
+from regrow.boosting.driver.parameters import open_model
+from regrow.boosting.driver.request import Request
 from regrow.config import Recovery, check_kind
-from regrow.gang.failure import user_code
-from regrow.gang.journal import Listener
 from regrow.report import Progress
 from regrow.rundir import Event
-from regrow.training.request import Request
+from regrow.runtime.driver.journal import Listener
+from regrow.runtime.failure import user_code
 from regrow.training.result import Result
-from regrow.training.run import Run
+from regrow.training.run import TrainingRun
 
 
 def train_remotely(*, verbose_eval: Any, on_event: Any, **arguments: Any) -> Result:
@@ -37,4 +37,4 @@ def train_remotely(*, verbose_eval: Any, on_event: Any, **arguments: Any) -> Res
 
 
 def _train(arguments: dict[str, Any], listener: Listener) -> Result:
-    return Run(Request(**arguments, verbose_eval=False, on_event=listener)).train()
+    return TrainingRun(Request(**arguments, verbose_eval=False, on_event=listener)).train()

@@ -24,6 +24,8 @@ class Recovered:
 
 @dataclass(frozen=True)
 class Result:
+    """The model of a training run, and what happened on the way."""
+
     booster: Booster
     history: History = field(repr=False)
     """The metrics of each round, shaped like XGBoost's `evals_result`."""

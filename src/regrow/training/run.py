@@ -11,32 +11,34 @@ import uuid
 from contextlib import ExitStack, closing, suppress
 
 from regrow.boosting.devices import device_of
+from regrow.boosting.driver.checkpoints import CheckpointManager
+from regrow.boosting.driver.preparation import Preparation, open_inputs
+from regrow.boosting.driver.request import Request
 from regrow.boosting.plan import UserCode
-from regrow.boosting.rounds import Ending
-from regrow.boosting.scratch import Scratch
+from regrow.boosting.rank.cache_folders import CacheFolders
+from regrow.boosting.rank.rounds import FinalModel
 from regrow.boosting.snapshot import Snapshot
 from regrow.cluster import trial
 from regrow.cluster.objects import Shared
-from regrow.cluster.shape import Shape, shape_for
+from regrow.cluster.resources import ResourceSpec, resolve_resources
 from regrow.cluster.termination import exit_on_sigterm
 from regrow.config import Network, Recovery, as_workers
 from regrow.errors import RegrowError
-from regrow.gang.crew import Crew, check_network
-from regrow.gang.failure import user_code
-from regrow.gang.jobs import Ranks, share_code
-from regrow.gang.journal import Journal
 from regrow.phrases import count
-from regrow.recovery.policy import default_ranks
 from regrow.report import Metrics, Progress
 from regrow.rundir import Event
-from regrow.training.preparation import Preparation, open_inputs
-from regrow.training.record import Record
-from regrow.training.request import Request
+from regrow.runtime.driver.group import WorkerGroup, check_network
+from regrow.runtime.driver.journal import Journal
+from regrow.runtime.driver.submissions import RankSubmission, share_code
+from regrow.runtime.failure import user_code
+from regrow.runtime.scheduler.roster import default_ranks
 from regrow.training.result import Recovered, Result
 from regrow.xgb import version
 
 
-class Run:
+class TrainingRun:
+    """One call of `train`."""
+
     def __init__(self, request: Request) -> None:
         self._request = request
         self._recovery = request.recovery or Recovery()
@@ -44,7 +46,7 @@ class Run:
         self._workers = as_workers(request.workers)
         self._journal = Journal([self._count_recovery], stored=request.run_dir is not None)
         self._recoveries: list[Recovered] = []
-        self._record: Record | None = None
+        self._record: CheckpointManager | None = None
         self._done = 0
         self._threads_changed = False
 
@@ -74,8 +76,8 @@ class Run:
     def _train(self) -> Result:
         request, journal = self._request, self._journal
         opened = open_inputs(request)
-        shape = shape_for(self._workers)
-        workers = self._workers = shape.workers
+        spec = resolve_resources(self._workers)
+        workers = self._workers = spec.workers
         code = share_code(request.user_code, "the callbacks, obj and custom_metric")
         journal.note(
             "started",
@@ -84,31 +86,31 @@ class Run:
             minimum=workers.minimum or workers.count,
             params=request.params_by_name(),
         )
-        ranks, threads = self._open_record(shape)
-        if request.traits.sampling and not version.REPEATS_SAMPLES:
+        ranks, threads = self._open_record(spec)
+        if request.resolved.sampling and not version.REPEATS_SAMPLES:
             journal.warn(
                 "With row or column sampling, XGBoost 3.2 gives a slightly different model after "
                 "a fault. Upgrade XGBoost, or leave sampling out."
             )
         with ExitStack() as stack:
-            scratch = self._scratch(stack)
-            shape = dataclasses.replace(shape, workers=dataclasses.replace(workers, ranks=ranks))
-            crew = Crew(shape, self._recovery, self._network, journal, request.faults)
-            stack.enter_context(crew)
-            preparation = Preparation(request, opened, crew, ranks)
-            return self._boost(crew, preparation, code, ranks, threads, scratch)
+            cache_folders = self._cache_folders(stack)
+            spec = dataclasses.replace(spec, workers=dataclasses.replace(workers, ranks=ranks))
+            group = WorkerGroup(spec, self._recovery, self._network, journal, request.faults)
+            stack.enter_context(group)
+            preparation = Preparation(request, opened, group, ranks)
+            return self._boost(group, preparation, code, ranks, threads, cache_folders)
 
     def _boost(
         self,
-        crew: Crew,
+        group: WorkerGroup,
         preparation: Preparation,
         code: Shared[UserCode],
         ranks: int,
         threads: int,
-        scratch: Scratch | None,
+        cache_folders: CacheFolders | None,
     ) -> Result:
         journal, record = self._journal, self._record
-        state, basis = Snapshot(), preparation.basis()
+        state, fingerprint = Snapshot(), preparation.fingerprint()
         journal.note(
             "data",
             rows=preparation.train.rows,
@@ -117,50 +119,56 @@ class Run:
             ranks=ranks,
         )
         if record:
-            state, basis = record.take_up(basis, preparation.start)
+            state, fingerprint = record.take_up(fingerprint, preparation.start)
         plan = preparation.plan(code, state.round, device_of(self._workers), threads, journal.warn)
-        program, rank_bytes = preparation.program(plan, state, basis.foreign_rounds, scratch)
+        program, rank_bytes = preparation.program(
+            plan, state, fingerprint.foreign_rounds, cache_folders
+        )
 
         def on_keep(old: Snapshot, new: Snapshot) -> None:
             for round_ in range(old.round, new.round):
                 journal.note("round", round=round_, metrics=new.steps[round_].scores)
             self._watch_threads(old, new)
             if record:
-                record.save(plan, basis, new)
+                record.save(plan, fingerprint, new)
 
-        job = Ranks(program, state, ranks, on_keep)
-        job.on_letter = lambda rank, item: journal.mention("message", rank=rank, item=item)
-        ending: Ending | None = None
+        job = RankSubmission(program, state, ranks, on_keep, rank_bytes=rank_bytes)
+        job.on_message = lambda rank, item: journal.mention("message", rank=rank, item=item)
+        ending: FinalModel | None = None
         try:
-            ending = crew.run(job, rank_bytes=rank_bytes)[0]
+            ending = group.run(job)[0]
         except RegrowError as error:
             error.booster = plan.model_so_far(job.state)
             raise
         finally:
             state = job.state
             if ending and ending.stopped and not state.stopped:  # Before a round, not after one.
-                state = dataclasses.replace(state, memos=(ending.memo,), stopped=True)
+                state = dataclasses.replace(
+                    state, callback_states=(ending.callback_state,), stopped=True
+                )
             if record:
-                record.save(plan, basis, state, now=True)
+                record.save(plan, fingerprint, state, now=True)
         assert ending is not None
         self._done = state.round
-        booster = plan.recipe.booster(ending.model, ending.memo.overrides)
+        booster = plan.booster_config.booster(ending.model, ending.callback_state.overrides)
         rows = preparation.train.rows
         return Result(booster, state.history(), rows, ranks, self._recoveries, job.messages())
 
-    def _open_record(self, shape: Shape) -> tuple[int, int]:
+    def _open_record(self, spec: ResourceSpec) -> tuple[int, int]:
         """Return the ranks and the threads of each, which a run directory may have fixed."""
-        workers, asked = shape.workers, self._request.traits.threads
+        workers, asked = spec.workers, self._request.resolved.threads
         ranks = workers.ranks or default_ranks(workers)
-        threads = _rank_threads(shape, ranks, asked)
+        threads = _rank_threads(spec, ranks, asked)
         if self._request.run_dir is None:
             return ranks, threads
         seconds = self._recovery.checkpoint_seconds
-        self._record = record = Record(self._request, ranks, threads, seconds, self._journal)
+        self._record = record = CheckpointManager(
+            self._request, ranks, threads, seconds, self._journal
+        )
         record.look()
         if workers.ranks not in (None, record.ranks):
             self._journal.warn(f"The run keeps the {record.ranks} ranks that it began with.")
-        if _rank_threads(shape, record.ranks, asked) > record.threads or (
+        if _rank_threads(spec, record.ranks, asked) > record.threads or (
             asked and threads != record.threads
         ):
             kept = count(record.threads, "thread")
@@ -181,13 +189,13 @@ class Run:
         if self._record:
             self._record.close()
 
-    def _scratch(self, stack: ExitStack) -> Scratch | None:
+    def _cache_folders(self, stack: ExitStack) -> CacheFolders | None:
         folder = self._request.external_memory
         if not folder:
             return None
-        scratch = Scratch(None if isinstance(folder, bool) else os.path.abspath(folder))
-        stack.callback(scratch.sweep)
-        return scratch
+        cache_folders = CacheFolders(None if isinstance(folder, bool) else os.path.abspath(folder))
+        stack.callback(cache_folders.sweep)
+        return cache_folders
 
     def _note_failure(self, error: BaseException) -> None:
         if isinstance(error, Exception):
@@ -209,9 +217,9 @@ class Run:
                 self._request.on_event(event)
 
 
-def _rank_threads(shape: Shape, ranks: int, asked: int | None) -> int:
+def _rank_threads(spec: ResourceSpec, ranks: int, asked: int | None) -> int:
     """Return the threads that fill a worker's CPUs even when the run is at its largest."""
     if asked:
-        return min(asked, shape.threads)
-    most = shape.workers.maximum or shape.workers.count
-    return math.ceil(shape.threads / max(1, ranks // most))
+        return min(asked, spec.threads)
+    most = spec.workers.maximum or spec.workers.count
+    return math.ceil(spec.threads / max(1, ranks // most))

@@ -43,7 +43,7 @@ class Part:
     first_row: int = 0  # the block's place in its file
     constants: Mapping[str, pa.Scalar] = field(default_factory=dict)  # from key=value folders
     beside: pa.RecordBatch | None = None  # roles given as arrays, for these rows
-    digests: Digests | None = None  # of the whole block, for the survey's columns and batch size
+    digests: Digests | None = None  # of the whole block, for the scan's columns and batch size
 
     @property
     def rows(self) -> int:
@@ -104,7 +104,7 @@ class TableBlock:
 
 
 @dataclass(frozen=True)
-class Contents:
+class SourceContents:
     """What a source holds."""
 
     schemas: Mapping[str, pa.Schema]  # by the name of the file or block
@@ -117,7 +117,7 @@ class Contents:
 
 
 @dataclass(frozen=True)
-class Needs:
+class ColumnRequest:
     """Which columns will be read, and what is known of them. The others may hold anything."""
 
     only: frozenset[str] | None = None  # the features, where they are known by name
@@ -134,6 +134,8 @@ class Needs:
 
 
 class Source(Protocol):
+    """Where an input's rows are stored."""
+
     @property
     def in_driver(self) -> bool:
         """Whether the rows are in this process, so that a pass is best made here."""
@@ -141,7 +143,7 @@ class Source(Protocol):
     def names(self) -> list[str] | None:
         """The columns, if it is cheap to tell."""
 
-    def scan(self, runner: Runner, needs: Needs) -> Contents:
+    def scan(self, runner: Runner, needs: ColumnRequest) -> SourceContents:
         """Count the rows and find the types, on the runner if that takes a pass."""
 
 

@@ -14,9 +14,16 @@ import pyarrow as pa
 from regrow.data.digests import changed
 from regrow.data.runner import Runner
 from regrow.data.sources import csv_text
-from regrow.data.sources.base import PART_ROWS, Contents, Needs, Part, copy_name, window
+from regrow.data.sources.base import (
+    PART_ROWS,
+    ColumnRequest,
+    Part,
+    SourceContents,
+    copy_name,
+    window,
+)
 from regrow.data.sources.csv_parser import Parser, Types
-from regrow.data.sources.csv_types import Tally, clean_categories
+from regrow.data.sources.csv_types import CellCounts, clean_categories
 from regrow.data.sources.listing import REQUESTS, Listing
 from regrow.data.spec import CsvOptions, Data
 from regrow.errors import DataError
@@ -26,6 +33,8 @@ SPAN_BYTES = 32 << 20
 
 
 class CsvSource:
+    """CSV files, whose headers are read at once."""
+
     in_driver = False
 
     def __init__(self, listing: Listing, data: Data, *, training: bool) -> None:
@@ -45,7 +54,7 @@ class CsvSource:
         stored = {name: None for parser in self._parsers for name in parser.header.names if name}
         return [*stored, *self._listing.keys]
 
-    def scan(self, runner: Runner, needs: Needs) -> Contents:
+    def scan(self, runner: Runner, needs: ColumnRequest) -> SourceContents:
         kept = needs.kept.intersection(*(parser.header.names for parser in self._parsers))
         categorical = self._categorical - needs.numbers - needs.verbatim
         parsers = [
@@ -53,12 +62,12 @@ class CsvSource:
             for parser in self._parsers
         ]
         scans = _scan_files(parsers, runner, replace(needs, kept=needs.kept - kept))
-        tallies: dict[str, Tally] = {}
+        tallies: dict[str, CellCounts] = {}
         for scan in scans:
             for name, tally in scan.tallies.items():
-                tallies[name] = tallies.get(name, Tally()) + tally
+                tallies[name] = tallies.get(name, CellCounts()) + tally
         copies = {
-            name: pa.field(copy_name(name), tallies.pop(copy_name(name), Tally()).exact_type)
+            name: pa.field(copy_name(name), tallies.pop(copy_name(name), CellCounts()).exact_type)
             for name in kept
         }
         types = {name: self._type(name, tally, needs) for name, tally in tallies.items()}
@@ -74,10 +83,10 @@ class CsvSource:
             schemas[parser.path] = pa.schema(fields)
             parts += _parts(parser, types, scan.extents)
         return self._listing.with_folders(
-            Contents(schemas, parts, copies=copies, untidy=untidy), needs
+            SourceContents(schemas, parts, copies=copies, untidy=untidy), needs
         )
 
-    def _type(self, name: str, tally: Tally, needs: Needs) -> pa.DataType:
+    def _type(self, name: str, tally: CellCounts, needs: ColumnRequest) -> pa.DataType:
         if name in needs.text:
             return pa.string()
         if name in needs.numbers:
@@ -103,13 +112,15 @@ class _Extent:
 
 @dataclass
 class _Scan:
+    """The rows, blocks and kinds of cells in a stretch of a file."""
+
     rows: int = 0
     extents: list[_Extent] = field(default_factory=list)
-    tallies: dict[str, Tally] = field(default_factory=dict)
+    tallies: dict[str, CellCounts] = field(default_factory=dict)
 
     def extend(self, below: _Scan) -> None:
         for name, tally in below.tallies.items():
-            self.tallies[name] = self.tallies.get(name, Tally()) + tally.below(self.rows)
+            self.tallies[name] = self.tallies.get(name, CellCounts()) + tally.below(self.rows)
         self.extents += below.extents
         self.rows += below.rows
 
@@ -123,7 +134,7 @@ class _Span:
     stop: int | None = None
 
 
-def _scan_files(parsers: Sequence[Parser], runner: Runner, needs: Needs) -> list[_Scan]:
+def _scan_files(parsers: Sequence[Parser], runner: Runner, needs: ColumnRequest) -> list[_Scan]:
     """Large files are cut at line breaks. One that is cut inside quotes is scanned again, whole."""
     scan = partial(_scan_span, needs=needs)
     spans = [(number, span) for number, parser in enumerate(parsers) for span in _spans(parser)]
@@ -147,7 +158,7 @@ def _spans(parser: Parser) -> list[_Span]:
     return [_Span(parser, start, stop) for start, stop in pairwise([None, *cuts, None])]
 
 
-def _scan_span(span: _Span, needs: Needs) -> _Scan | None:
+def _scan_span(span: _Span, needs: ColumnRequest) -> _Scan | None:
     try:
         return span.parser.header.text.fetch(partial(_read_span, span, needs))
     except DataError:
@@ -156,13 +167,13 @@ def _scan_span(span: _Span, needs: Needs) -> _Scan | None:
         return None
 
 
-def _read_span(span: _Span, needs: Needs, handle: pa.NativeFile) -> _Scan:
+def _read_span(span: _Span, needs: ColumnRequest, handle: pa.NativeFile) -> _Scan:
     header = span.parser.header
     named = [name for name in dict.fromkeys(header.names) if name]
     columns = [name for name in named if name in needs] or named[:1]
     offset = header.end if span.start is None else csv_text.next_line(handle, span.start)
     length = sys.maxsize if span.stop is None else csv_text.next_line(handle, span.stop) - offset
-    scan = _Scan(tallies=dict.fromkeys(columns, Tally()))
+    scan = _Scan(tallies=dict.fromkeys(columns, CellCounts()))
     for data in csv_text.blocks(header, header.text.open(handle, offset), length):
         rows, tallies = span.parser.tally(data, columns, needs.verbatim)
         scan.extend(_Scan(rows, [_Extent(offset, len(data), rows, zlib.crc32(data))], tallies))
@@ -173,6 +184,8 @@ def _read_span(span: _Span, needs: Needs, handle: pa.NativeFile) -> _Scan:
 
 @dataclass(frozen=True)
 class _Records:
+    """A block of rows in a CSV file."""
+
     parser: Parser
     types: Types
     extents: Sequence[_Extent]

@@ -15,7 +15,7 @@ from regrow.data.sources.csv_types import (
     FALSE,
     NULLS,
     TRUE,
-    Tally,
+    CellCounts,
     as_written,
     clean,
     convert,
@@ -29,6 +29,8 @@ Types = Mapping[str, pa.DataType]
 
 @dataclass(frozen=True)
 class Parser:
+    """Parses the records of one CSV file."""
+
     header: Header
     decimal: str
     blanks: tuple[str, ...]  # the cells that are missing in any column
@@ -71,7 +73,7 @@ class Parser:
 
     def tally(
         self, data: bytes, columns: Sequence[str], verbatim: Collection[str]
-    ) -> tuple[int, dict[str, Tally]]:
+    ) -> tuple[int, dict[str, CellCounts]]:
         """The number of rows, and what each column holds."""
         text = self.categorical.union(verbatim)
         try:
@@ -84,13 +86,13 @@ class Parser:
                 f"The file may be truncated, or a cell may need quotes. {SKIP_TITLE}"
             ) from None
 
-    def _tally(self, data: bytes, types: Types) -> tuple[int, dict[str, Tally]]:
+    def _tally(self, data: bytes, types: Types) -> tuple[int, dict[str, CellCounts]]:
         batch = self._parse(data, types)
         tallies, others = {}, []
         for name, column in zip(types, batch.columns, strict=True):
             if column.type in (pa.null(), pa.int64(), pa.float64()):
                 filled = len(column) - column.null_count
-                tallies[name] = Tally(filled, filled * (column.type == pa.int64()), filled)
+                tallies[name] = CellCounts(filled, filled * (column.type == pa.int64()), filled)
             else:
                 others.append(name)
         if any(batch.schema.field(name).type != pa.string() for name in others):

@@ -85,6 +85,8 @@ class Text:
 
 @dataclass(frozen=True)
 class Header:
+    """A CSV file's delimiter and column names."""
+
     text: Text
     delimiter: str
     names: tuple[str, ...]

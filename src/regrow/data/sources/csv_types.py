@@ -28,7 +28,7 @@ _DATE = (
 
 
 @dataclass(frozen=True)
-class Stray:
+class NonNumericCell:
     """A cell that is not a number."""
 
     value: str
@@ -37,7 +37,7 @@ class Stray:
 
 
 @dataclass(frozen=True)
-class Tally:
+class CellCounts:
     """How many of a column's cells are of each kind."""
 
     filled: int = 0
@@ -48,10 +48,10 @@ class Tally:
     dates: int = 0
     padded: int = 0  # digits that a number would not keep: 007, or too many
     inexact: bool = False  # whether int64 would change a cell's text. See `tally_exact`.
-    stray: Stray | None = None
+    stray: NonNumericCell | None = None
 
-    def __add__(self, other: Tally) -> Tally:
-        return Tally(
+    def __add__(self, other: CellCounts) -> CellCounts:
+        return CellCounts(
             self.filled + other.filled,
             self.whole + other.whole,
             self.numbers + other.numbers,
@@ -63,7 +63,7 @@ class Tally:
             self.stray or other.stray,
         )
 
-    def below(self, rows: int) -> Tally:
+    def below(self, rows: int) -> CellCounts:
         """The tally of cells that have this many rows above them."""
         stray = self.stray and replace(self.stray, row=self.stray.row + rows)
         return replace(self, stray=stray)
@@ -141,12 +141,12 @@ def are_numbers(cells: Sequence[str], decimal: str) -> bool:
     return bool(filled) and all(map(number.match, filled))
 
 
-def tally_exact(cells: pa.Array) -> Tally:
+def tally_exact(cells: pa.Array) -> CellCounts:
     """Enough for `exact_type`."""
-    return Tally(len(cells) - cells.null_count, inexact=not spells_integers(cells))
+    return CellCounts(len(cells) - cells.null_count, inexact=not spells_integers(cells))
 
 
-def tally_text(cells: pa.Array, decimal: str, path: str) -> Tally:
+def tally_text(cells: pa.Array, decimal: str, path: str) -> CellCounts:
     encoded = cells.dictionary_encode()
     values, counts = encoded.dictionary, pc.value_counts(encoded.indices.drop_null()).field(1)
 
@@ -160,7 +160,7 @@ def tally_text(cells: pa.Array, decimal: str, path: str) -> Tally:
     flags = pc.is_in(values, pa.array(TRUE + FALSE))
     plain = numbers if count(numbers) >= count(flags) else flags
     strays = values.filter(pc.invert(plain))[:1].to_pylist()
-    return Tally(
+    return CellCounts(
         filled=len(cells) - cells.null_count,
         whole=count(matching(r"^-?\d{1,18}$")),
         numbers=count(numbers),
@@ -168,7 +168,9 @@ def tally_text(cells: pa.Array, decimal: str, path: str) -> Tally:
         flags=count(flags),
         dates=count(matching(_DATE)),
         padded=count(matching(r"^(0\d+|\d{19,})$")),
-        stray=Stray(strays[0], path, pc.index(cells, strays[0]).as_py() + 1) if strays else None,
+        stray=NonNumericCell(strays[0], path, pc.index(cells, strays[0]).as_py() + 1)
+        if strays
+        else None,
     )
 
 

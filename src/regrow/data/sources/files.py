@@ -25,6 +25,8 @@ _LASTING = ("ACCESS_DENIED", "thrift", "Corrupt", "corrupt", "compress", "inflat
 
 @dataclass(frozen=True)
 class File:
+    """A file as it was listed."""
+
     filesystem: pyarrow.fs.FileSystem
     path: str
     size: int

@@ -18,7 +18,7 @@ from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType
 
 from regrow.data.arrays import spells_integers
 from regrow.data.runner import LocalRunner
-from regrow.data.sources.base import Contents, Needs, copy_name
+from regrow.data.sources.base import ColumnRequest, SourceContents, copy_name
 from regrow.data.sources.files import File, Found, patiently
 from regrow.data.sources.table_formats import check_plain
 from regrow.errors import DataError
@@ -30,6 +30,8 @@ _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
 @dataclass(frozen=True)
 class Listing:
+    """An input's files."""
+
     files: Sequence[File]
     outer_keys: frozenset[str]  # key=value folders that the user spelt out, the same for all files
 
@@ -37,7 +39,7 @@ class Listing:
     def keys(self) -> list[str]:
         return list(dict.fromkeys(key for file in self.files for key in file.folders))
 
-    def with_folders(self, contents: Contents, needs: Needs) -> Contents:
+    def with_folders(self, contents: SourceContents, needs: ColumnRequest) -> SourceContents:
         """Add a column for each key of the key=value folders, unless the file has that column."""
         columns = {key: _typed(key, self._text(key), needs) for key in self.keys}
         copies = self._copies(contents, needs)
@@ -54,9 +56,9 @@ class Listing:
         parts = [replace(part, constants=constants[part.name]) for part in contents.parts]
         fields = {key: pa.field(copy_name(key), copy.type) for key, copy in copies.items()}
         fields.update(contents.copies)
-        return Contents(schemas, parts, frozenset(hidden), fields, contents.untidy)
+        return SourceContents(schemas, parts, frozenset(hidden), fields, contents.untidy)
 
-    def _copies(self, contents: Contents, needs: Needs) -> dict[str, pa.Array]:
+    def _copies(self, contents: SourceContents, needs: ColumnRequest) -> dict[str, pa.Array]:
         copies = {}
         for key in needs.kept.intersection(self.keys):
             if not any(key in schema.names for schema in contents.schemas.values()):
@@ -69,7 +71,7 @@ class Listing:
         return pa.array([None if value == _NULL_FOLDER else value for value in values], pa.string())
 
 
-def _typed(key: str, text: pa.Array, needs: Needs) -> pa.Array:
+def _typed(key: str, text: pa.Array, needs: ColumnRequest) -> pa.Array:
     """A key such as 01 or 1.10 was written from text, and stays text unless numbers are needed."""
     for kind in () if key in needs.text else (pa.int64(), pa.float64(), pa.bool_()):
         try:

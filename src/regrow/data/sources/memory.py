@@ -12,24 +12,28 @@ import pyarrow as pa
 
 from regrow.data.arrays import dense_column, sparse_table
 from regrow.data.runner import Runner
-from regrow.data.sources.base import PART_ROWS, Contents, Needs, Part, TableBlock
+from regrow.data.sources.base import PART_ROWS, ColumnRequest, Part, SourceContents, TableBlock
 from regrow.errors import DataError
 
 MATRIX = "<matrix>"
 
 
 class MemorySource:
+    """Tables or matrices in the driver's memory."""
+
     in_driver = True
 
     def __init__(self, items: Sequence[Any]) -> None:
         # Converting a pandas column may fail or copy, so that waits until it is known to be needed.
-        self._items = [item if _is_pandas(item) else to_table(item, Needs()) for item in items]
+        self._items = [
+            item if _is_pandas(item) else to_table(item, ColumnRequest()) for item in items
+        ]
 
     def names(self) -> list[str]:
         lists = (_pandas_names(i) if _is_pandas(i) else i.column_names for i in self._items)
         return [name for names in lists for name in names]
 
-    def scan(self, runner: Runner, needs: Needs) -> Contents:
+    def scan(self, runner: Runner, needs: ColumnRequest) -> SourceContents:
         schemas, parts, hidden = {}, [], frozenset[str]()
         for number, item in enumerate(self._items):
             name = "the data" if len(self._items) == 1 else f"item {number} of the data"
@@ -38,7 +42,7 @@ class MemorySource:
             hidden |= index_columns(table.schema.metadata)
             read = [i for i, column in enumerate(table.column_names) if column in needs]
             parts += table_parts(name, table if len(table.schema) == 1 else table.select(read))
-        return Contents(schemas, parts, hidden)
+        return SourceContents(schemas, parts, hidden)
 
 
 def index_columns(metadata: Mapping[bytes, bytes] | None) -> frozenset[str]:
@@ -59,7 +63,7 @@ def is_instance(value: object, module: str, name: str) -> bool:
     return kind is not None and isinstance(value, kind)
 
 
-def to_table(value: Any, needs: Needs) -> pa.Table:
+def to_table(value: Any, needs: ColumnRequest) -> pa.Table:
     """Anything in memory as a table. Columns that are not needed may come back as nulls."""
     if _is_pandas(value):
         return _from_pandas(value, needs)
@@ -130,7 +134,7 @@ def _pandas_names(frame: Any) -> list[str]:
     return [" ".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in frame]
 
 
-def _from_pandas(frame: Any, needs: Needs) -> pa.Table:
+def _from_pandas(frame: Any, needs: ColumnRequest) -> pa.Table:
     names = _pandas_names(frame)
     columns = [
         _from_series(name, series) if name in needs else pa.nulls(len(frame))

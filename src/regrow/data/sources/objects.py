@@ -13,9 +13,9 @@ from typing import Any
 import pyarrow as pa
 import ray
 
-from regrow.borrowed import fetch
+from regrow.cluster.objects import fetch
 from regrow.data.runner import Runner
-from regrow.data.sources.base import Contents, Needs, Part, TableBlock
+from regrow.data.sources.base import ColumnRequest, Part, SourceContents, TableBlock
 from regrow.data.sources.memory import index_columns, to_table
 from regrow.errors import DataError
 from regrow.progress import note_progress
@@ -28,6 +28,8 @@ _REMEDY = "Write the data to Parquet and train on the files, which can always be
 
 @dataclass(frozen=True)
 class ObjectSource:
+    """Tables or matrices in Ray's object store."""
+
     references: Sequence[Any]
     owner: object = None  # Ray Data frees a dataset's blocks with the dataset
     in_driver = False
@@ -35,7 +37,7 @@ class ObjectSource:
     def names(self) -> None:
         return None
 
-    def scan(self, runner: Runner, needs: Needs) -> Contents:
+    def scan(self, runner: Runner, needs: ColumnRequest) -> SourceContents:
         blocks = [
             _Object(f"block {number} of the data", reference, needs)
             for number, reference in enumerate(self.references)
@@ -47,7 +49,7 @@ class ObjectSource:
                 schemas[block.name] = schema
                 parts.append(Part(block.name, replace(block, checksum=checksum), 0, rows))
         hidden = frozenset[str]().union(*(index_columns(s.metadata) for s in schemas.values()))
-        return Contents(schemas, parts, hidden)
+        return SourceContents(schemas, parts, hidden)
 
 
 def materialize(dataset: Any) -> Any:
@@ -93,9 +95,11 @@ def pin_references(references: Sequence[Any], wait_seconds: float) -> ObjectSour
 
 @dataclass(frozen=True)
 class _Object:
+    """A block of rows in Ray's object store."""
+
     name: str
     reference: Any
-    needs: Needs
+    needs: ColumnRequest
     checksum: int | None = None
 
     def describe(self) -> tuple[pa.Schema, int, int]:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from regrow.data.digests import changed
 from regrow.data.runner import Runner
-from regrow.data.sources.base import PART_ROWS, Contents, Needs, Part, window
+from regrow.data.sources.base import PART_ROWS, ColumnRequest, Part, SourceContents, window
 from regrow.data.sources.files import File
 from regrow.data.sources.listing import REQUESTS, Listing
 from regrow.data.sources.memory import index_columns
@@ -30,7 +30,7 @@ class ParquetSource:
     def __init__(self, listing: Listing) -> None:
         self._listing = listing
         files = REQUESTS.map(lambda file: file.fetch(partial(_read_footer, file)), listing.files)
-        self._contents = Contents(
+        self._contents = SourceContents(
             {name: schema for file in files for name, schema in file.schemas.items()},
             [part for file in files for part in file.parts],
             frozenset(name for file in files for name in file.hidden),
@@ -40,12 +40,14 @@ class ParquetSource:
         stored = {name: None for s in self._contents.schemas.values() for name in s.names}
         return [*stored, *self._listing.keys]
 
-    def scan(self, runner: Runner, needs: Needs) -> Contents:
+    def scan(self, runner: Runner, needs: ColumnRequest) -> SourceContents:
         return self._listing.with_folders(self._contents, needs)
 
 
 @dataclass(frozen=True)
 class _RowGroups:
+    """A block of rows in a Parquet file."""
+
     file: File
     groups: range
     stored_bytes: int
@@ -88,7 +90,7 @@ def _footer_bytes(file: File, handle: pa.NativeFile) -> bytes:
     return tail[-length:]
 
 
-def _read_footer(file: File, handle: pa.NativeFile) -> Contents:
+def _read_footer(file: File, handle: pa.NativeFile) -> SourceContents:
     stored = _footer_bytes(file, handle)
     reader = pq.ParquetFile(pa.BufferReader(stored))
     footer, digest = reader.metadata, zlib.crc32(stored)
@@ -103,7 +105,7 @@ def _read_footer(file: File, handle: pa.NativeFile) -> Contents:
             first, first_row, rows, size = number + 1, first_row + rows, 0, 0
     notes = footer.metadata or {}
     schema = _with_categories(reader.schema_arrow, notes.get(b"ARROW:schema"))
-    return Contents({file.path: schema.remove_metadata()}, parts, index_columns(notes))
+    return SourceContents({file.path: schema.remove_metadata()}, parts, index_columns(notes))
 
 
 def _with_categories(schema: pa.Schema, written: bytes | None) -> pa.Schema:

@@ -20,6 +20,8 @@ _MOST_NUMBERED = 12
 
 @dataclass(frozen=True)
 class Axis:
+    """A chart's axis."""
+
     low: float
     high: float
     ticks: Mapping[float, str]

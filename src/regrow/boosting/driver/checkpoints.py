@@ -1,0 +1,194 @@
+"""Keeps a training run in its run directory, and takes it up again."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+from regrow.boosting.driver.request import Request
+from regrow.boosting.plan import TrainingPlan
+from regrow.boosting.snapshot import CallbackState, RoundResult, Scores, Snapshot
+from regrow.errors import RunDirError
+from regrow.rundir import Checkpoint, RunDir
+from regrow.runtime.driver.journal import Journal
+from regrow.xgb import version
+from regrow.xgb.forest import Forest
+
+_NO_EFFECT = ("nthread", "n_jobs", "verbosity", "validate_parameters")
+
+
+@dataclass(frozen=True)
+class DataFingerprint:
+    """What a model was grown on."""
+
+    data: dict[str, Any]
+    """The row count and fingerprint of each input."""
+    bins: str
+    foreign_rounds: int = 0
+    """The run's first rounds, if they were grown on other bins."""
+
+
+class CheckpointManager:
+    """Claims the run directory, resumes from its newest checkpoint, and saves new ones."""
+
+    def __init__(
+        self, request: Request, ranks: int, threads: int, seconds: float, journal: Journal
+    ) -> None:
+        assert request.run_dir is not None
+        self._journal = journal
+        self._seconds = seconds
+        self._rounds = request.rounds
+        self._dir = RunDir.claim(
+            request.run_dir,
+            identity=_identity(request),
+            settings={"ranks": ranks, "threads": threads},
+            resume=request.resume,
+            warn=journal.warn,
+        )
+        self.ranks: int = self._dir.settings["ranks"]
+        self.threads: int = self._dir.settings.get("threads", threads)
+        self._dir.on_saved = lambda round_: journal.note("checkpoint", round=round_)
+        journal.listeners.append(lambda _: self._dir.raise_if_lost())
+        self._found: Checkpoint | None = None
+        self._saved: tuple[int, bool] = 0, False
+        self._saved_at = -math.inf
+
+    def look(self) -> None:
+        """Read the newest checkpoint."""
+        self._found = found = self._dir.latest()
+        if found and found.round > self._rounds:
+            raise RunDirError(
+                f"{self._dir.name} already holds {found.round} rounds, and num_boost_round is "
+                f"{self._rounds}. Ask for at least as many, and slice the model if you want fewer."
+            )
+        # A call with the wrong data must not turn a finished run into a failed one.
+        if not (found and _is_finished(found, found.state["rounds"])):
+            self._journal.store_in(self._dir.record)
+
+    def take_up(
+        self, fingerprint: DataFingerprint, start: Forest | None
+    ) -> tuple[Snapshot, DataFingerprint]:
+        """Where the run stands, once the data has proved to be the same."""
+        found = self._found
+        if found is None:
+            return Snapshot(), fingerprint
+        stored = DataFingerprint(**found.state["basis"])
+        self._require_same_data(stored, fingerprint)
+        self._journal.store_in(self._dir.record)
+        how = "extended" if _is_finished(found, found.state["rounds"]) else "resumed"
+        how = "finished" if _is_finished(found, self._rounds) else how
+        self._journal.note("continuing", how=how, round=found.round)
+        state = _snapshot(found, start)
+        if how != "finished" and (change := _change(state, stored, fingerprint)):
+            self._journal.warn(
+                f"{change}. Training goes on from the {found.round} rounds as they are, and the "
+                "model may differ from an undisturbed run's."
+            )
+            stored = DataFingerprint(fingerprint.data, fingerprint.bins, found.round)
+        self._saved = state.round, state.stopped
+        return state, stored
+
+    def save(
+        self,
+        plan: TrainingPlan,
+        fingerprint: DataFingerprint,
+        state: Snapshot,
+        *,
+        now: bool = False,
+    ) -> None:
+        """Have a checkpoint written in the background, if one is due."""
+        due = now or time.monotonic() >= self._saved_at + self._seconds
+        if due and state.round and (state.round, state.stopped) != self._saved:
+            self._saved, self._saved_at = (state.round, state.stopped), time.monotonic()
+            self._dir.save(partial(_checkpoint, plan, fingerprint, state))
+
+    def close(self) -> None:
+        self._dir.close()
+
+    def _require_same_data(self, stored: DataFingerprint, fingerprint: DataFingerprint) -> None:
+        lines = []
+        for name, now in fingerprint.data.items():
+            if (before := stored.data[name])["rows"] != now["rows"]:
+                lines.append(f"  {name} had {before['rows']:,} rows, and now has {now['rows']:,}\n")
+            elif before != now:
+                lines.append(f"  {name} has as many rows, but other contents, files or columns\n")
+        if lines:
+            raise RunDirError(
+                f"{self._dir.name} holds a run with other data:\n{''.join(lines)}"
+                "Undo the change to resume that run, or choose another run directory."
+            )
+
+
+def _identity(request: Request) -> dict[str, Any]:
+    params = request.params_by_name()
+    return {
+        "params": {name: value for name, value in params.items() if name not in _NO_EFFECT},
+        "evals": list(request.eval_sets),
+        "obj": request.obj is not None,
+        "custom_metric": request.custom_metric is not None,
+        "early_stopping_rounds": request.early_stopping_rounds or None,
+        "maximize": request.maximize,
+        "xgb_model": request.start and Forest.of(request.start.save_raw()).digest(),
+    }
+
+
+def _change(state: Snapshot, stored: DataFingerprint, fingerprint: DataFingerprint) -> str | None:
+    """Say why the stored trees may have been grown on other bins than the next will be."""
+    assert state.head is not None
+    writer = ".".join(map(str, state.head["version"]))
+    if writer != version.NUMBERS:
+        return (
+            f"The run directory was written with XGBoost {writer}, and this is XGBoost "
+            f"{version.NAME}, whose rules may differ"
+        )
+    if stored.bins != fingerprint.bins:
+        return "The data is the same, but this version of regrow bins it differently"
+    return None
+
+
+def _is_finished(checkpoint: Checkpoint, rounds: int) -> bool:
+    return bool(checkpoint.state["stopped"]) or checkpoint.round >= rounds
+
+
+def _checkpoint(plan: TrainingPlan, fingerprint: DataFingerprint, state: Snapshot) -> Checkpoint:
+    model = plan.model_so_far(state)
+    assert model is not None
+    document = {
+        "rounds": plan.rounds,
+        "stopped": state.stopped,
+        "history": state.history(),
+        "memos": [asdict(callback_state) for callback_state in state.callback_states],
+        "basis": asdict(fingerprint),
+        "threads": state.threads,
+    }
+    return Checkpoint(state.round, bytes(model.save_raw()), document)
+
+
+def _snapshot(checkpoint: Checkpoint, start: Forest | None) -> Snapshot:
+    forest, document = Forest.of(checkpoint.model), checkpoint.state
+    layers = forest.layers[len(start.layers) if start else 0 :]
+    steps = tuple(
+        RoundResult(layer, _scores(document["history"], len(layers) - index))
+        for index, layer in enumerate(layers)
+    )
+    callback_states = tuple(
+        CallbackState(
+            tuple(map(tuple, callback_state["overrides"])),
+            callback_state["attributes"],
+            callback_state["callbacks"],
+        )
+        for callback_state in document["memos"]
+    )
+    threads = tuple(document.get("threads", ()))
+    return Snapshot(0, steps, forest.head, callback_states, document["stopped"], threads)
+
+
+def _scores(history: dict[str, dict[str, list[float]]], back: int) -> Scores:
+    """Counted from the end, since a callback may have added a metric on the way."""
+    return {
+        name: {metric: values[-back] for metric, values in metrics.items() if len(values) >= back}
+        for name, metrics in history.items()
+    }

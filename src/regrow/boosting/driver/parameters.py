@@ -1,0 +1,191 @@
+"""Checks XGBoost's parameters on the driver, and reads what they mean for a distributed run."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from xgboost import Booster, DMatrix
+from xgboost.core import XGBoostError
+
+from regrow.boosting.config import BoosterConfig
+from regrow.errors import ConfigError
+from regrow.phrases import explain
+from regrow.xgb import version
+
+Params = Mapping[str, Any] | Sequence[tuple[str, Any]]
+StartModel = Booster | str | os.PathLike[str] | bytearray | bytes
+
+DROPOUT = ("rate_drop", "one_drop")
+_CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
+_SEVERAL_OUTPUTS = {"num_class", "quantile_alpha", "expectile_alpha"}
+_SAMPLING = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
+
+
+@dataclass(frozen=True)
+class ResolvedParams:
+    """What the parameters come to, once XGBoost has added defaults and resolved aliases."""
+
+    max_bin: int
+    outputs: int
+    approx: bool
+    dropout: bool
+    sampling: bool
+    metrics: tuple[str, ...]
+    threads: int | None
+
+
+def listed(params: Params | None) -> tuple[tuple[str, Any], ...]:
+    """The parameters as pairs of plain values, with a pair for each metric."""
+    try:
+        pairs = [(name, value) for name, value in _items(params or {}) if value is not None]
+    except (TypeError, ValueError):
+        pairs = [(None, None)]
+    if not all(isinstance(name, str) for name, _ in pairs):
+        raise ConfigError(f"params must be a dict of XGBoost's parameters, not {params!r}.")
+    flat = []
+    for name, value in pairs:
+        plain = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+        if callable(plain):
+            argument = "custom_metric" if name == "eval_metric" else "obj"
+            raise ConfigError(f"params[{name!r}] cannot be a function. Pass it as {argument}=.")
+        if name == "objective" and isinstance(plain, str):
+            plain = renamed(plain)
+        several = name == "eval_metric" and isinstance(plain, list | tuple)
+        flat += [(name, item) for item in (plain if several else [plain])]
+    return tuple(flat)
+
+
+def renamed(text: str) -> str:
+    """Replace an objective's old name. XGBoost trains under it, but cannot slice the model."""
+    return text.replace("reg:linear", "reg:squarederror")
+
+
+def open_model(model: StartModel) -> Booster:
+    version.warn_if_untested()
+    if hasattr(model, "get_booster"):
+        model = model.get_booster()
+    if isinstance(model, Booster):
+        return model
+    if not isinstance(model, str | os.PathLike | bytearray | bytes):
+        raise ConfigError(f"A model must be a Booster or a file, not {type(model).__name__}.")
+    source = bytearray(model) if isinstance(model, bytes) else model
+    try:
+        return Booster(model_file=source)
+    except XGBoostError as error:
+        what = "the model's bytes" if isinstance(source, bytearray) else f"the model {source}"
+        raise ConfigError(f"Cannot load {what}: {explain(error).splitlines()[0]}") from None
+
+
+def inspect(booster_config: BoosterConfig, start: Booster | None) -> ResolvedParams:
+    """Let XGBoost judge the parameters, and refuse those that cannot run distributed."""
+    version.warn_if_untested()
+    given = dict(booster_config.params)
+    # Constraints may name features, which are not known yet.
+    known = BoosterConfig(
+        tuple(p for p in booster_config.params if p[0] not in _CONSTRAINTS), booster_config.config
+    )
+    try:
+        booster, outputs = _try_out(known, start)
+    except XGBoostError as error:
+        raise ConfigError(f"XGBoost refused the parameters: {explain(error)}") from None
+    learner = json.loads(booster.save_config())["learner"]
+    flat = dict(_leaves(learner))
+    flat["process_type"] = given.get("process_type", "")  # With no trees, XGBoost resets it.
+    updaters = flat.get("updater_seq", "")
+    _refuse_undistributable(learner, flat, updaters)
+    threads = int(given.get("nthread", given.get("n_jobs", 0)))
+    return ResolvedParams(
+        max_bin=int(flat["max_bin"]),
+        outputs=outputs,
+        approx=updaters == "grow_histmaker",
+        dropout=flat["booster"] == "dart" or any(float(flat.get(name, 0)) for name in DROPOUT),
+        sampling=any(float(flat[name]) < 1 for name in _SAMPLING),
+        metrics=tuple(metric["name"] for metric in learner["metrics"]),
+        threads=threads if threads > 0 else None,
+    )
+
+
+def _try_out(booster_config: BoosterConfig, start: Booster | None) -> tuple[Booster, int]:
+    """A booster that has predicted one row, and its number of outputs.
+
+    Some parameters, such as `base_score`, are checked only once there is a model.
+    """
+    row = DMatrix(np.full((1, start.num_features() if start else 1), np.nan))
+    given = dict(booster_config.params)
+    # The labels are not known yet. Several intercepts may be meant for as many labels a row.
+    intercepts = str(given.get("base_score", "")).strip("[](), ").count(",") + 1
+    own_outputs = given.keys() & _SEVERAL_OUTPUTS or given.get("objective") == "reg:normal"
+    row.set_label(np.zeros((1, 1 if own_outputs else intercepts)))
+    if start:
+        booster = booster_config.booster(start.save_raw(), validate_parameters=True)
+    else:
+        booster = booster_config.untrained(row, validate_parameters=True)
+    return booster, booster.predict(row, output_margin=True).size
+
+
+def with_positions(
+    booster_config: BoosterConfig, names: Sequence[str] | None, width: int
+) -> BoosterConfig:
+    """Turn the feature names in constraints into positions."""
+    positions = {name: position for position, name in enumerate(names or ())}
+
+    def position(parameter: str, feature: str | int) -> int:
+        if feature in positions or (isinstance(feature, int) and 0 <= feature < width):
+            return feature if isinstance(feature, int) else positions[feature]
+        raise ConfigError(f"{parameter} names {feature!r}, which is not a feature.")
+
+    def resolve(name: str, value: Any) -> Any:
+        if name not in _CONSTRAINTS or isinstance(value, str):
+            return value
+        if name == "interaction_constraints":
+            return str([[position(name, feature) for feature in group] for group in value])
+        if isinstance(value, Mapping):
+            signs = {position(name, feature): sign for feature, sign in value.items()}
+            value = [signs.get(index, 0) for index in range(width)]
+        return f"({','.join(str(sign) for sign in value)})"
+
+    try:
+        return BoosterConfig(
+            tuple((n, resolve(n, value)) for n, value in booster_config.params),
+            booster_config.config,
+        )
+    except TypeError:
+        raise ConfigError(
+            "monotone_constraints must be a dict or a sequence of signs, and "
+            "interaction_constraints a list of lists of features."
+        ) from None
+
+
+def _refuse_undistributable(learner: dict[str, Any], flat: dict[str, str], updaters: str) -> None:
+    reasons = {
+        "booster='gblinear' builds no trees, and ranks would each fit their own rows. Use "
+        "'gbtree'": flat["booster"] == "gblinear",
+        "process_type='update' rewrites earlier trees, which recovery takes as final. Use "
+        "xgboost.train": flat.get("process_type") == "update",
+        f"The updater {updaters!r} needs all rows in one place. Use tree_method='hist' or "
+        "'approx'": updaters not in ("grow_quantile_histmaker", "grow_histmaker"),
+        "survival:cox compares each row with all others, which ranks cannot do apart. Use "
+        "survival:aft": learner["objective"]["name"] == "survival:cox",
+        "lambdarank_unbiased learns its bias on each rank apart, and cannot resume. Leave it "
+        "out": flat.get("lambdarank_unbiased") == "1",
+    }
+    for reason, applies in reasons.items():
+        if applies:
+            raise ConfigError(f"{reason}.")
+
+
+def _items(params: Params) -> Iterable[Any]:
+    return params.items() if isinstance(params, Mapping) else params
+
+
+def _leaves(node: dict[str, Any]) -> Iterable[tuple[str, str]]:
+    for name, value in node.items():
+        if isinstance(value, dict):
+            yield from _leaves(value)
+        elif isinstance(value, str):
+            yield name, value

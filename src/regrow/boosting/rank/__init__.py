@@ -1,0 +1,1 @@
+"""Boosting on a rank: its matrices, the round loop, metrics and margins."""

@@ -1,0 +1,117 @@
+"""The `model` that callbacks are given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from xgboost import Booster
+
+from regrow.boosting.config import LOAD_CONFIG
+from regrow.boosting.driver.parameters import DROPOUT
+from regrow.boosting.plan import TrainingPlan
+from regrow.boosting.rank.executor import run_locally
+from regrow.boosting.snapshot import CallbackState, Overrides
+from regrow.errors import ConfigError
+from regrow.xgb.forest import Forest
+
+_FIXED = (
+    "booster",
+    "objective",
+    "eval_metric",
+    "tree_method",
+    "updater",
+    "process_type",
+    "max_bin",
+    "device",
+)
+
+
+class ModelView(Booster):
+    """The whole model, though the rank's booster holds only this generation's trees.
+
+    Parameters and attributes are recorded, so that they outlive a fault. For everything else a
+    real booster is assembled when it is first needed in a round.
+    """
+
+    def __init__(self, plan: TrainingPlan, rounds: int, forest: Callable[[], Forest]) -> None:
+        self._plan = plan
+        self._attributes = dict(plan.start_attributes)
+        self.overrides: Overrides = ()
+        self.changes = 0
+        """How often a parameter or an attribute has been set."""
+        self.show(rounds, forest)
+
+    def show(self, rounds: int, forest: Callable[[], Forest]) -> None:
+        self._rounds = rounds
+        self._forest = forest
+        self._whole: Booster | None = None
+
+    def restore(self, callback_state: CallbackState) -> None:
+        self.overrides, self._attributes = callback_state.overrides, dict(callback_state.attributes)
+        self._whole = None
+
+    def whole(self) -> Booster:
+        if self._whole is None:
+            callback_state = CallbackState(self.overrides, self._attributes)
+            self._whole = run_locally(
+                lambda: self._plan.finished_model(self._forest(), callback_state)
+            )
+        return self._whole
+
+    @property
+    def handle(self) -> Any:  # type: ignore[override]
+        return self.whole().handle
+
+    def num_boosted_rounds(self) -> int:
+        return self._rounds
+
+    def attr(self, key: str) -> str | None:
+        return self._attributes.get(key)
+
+    def attributes(self) -> dict[str, Any]:
+        return dict(self._attributes)
+
+    def set_attr(self, **kwargs: Any) -> None:
+        merged = self._attributes | kwargs
+        self._attributes = {key: str(value) for key, value in merged.items() if value is not None}
+        self._changed()
+
+    def set_param(self, params: Any, value: str | None = None) -> None:
+        if isinstance(params, str):
+            params = {params: value}
+        for name, new in params.items() if isinstance(params, Mapping) else params:
+            if name in _FIXED or (name in DROPOUT and not self._plan.dropout):
+                raise ConfigError(f"{name} cannot change during a run. Set it in params.")
+            if new is not None:
+                self._override(name, str(new.tolist() if isinstance(new, np.ndarray) else new))
+
+    def load_config(self, config: str) -> None:
+        self._override(LOAD_CONFIG, config)
+
+    def load_model(self, fname: Any) -> None:
+        raise ConfigError("A callback cannot replace the model. Pass it as xgb_model.")
+
+    def __getitem__(self, val: Any) -> Booster:
+        return run_locally(lambda: self.whole()[val])
+
+    def __deepcopy__(self, _: Any) -> Booster:
+        return run_locally(self.whole().copy)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.whole().__getstate__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Booster, (), self.__getstate__()
+
+    def __del__(self) -> None:
+        """The handle is the assembled booster's to free."""
+
+    def _override(self, name: str, value: str) -> None:
+        self.overrides = (*(pair for pair in self.overrides if pair[0] != name), (name, value))
+        self._changed()
+
+    def _changed(self) -> None:
+        self.changes += 1
+        self._whole = None

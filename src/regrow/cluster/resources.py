@@ -1,0 +1,157 @@
+"""Works out how many workers to ask for, and what each reserves."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import ray
+from ray.util.placement_group import PlacementGroup
+
+from regrow.cluster import connection, nodes, trial, versions
+from regrow.cluster.nodes import Resources
+from regrow.config import Workers
+from regrow.errors import ConfigError
+
+REPORT_LAG_SECONDS = 0.3
+"""How long Ray may take to show resources as free, for instance after the previous run."""
+
+
+@dataclass(frozen=True)
+class ResourceSpec:
+    """The workers that a run asks for, and what each one reserves."""
+
+    workers: Workers
+    bundle: Resources
+    threads: int
+    refusals: Mapping[str, str] = field(default_factory=dict)
+    """The nodes that are known to differ from the driver, each with the reason."""
+
+    @property
+    def strategy(self) -> str:
+        return self.workers.placement if isinstance(self.workers.placement, str) else "pack"
+
+    @property
+    def group(self) -> PlacementGroup | None:
+        """The caller's own placement group."""
+        return None if isinstance(self.workers.placement, str) else self.workers.placement
+
+    def __str__(self) -> str:
+        cpus = self.bundle["CPU"]
+        words = [f"{cpus:g} CPU{'' if cpus == 1 else 's'}"]
+        if "GPU" in self.bundle:
+            words.append("1 GPU")
+        if "memory" in self.bundle:
+            words.append(f"{self.bundle['memory'] / 2**30:.3g} GiB of memory")
+        words += [f"{amount:g} {name}" for name, amount in (self.workers.resources or {}).items()]
+        return " and ".join(words)
+
+
+def resolve_resources(workers: Workers | None) -> ResourceSpec:
+    """Connect to Ray, and fill in what the user left out."""
+    connection.connect(_headcount(workers) * (workers.cpus or 1) if workers else 1)
+    if connection.is_client():
+        raise ConfigError("Workers cannot reach a Ray Client. Make this call in a Ray job or task.")
+    if (workers is None or isinstance(workers.placement, str)) and (tuning := trial.current()):
+        return _within_trial(workers, tuning)
+    fits_cluster = workers is None or (not workers.cpus and isinstance(workers.placement, str))
+    refusals = versions.survey() if fits_cluster else {}
+    if workers is None:
+        workers = Workers(max(1, nodes.room(_reachable(refusals), {"CPU": 1}, "strict_spread")))
+    spec = replace(_as_asked(workers), refusals=refusals)
+    if spec.group is not None:
+        return _within_group(spec, spec.group.bundle_specs)
+    if connection.is_own():
+        return _on_own_ray(spec)
+    return spec if workers.cpus else _with_cpus(spec, _even_share(spec))
+
+
+def bundle_of(workers: Workers) -> dict[str, float]:
+    """What each worker reserves, with one CPU unless it says otherwise."""
+    bundle = {"CPU": workers.cpus or 1, **(workers.resources or {})}
+    if workers.gpus:
+        bundle["GPU"] = workers.gpus
+    if workers.memory:
+        bundle["memory"] = int(workers.memory)
+    return bundle
+
+
+def _as_asked(workers: Workers) -> ResourceSpec:
+    return ResourceSpec(workers, bundle_of(workers), math.ceil(workers.cpus or 1))
+
+
+def _headcount(workers: Workers) -> int:
+    return workers.count + workers.spares
+
+
+def _with_cpus(spec: ResourceSpec, cpus: int) -> ResourceSpec:
+    return replace(spec, bundle={**spec.bundle, "CPU": cpus}, threads=cpus)
+
+
+def _largest(spec: ResourceSpec, places: Mapping[str, Resources]) -> int:
+    """The most CPUs with which all the workers fit, or 0."""
+    most = int(max((resources.get("CPU", 0) for resources in places.values()), default=0))
+    for cpus in range(most, 0, -1):
+        room = nodes.room(places, {**spec.bundle, "CPU": cpus}, spec.strategy)
+        if room >= _headcount(spec.workers):
+            return cpus
+    return 0
+
+
+def _even_share(spec: ResourceSpec) -> int:
+    """A share of what is idle or, if the run must wait anyway, of all that there is."""
+    of_all = _largest(spec, _reachable(spec.refusals))
+    if of_all <= 1 or _largest(spec, nodes.idle(spec.refusals)) >= of_all:
+        return max(1, of_all)
+    time.sleep(REPORT_LAG_SECONDS)
+    return _largest(spec, nodes.idle(spec.refusals)) or of_all
+
+
+def _reachable(avoided: Collection[str]) -> dict[str, Resources]:
+    """The nodes' resources, less those of the task or actor that is calling."""
+    totals = {node: has for node, has in nodes.totals().items() if node not in avoided}
+    context = ray.get_runtime_context()
+    if connection.is_in_worker() and (node := context.get_node_id()) in totals:
+        held = context.get_assigned_resources()
+        totals[node] = {name: total - held.get(name, 0) for name, total in totals[node].items()}
+    return totals
+
+
+def _on_own_ray(spec: ResourceSpec) -> ResourceSpec:
+    """A local Ray cannot grow, so a run larger than the first reserves less than it uses."""
+    workers = spec.workers
+    if not workers.cpus:
+        spec = _with_cpus(spec, max(1, connection.cores() // _headcount(workers)))
+    total = sum(resources.get("CPU", 0) for resources in nodes.totals().values())
+    share = total / _headcount(workers)
+    fitting = math.floor(share) if share >= 1 else math.floor(1000 / math.ceil(1 / share)) / 1000
+    return replace(spec, bundle={**spec.bundle, "CPU": min(spec.bundle["CPU"], fitting)})
+
+
+def _within_trial(workers: Workers | None, tuning: trial.Trial) -> ResourceSpec:
+    """A Tune trial asks for nothing beyond its own group, since other trials may hold the rest."""
+    if spare := tuning.spare:
+        workers = workers or Workers(len(spare), gpus=int(all("GPU" in each for each in spare)))
+        return _within_group(_as_asked(replace(workers, placement=tuning.group)), spare)
+    workers = replace(workers or Workers(1), placement=tuning.group)
+    if workers.gpus:
+        raise ConfigError("Reserve a trial's GPUs with regrow.tune.resources(workers).")
+    # The trial's function holds all that there is, and only waits. The workers use it in its stead.
+    threads = math.ceil(workers.cpus or max(1, tuning.own.get("CPU", 1) // workers.count))
+    return ResourceSpec(workers, {"CPU": 0}, threads)
+
+
+def _within_group(spec: ResourceSpec, specs: Sequence[Resources]) -> ResourceSpec:
+    bundles = {str(index): bundle for index, bundle in enumerate(specs)}
+    if not spec.workers.cpus:
+        spec = _with_cpus(spec, max(1, _largest(spec, bundles)))
+    room = nodes.room(bundles, spec.bundle, spec.strategy)
+    needed = spec.workers.minimum or spec.workers.count
+    if room < needed:
+        raise ConfigError(
+            f"The placement group has room for {room} workers with {spec} each, "
+            f"and the run needs {needed}. Its bundles are {specs}."
+        )
+    return spec

@@ -1,0 +1,1 @@
+"""The scan of an input before training, and the bins that come from it."""

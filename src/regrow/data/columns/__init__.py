@@ -1,0 +1,1 @@
+"""Columns: their types and roles, and their decoding into the arrays that XGBoost takes."""

@@ -1,0 +1,277 @@
+"""Decides which columns are the features and the roles, and checks that they can be."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from regrow.data.arrays import cast_column, column_of, is_number, is_text, sparse_shape
+from regrow.data.columns.encoding import CATEGORICAL, NUMERIC, Encoding
+from regrow.data.columns.layout import Form, Layout, Role
+from regrow.data.columns.schema import Columns, is_scalar, is_vector
+from regrow.data.opening import Opened, column_names
+from regrow.data.runner import Runner
+from regrow.data.sources.base import ColumnRequest, Part, SourceContents
+from regrow.data.spec import ROLES, missing_number
+from regrow.errors import DataError
+
+MOST_FEATURES = 1_000_000
+
+
+@dataclass(frozen=True)
+class InputPlan:
+    """An input whose rows are counted and whose columns are understood."""
+
+    layout: Layout
+    parts: Sequence[Part]
+    types: Mapping[str, pa.DataType]  # of the columns that are read
+    guessed: frozenset[int]  # the features that are categorical only because they hold text
+
+    @property
+    def rows(self) -> int:
+        return sum(part.rows for part in self.parts)
+
+
+def plan(
+    opened: Opened, runner: Runner, known: Encoding | None, keep: Sequence[str] = ()
+) -> InputPlan:
+    """Without a known encoding, the layout gets a draft whose category lists are empty."""
+    contents = opened.source.scan(runner, _needs(opened, known, keep))
+    planner = _Planner(opened, contents, keep)
+    return planner.plan(known)
+
+
+def _needs(opened: Opened, known: Encoding | None, keep: Sequence[str]) -> ColumnRequest:
+    data, roles = opened.data, opened.roles
+    names = known.names if known else None
+    text = set()
+    if known and names:
+        text = {names[i] for i, found in known.categories.items() if is_text(found.type)}
+    numbers = {name for role in roles if role != "qid" for name in roles[role]}
+    unused = {name for role in ROLES for name in column_names(getattr(data, role))}
+    only = names or data.features
+    return ColumnRequest(
+        only=None if only is None else frozenset(only),
+        ignored=frozenset((*data.ignore, *unused)),
+        numbers=frozenset(numbers.union(names or ()) - text),
+        text=frozenset(text),
+        verbatim=frozenset(roles.get("qid", ())),
+        kept=frozenset(keep),
+    )
+
+
+class _Planner:
+    """Matches an input's columns to its features and roles."""
+
+    def __init__(self, opened: Opened, contents: SourceContents, keep: Sequence[str]) -> None:
+        self._opened = opened
+        self._data = opened.data
+        self._hidden = contents.hidden
+        self._copies = contents.copies
+        self._untidy = contents.untidy
+        self._keep = keep
+        self._columns = Columns(contents.schemas)
+        self._parts = [part for part in contents.parts if part.rows]
+        rows = sum(part.rows for part in self._parts)
+        self._arrays = {name: _by_row(name, array, rows) for name, array in opened.arrays.items()}
+
+    def plan(self, known: Encoding | None) -> InputPlan:
+        for name in self._keep:
+            self._columns.require(name, "in keep")
+        roles = {role: self._role(role, names) for role, names in self._opened.roles.items()}
+        qid = roles.pop("qid").columns[0] if "qid" in roles else None
+        features = self._features(known)
+        form, width, row_values = self._form(features, known)
+        if known and known.width != width:
+            raise DataError(f"The data has {width} features, and the model has {known.width}.")
+        if width > MOST_FEATURES:
+            raise DataError(f"The data has {width:,} features. The limit is {MOST_FEATURES:,}.")
+        encoding = known or (self._draft(features) if form == "columns" else Encoding(width))
+        guessed = self._check_features(features, encoding) if form == "columns" else frozenset()
+        layout = Layout(
+            encoding,
+            features,
+            form,
+            max(row_values, 1),
+            roles,
+            qid=None if qid is None else pa.field(qid, self._type(qid)),
+            missing=missing_number(self._data),
+            kept=[self._kept(name) for name in dict.fromkeys(self._keep)],
+            copies={name: copy.name for name, copy in self._copies.items()},
+            untidy=self._untidy,
+        )
+        copies = {copy.name: copy.type for copy in self._copies.values()}
+        types = {name: copies.get(name) or self._type(name) for name in layout.columns}
+        return InputPlan(layout, self._with_arrays(), types, guessed)
+
+    def _type(self, name: str) -> pa.DataType:
+        arrays = self._arrays
+        return arrays[name].type if name in arrays else self._columns.type(name)
+
+    def _kept(self, name: str) -> pa.Field:
+        kind = self._type(name)
+        return pa.field(name, self._copies[name].type if name in self._copies else kind)
+
+    def _role(self, role: str, names: tuple[str, ...]) -> Role:
+        for name in names:
+            if name not in self._arrays:
+                self._columns.require(name, f"the {role}")
+            kind = self._type(name)
+            is_matrix = is_vector(kind) and len(names) == 1
+            if not (is_scalar(kind) if role == "qid" else is_number(kind) or is_matrix):
+                raise DataError(
+                    f"The {role} column {name!r} holds {kind}, and must hold numbers."
+                    + (" Number the classes from 0." if role == "label" else "")
+                )
+        width = self._length(names[0]) if is_matrix else len(names)
+        if width != 1 and role not in ("label", "base_margin"):
+            raise DataError(f"{role} must have one value for each row, not {width}.")
+        return Role(names, width)
+
+    def _features(self, known: Encoding | None) -> tuple[str, ...]:
+        data, columns = self._data, self._columns
+        for argument in () if known and known.names else ("features", "categorical", "ignore"):
+            for name in getattr(data, argument) or ():
+                columns.require(name, f"in {argument}")
+        taken = {name for role in ROLES for name in column_names(getattr(data, role))}
+        if leaked := set(column_names(data.label)).intersection(data.features or ()):
+            raise DataError(f"The label {min(leaked)!r} is also in features. Remove it from there.")
+        others = taken | self._hidden
+        listed = data.features or [name for name in columns.names if name not in others]
+        features = [name for name in listed if name not in data.ignore]
+        if known and known.names and not self._is_matrix(features, known):
+            for name in known.names:
+                columns.require(name, "a feature of the model")
+            return tuple(known.names)
+        if known and len(features) != known.width and not self._is_matrix(features, known):
+            # With no names to go by, whatever else the table holds must be told apart.
+            features = [name for name in features if name not in self._keep]
+            vectors = [name for name in features if is_vector(self._type(name))]
+            features = vectors if len(vectors) == 1 else features
+        if not features or data.features == ():
+            raise DataError("The data has no feature columns, once roles and ignore are set aside.")
+        if len(set(features)) < len(features):
+            raise DataError("features names a column twice.")
+        return tuple(features)
+
+    def _is_matrix(self, features: Sequence[str], known: Encoding | None) -> bool:
+        if len(features) != 1 or (known and features[0] in (known.names or ())):
+            return False
+        return self._sparse_shape(features[0]) is not None or is_vector(self._type(features[0]))
+
+    def _form(self, features: tuple[str, ...], known: Encoding | None) -> tuple[Form, int, int]:
+        """How the features are stored, their number, and how many of them a row has."""
+        if not self._is_matrix(features, known):
+            return "columns", len(features), len(features)
+        if self._data.categorical:
+            raise DataError("categorical needs one column for each feature, not a list column.")
+        if shape := self._sparse_shape(features[0]):
+            return "sparse", *shape
+        width = self._length(features[0]) or (known.width if known else 0)
+        return "vector", width, width
+
+    def _sparse_shape(self, name: str) -> tuple[int, int] | None:
+        shapes = [sparse_shape(field) for field in self._columns.fields(name).values()]
+        if len({shape and shape[0] for shape in shapes}) > 1:
+            raise DataError("The matrices differ in width, or only some are sparse.")
+        return shapes[0]
+
+    def _length(self, name: str) -> int:
+        """The length of a list column's lists."""
+        if isinstance(kind := self._type(name), pa.FixedSizeListType):
+            return int(kind.list_size)
+        for part in self._parts[:1]:
+            [batch] = part.cut(0, 1).read([name], 1)
+            if not (first := column_of(batch, name)[0].as_py()):
+                raise DataError(f"Row 1 of {part.name} has no values in {name!r}.")
+            return len(first)
+        return 0
+
+    def _draft(self, features: tuple[str, ...]) -> Encoding:
+        categories = {}
+        for index, name in enumerate(features):
+            if re.search(r"[\[\]<]", name):
+                raise DataError(f"XGBoost forbids [, ] and < in feature names. Rename {name!r}.")
+            if is_text(kind := self._type(name)):
+                categories[index] = pa.array([], pa.string())
+            elif self._is_declared(name):
+                categories[index] = pa.array([], kind if pa.types.is_integer(kind) else pa.int64())
+        types = [CATEGORICAL if i in categories else NUMERIC for i in range(len(features))]
+        return Encoding(len(features), list(features), types, categories)
+
+    def _is_declared(self, name: str) -> bool:
+        return name in self._data.categorical or self._columns.is_declared_categorical(name)
+
+    def _check_features(self, features: tuple[str, ...], encoding: Encoding) -> frozenset[int]:
+        for index, name in enumerate(features):
+            kind = self._type(name)
+            categories = encoding.categories.get(index)
+            if not is_scalar(kind):
+                raise DataError(f"Column {name!r} holds {kind}. {_remedy(name, kind)}")
+            if is_text(kind) and (categories is None or not is_text(categories.type)):
+                raise DataError(f"Column {name!r} holds text, but the model takes numbers there.")
+            bare = categories is None and encoding.types and encoding.types[index] == CATEGORICAL
+            if bare and self._columns.is_declared_categorical(name):
+                raise DataError(f"The model has no category list for {name!r}. Give it the codes.")
+        return frozenset(i for i in encoding.categories if not self._is_declared(features[i]))
+
+    def _with_arrays(self) -> list[Part]:
+        if not (arrays := dict(self._arrays)):
+            return self._parts
+        starts = np.cumsum([0, *(part.rows for part in self._parts)])
+        if "<weight>" in arrays and "qid" in self._opened.roles:
+            arrays["<weight>"] = self._row_weights(arrays["<weight>"], starts[-1])
+        for name, array in arrays.items():
+            if len(array) != starts[-1]:
+                raise DataError(
+                    f"{name.strip('<>')} has {len(array):,} values, "
+                    f"but the data has {starts[-1]:,} rows."
+                )
+        table = pa.record_batch(arrays)
+        return [
+            replace(part, beside=table.slice(start, part.rows))
+            for part, start in zip(self._parts, starts, strict=False)
+        ]
+
+    def _row_weights(self, weights: pa.Array, rows: int) -> pa.Array:
+        """XGBoost takes one weight for each query group, in the order in which they appear."""
+        if len(weights) == rows:
+            return weights
+        [name] = self._opened.roles["qid"]
+        if (ids := self._arrays.get(name)) is None:
+            batches = (batch for part in self._parts for batch in part.read([name], part.rows))
+            ids = pa.concat_arrays([cast_column(b, name, self._type(name)) for b in batches])
+        groups = ids.dictionary_encode()
+        if len(groups.dictionary) != len(weights):
+            raise DataError(
+                f"weight has {len(weights):,} values, but the data has "
+                f"{len(groups.dictionary):,} query groups and {rows:,} rows."
+            )
+        return weights.take(groups.indices)
+
+
+def _by_row(name: str, array: pa.Array, rows: int) -> pa.Array:
+    """XGBoost takes the margins of several outputs flat too, one row after another."""
+    if name != "<base_margin>" or not 0 < rows < len(array) or len(array) % rows:
+        return array
+    if is_vector(array.type):
+        if array.type.list_size > 1:
+            return array
+        array = array.flatten()
+    return pa.FixedSizeListArray.from_arrays(array, len(array) // rows)
+
+
+def _remedy(name: str, kind: pa.DataType) -> str:
+    ignore = f"or pass ignore=[{name!r}]."
+    if pa.types.is_temporal(kind):
+        return (
+            "XGBoost cannot use dates or times. "
+            f"Turn them into numbers (a weekday, days since a start), {ignore}"
+        )
+    if is_vector(kind):
+        return f"A list column must be the only feature: pass features=[{name!r}], {ignore}"
+    return f"Features are numbers, booleans or text. Convert it, {ignore}"

@@ -1,0 +1,1 @@
+"""The driver's side of the runtime: it does the scheduler's I/O."""

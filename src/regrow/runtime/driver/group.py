@@ -1,0 +1,110 @@
+"""The runtime's entrance: a group of workers that runs jobs through faults."""
+
+from __future__ import annotations
+
+import math
+import pickle
+from collections.abc import Callable, Iterable, Sequence
+from concurrent import futures
+from functools import partial
+from typing import Any, Self, TypeVar
+
+from regrow.chaos import Fault
+from regrow.cluster.resources import ResourceSpec
+from regrow.config import Network, Recovery
+from regrow.errors import ConfigError
+from regrow.runtime import protocol
+from regrow.runtime.driver.journal import Journal
+from regrow.runtime.driver.loop import DriverLoop
+from regrow.runtime.driver.pool import ActorPool
+from regrow.runtime.driver.submissions import RankSubmission, Submission, TaskSubmission
+from regrow.runtime.scheduler.roster import Policy
+from regrow.runtime.worker.config import WorkerConfig
+from regrow.xgb import version
+from regrow.xgb.sockets import COOLING_SECONDS
+
+CANCEL_SECONDS = 2.5
+"""How long a cancelled job may take to send its last rounds."""
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def check_network(network: Network) -> Network:
+    if network.worker_ports and not version.TAKES_WORKER_PORT:
+        raise ConfigError(
+            f"Network.worker_ports needs XGBoost 3.3, and this is {version.NAME}. "
+            "Upgrade XGBoost, or open all ports between the workers."
+        )
+    return network
+
+
+class WorkerGroup:
+    """A run's workers, on which the calling thread runs one job after another."""
+
+    def __init__(
+        self,
+        spec: ResourceSpec,
+        recovery: Recovery,
+        network: Network,
+        journal: Journal,
+        chaos: Sequence[Fault] = (),
+        *,
+        estimators: bool = False,
+    ) -> None:
+        version.warn_if_untested()
+        workers = spec.workers
+        policy = Policy(
+            count=workers.count,
+            minimum=workers.minimum or workers.count,
+            maximum=workers.maximum or workers.count,
+            standby=workers.standby,
+            threads=spec.threads,
+            worker_bytes=workers.memory or math.inf,
+            spec=str(spec),
+            port_seconds=COOLING_SECONDS if network.worker_ports else 0,
+            recovery=recovery,
+        )
+        crowded = policy.minimum < max(policy.maximum, workers.ranks or 0)
+        config = WorkerConfig(spec.threads, recovery.silence_seconds, crowded, estimators)
+        self.workers = workers.count * spec.threads
+        """How many tasks can run at once."""
+        self._journal = journal
+        pool = partial(
+            ActorPool, spec, config, warn=journal.warn, wait_seconds=recovery.wait_seconds
+        )
+        self._loop = DriverLoop(pool, policy, network, journal, chaos)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._loop.close(CANCEL_SECONDS)
+        if unfired := ", ".join(map(str, self._loop.injector.unfired)):
+            self._journal.warn(f"These planned faults never fired: {unfired}.")
+
+    def map(self, fn: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Run `fn` on each item, on any worker, again if that worker is lost."""
+        if not (items := list(items)):
+            return []
+        results = self._wait(TaskSubmission(fn, items))
+        return [results[index] for index in range(len(items))]
+
+    def run(self, job: RankSubmission[Any]) -> list[Any]:
+        """Run the ranks to their end. Returns the results that the job needs, in rank order."""
+        results = self._wait(job)
+        job.receive(results[0].messages)
+        return [pickle.loads(results[rank].value) for rank in sorted(results)]
+
+    def _wait(self, job: Submission) -> dict[int, Any]:
+        try:
+            self._loop.submit(job)
+            return self._journal.deliver_until(job.done)
+        except BaseException:
+            if not job.done.done():
+                self._loop.post(protocol.Cancelled(job.event.job, futures.CancelledError()))
+                futures.wait([job.done], CANCEL_SECONDS)
+            raise

@@ -1,0 +1,145 @@
+"""The driver's handle on one worker's actor, and the account of that actor's death."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import threading
+import time
+from collections import deque
+from collections.abc import Collection
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray import cloudpickle, exceptions
+from ray.util.placement_group import PlacementGroup
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from regrow.cluster import nodes, ray_compat, versions
+from regrow.cluster.installation import Installation
+from regrow.cluster.objects import PendingResult
+from regrow.cluster.resources import ResourceSpec
+from regrow.runtime.protocol import Command, Event
+from regrow.runtime.worker.actor import RegrowWorker
+from regrow.runtime.worker.config import WorkerConfig
+
+_remote_worker: Any = ray.remote(RegrowWorker)
+
+
+@dataclass(frozen=True)
+class ActorPlacement:
+    """Where to start an actor: in a group, or else on a node, or else anywhere."""
+
+    group: PlacementGroup | None = None
+    node: str | None = None
+    avoid: Collection[str] = ()
+    """Nodes that it must not be on."""
+
+
+class WorkerHandle:
+    """One actor, from the request for it until its end. No call here blocks."""
+
+    def __init__(
+        self, number: int, spec: ResourceSpec, place: ActorPlacement, config: WorkerConfig
+    ) -> None:
+        self.number = number
+        self.asked = time.monotonic()
+        self.suspect = False
+        """Whether its end may have been its whole node's."""
+        self._sequence = itertools.count()
+        # As bytes, so that only a worker with the same regrow unpickles it.
+        arguments = versions.ours(), cloudpickle.dumps(config), number
+        self._actor = _remote_worker.options(**_options(spec, place)).remote(*arguments)
+        # A handle that has been used once goes on working while the control store is down.
+        self.hello: Future[tuple[tuple[str, str, int], Installation]]
+        self.hello = self._actor.hello.remote().future()
+
+    def tell(self, command: Command) -> Future[None]:
+        told: Future[None] = self._actor.tell.remote(next(self._sequence), command).future()
+        return told
+
+    def poll(self) -> Future[list[Event]]:
+        news: Future[list[Event]] = self._actor.poll.remote().future()
+        return news
+
+    def export(self, rank: int) -> PendingResult:
+        return PendingResult(self._actor.export.remote(rank))
+
+    def kill(self) -> None:
+        ray.kill(self._actor)
+
+
+def _options(spec: ResourceSpec, place: ActorPlacement) -> dict[str, Any]:
+    resources = dict(spec.bundle)
+    options: dict[str, Any] = {
+        "num_cpus": resources.pop("CPU"),
+        "num_gpus": resources.pop("GPU", None),
+        "memory": resources.pop("memory", None),
+        "resources": resources,
+        "max_concurrency": 3,  # A poll, a command and an export.
+        "enable_task_events": False,
+        "scheduling_strategy": "SPREAD" if "spread" in spec.strategy else "DEFAULT",
+    }
+    if place.group is not None:
+        options["scheduling_strategy"] = PlacementGroupSchedulingStrategy(place.group)
+    elif place.node:
+        options["label_selector"] = {nodes.LABEL: place.node}
+    if place.avoid:
+        options["label_selector"] = nodes.other_than(place.avoid)
+    return options
+
+
+_pids: deque[int] = deque(maxlen=10_000)
+_everyone = threading.Event()
+
+
+def raised_by_regrow(error: BaseException) -> bool:
+    """Whether a call failed in the actor's own code, or in pickling, and not by a death."""
+    if isinstance(error, exceptions.RayTaskError):
+        error = error.cause
+    if isinstance(error, exceptions.RaySystemError):  # Ray wraps an error in unpickling so.
+        return isinstance(error.client_exc, Exception)
+    return isinstance(error, Exception) and not isinstance(error, exceptions.RayError | MemoryError)
+
+
+def describe_death(error: BaseException) -> tuple[str, bool]:
+    """Return the cause in a few words, and whether the worker's whole node may be gone."""
+    text = str(error)
+    if isinstance(error, exceptions.OutOfMemoryError | MemoryError) or "low on memory" in text:
+        return "ran out of memory", False
+    if isinstance(error, exceptions.ActorUnavailableError):
+        return "became unreachable", True
+    if "node has died" in text or "node was terminated" in text or "node died" in text:
+        return "lost its node", True
+    if isinstance(error, exceptions.ActorDiedError) and "raised in its creation task" not in text:
+        return "died", False
+    return f"failed ({(text.strip() or repr(error)).splitlines()[-1]})", False
+
+
+def hush(pid: int) -> None:
+    """Keep Ray from printing a paragraph when this worker dies: the run reports it in a line."""
+    _pids.append(pid)
+    _install_filter()
+
+
+def hush_all() -> None:
+    """For a driver whose actors run the runs: Ray tells it of their workers' starts and deaths."""
+    _everyone.set()
+    _install_filter()
+
+
+@functools.cache
+def _install_filter() -> None:
+    ray_compat.hide_raylet_lines(_is_ours)
+
+
+def _is_ours(line: str) -> bool:
+    if _everyone.is_set() and "PYTHON worker processes have been started" in line:
+        return True
+    return line.startswith("A worker died") and (
+        _everyone.is_set()
+        or "RegrowWorker" in line
+        or any(f"Worker PID: {pid} " in line for pid in tuple(_pids))
+    )

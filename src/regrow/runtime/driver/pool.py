@@ -1,0 +1,129 @@
+"""The driver's connection to its workers. No call here blocks on the cluster, except `close`."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from regrow.cluster import connection
+from regrow.cluster.objects import PendingResult
+from regrow.cluster.resources import ResourceSpec
+from regrow.errors import ClusterError, RegrowError
+from regrow.runtime import protocol
+from regrow.runtime.driver.handle import WorkerHandle, describe_death, raised_by_regrow
+from regrow.runtime.driver.provisioner import Post, Provisioner
+from regrow.runtime.worker.config import WorkerConfig
+
+POLL_SECONDS = 0.5
+CLOSE_SECONDS = 2.5
+RETRY_SECONDS = 120
+"""How long Ray's calls may keep failing, unless the run would give up waiting before that."""
+
+_WRONG_REQUEST = ValueError, TypeError
+_BUGS = ArithmeticError, AssertionError, AttributeError, LookupError, NameError
+
+T = TypeVar("T")
+
+
+class ActorPool:
+    """A run's actors. It posts their reports and deaths, and runs the provisioner's thread."""
+
+    def __init__(
+        self,
+        spec: ResourceSpec,
+        config: WorkerConfig,
+        post: Post,
+        warn: Callable[[str], None],
+        wait_seconds: float,
+    ) -> None:
+        self.driver_address = connection.driver_address()
+        self._warn = warn
+        self._timeout = min(RETRY_SECONDS, wait_seconds / 2)
+        self._has_retried = False
+        self._post = post
+        self._closed = threading.Event()
+        self._wake = threading.Event()
+        self._provisioner = Provisioner(spec, config, post, warn, self._closed, self._wake)
+        self._handles = self._provisioner.handles
+        self._thread = threading.Thread(
+            target=self._provision, name="regrow-provisioner", daemon=True
+        )
+        self._thread.start()
+
+    def tell(self, worker: int, command: protocol.Command) -> None:
+        if handle := self._handles.get(worker):
+            handle.tell(command).add_done_callback(partial(self._answered, handle))
+
+    def poll(self, worker: int) -> None:
+        """Ask for the worker's next report, which is also its heartbeat."""
+        if handle := self._handles.get(worker):
+            handle.poll().add_done_callback(partial(self._answered, handle))
+
+    def export(self, worker: int, rank: int) -> PendingResult | None:
+        handle = self._handles.get(worker)
+        return handle.export(rank) if handle else None
+
+    def release(self, worker: int, *, silent: bool) -> None:
+        handle = self._handles.pop(worker)
+        handle.suspect |= silent
+        self._provisioner.released.append(handle)
+        self._wake.set()
+
+    def close(self) -> None:
+        """End every worker. If the control store is down, that finishes when it is back."""
+        self._closed.set()
+        self._wake.set()
+        self._thread.join(CLOSE_SECONDS)
+        self._handles.clear()
+
+    def _answered(self, handle: WorkerHandle, answer: Future[Any]) -> None:
+        if self._closed.is_set():
+            return
+        error = answer.exception()
+        if error and raised_by_regrow(error):
+            self._post(protocol.Crashed(error))
+        elif error:
+            cause, suspect = describe_death(error)
+            handle.suspect |= suspect
+            self._post(protocol.Lost(handle.number, cause))
+        elif answer.result() is not None:
+            self._post(*answer.result())
+
+    def _provision(self) -> None:
+        try:
+            self._persist(self._provisioner.reconcile)
+            while not self._persist(partial(self._provisioner.rest, POLL_SECONDS)):
+                self._persist(self._provisioner.reconcile)
+        except Exception as error:
+            self._post(protocol.Crashed(error))
+            self._closed.wait()
+        with suppress(Exception):  # Nobody is left to tell, and Ray clears up when the job ends.
+            self._persist(self._provisioner.clear, closing=True)
+
+    def _persist(self, action: Callable[[], T], *, closing: bool = False) -> T:
+        """Call `action` again for as long as its errors may pass."""
+        deadline = None
+        while True:
+            try:
+                return action()
+            except (RegrowError, *_BUGS):
+                raise
+            except _WRONG_REQUEST as error:
+                raise ClusterError(f"Ray refused to start workers: {error}") from error
+            except Exception as error:
+                if not self._has_retried:
+                    self._has_retried = True
+                    self._warn(f"A call to Ray failed, and is retried: {error!r}")
+                if deadline is None:
+                    deadline = time.monotonic() + (CLOSE_SECONDS if closing else self._timeout)
+                elif time.monotonic() > deadline or (self._closed.is_set() and not closing):
+                    raise ClusterError(
+                        f"Calls to Ray kept failing for {self._timeout:g} s, so no worker can be "
+                        f"started or replaced. Check the cluster's head node. Ray said: {error!r}"
+                    ) from error
+            time.sleep(POLL_SECONDS)

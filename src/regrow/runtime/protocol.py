@@ -1,0 +1,372 @@
+"""Every message of the runtime, each defined once.
+
+Events go to the scheduler: from the caller, the provisioner and the workers. Commands come out of
+it, and the driver loop carries them out or passes them on to the workers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from regrow.chaos import Action
+    from regrow.cluster.objects import PendingResult, Shared
+    from regrow.runtime.failure import Failure
+    from regrow.runtime.program import Program, State
+    from regrow.xgb.tracker import Address
+
+Messages = Sequence[tuple[int, bytes]]
+"""What ranks gave to `context().send`, pickled, each with its rank."""
+
+
+@dataclass(frozen=True)
+class Delta:
+    """Some trusted rounds: the program's account of them, and the messages of each."""
+
+    payload: Any
+    messages: Mapping[int, Messages]
+
+
+@dataclass(frozen=True)
+class RankResult:
+    """A rank's pickled result, and all ranks' messages since the last round."""
+
+    value: bytes
+    messages: Messages
+
+
+class Event:
+    """Something that has happened to a run."""
+
+
+# Events from the caller and the clock
+
+
+@dataclass(frozen=True)
+class Tick(Event):
+    """Time has passed."""
+
+
+@dataclass(frozen=True)
+class TasksSubmitted(Event):
+    """A job of `count` independent tasks is to run, each on any worker."""
+
+    job: int
+    count: int
+
+
+@dataclass(frozen=True)
+class RanksSubmitted(Event):
+    """A job of `ranks` ranks is to run together, from `round`."""
+
+    job: int
+    ranks: int
+    round: int = 0
+    rank_bytes: int = 0
+    every_result: bool = False
+    """Whether the job needs a result from every rank. Otherwise rank 0's ends it."""
+    least_round_seconds: float = 1800
+    """The least time after which a round counts as stuck, if the user set none."""
+
+
+@dataclass(frozen=True)
+class Cancelled(Event):
+    """The caller has given up on this job, which may have ended already, or not yet begun."""
+
+    job: int
+    error: BaseException
+
+
+@dataclass(frozen=True)
+class Closed(Event):
+    """The caller needs the workers no longer."""
+
+
+# Events from the provisioner
+
+
+@dataclass(frozen=True)
+class Admitted(Event):
+    """The cluster has reserved room for `count` workers, which are now starting."""
+
+    count: int
+
+
+@dataclass(frozen=True)
+class StartFailed(Event):
+    """A worker died before it could join."""
+
+    cause: str
+
+
+@dataclass(frozen=True)
+class Refused(Event):
+    """A worker will not come from a node whose software differs. It is no failure."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Joined(Event):
+    """A worker has started."""
+
+    worker: int
+    node: str
+    node_bytes: float
+    host: str = ""
+    pid: int = 0
+
+
+@dataclass(frozen=True)
+class WorkerEvent(Event):
+    """An event about one worker. It is ignored unless that worker is still part of the run."""
+
+    worker: int
+
+
+@dataclass(frozen=True)
+class Draining(WorkerEvent):
+    """The worker's node has a preemption notice."""
+
+
+@dataclass(frozen=True)
+class Lost(WorkerEvent):
+    """The worker has died, or says that it is as good as dead."""
+
+    cause: str
+
+
+# Events from a worker
+
+
+@dataclass(frozen=True)
+class Heartbeat(WorkerEvent):
+    """The worker lives. Each of its reports begins with one."""
+
+    progressed: bool = False
+    """Whether a load or task has moved on since the last heartbeat."""
+
+
+@dataclass(frozen=True)
+class TaskDone(WorkerEvent):
+    """A task has its result."""
+
+    job: int
+    index: int
+    result: Any = None
+
+
+@dataclass(frozen=True)
+class Loaded(WorkerEvent):
+    """The `Load` with this ticket is done."""
+
+    rank: int
+    ticket: int
+
+
+@dataclass(frozen=True)
+class Failed(WorkerEvent):
+    """A task or a load raised."""
+
+    job: int
+    error: Any
+
+
+@dataclass(frozen=True)
+class GenerationEvent(WorkerEvent):
+    """An event of one generation. It is ignored unless that generation is the current one."""
+
+    generation: int
+
+
+@dataclass(frozen=True)
+class Formed(GenerationEvent):
+    """All of the worker's ranks are in the communicator."""
+
+
+@dataclass(frozen=True)
+class Trusted(GenerationEvent):
+    """The worker trusts `round` rounds. With a `delta`, the driver can now keep them too."""
+
+    round: int
+    delta: Any = None
+
+
+@dataclass(frozen=True)
+class RankFinished(GenerationEvent):
+    """A rank has run to the end."""
+
+    rank: int
+    result: Any = None
+
+
+@dataclass(frozen=True)
+class RankPaused(GenerationEvent):
+    """A rank has left between two rounds, after a `Pause`."""
+
+    rank: int
+
+
+@dataclass(frozen=True)
+class RankRaised(GenerationEvent):
+    """A rank raised an error that does not come from the network."""
+
+    error: Any
+
+
+@dataclass(frozen=True)
+class LinkBroke(GenerationEvent):
+    """A rank cannot reach a peer or the tracker."""
+
+    cause: str
+
+
+@dataclass(frozen=True)
+class Halted(GenerationEvent):
+    """The worker has left the generation, and has sent the rounds that it trusts."""
+
+    abandoned: int = 0
+    """Threads of earlier generations that are still stuck on the worker."""
+    stuck: dict[int, str] = field(default_factory=dict)
+    """The stack of each rank that is still in the user's code."""
+    busy: dict[int, float] = field(default_factory=dict)
+    """The CPU seconds of each rank."""
+
+
+# Events that the driver loop answers by itself
+
+
+@dataclass(frozen=True)
+class AwaitingFault(Event):
+    """A rank has reached the round of a planned fault, and waits for its `InjectFault`."""
+
+    worker: int
+    rank: int
+
+
+@dataclass(frozen=True)
+class Crashed(Event):
+    """The runtime cannot go on: it has met a bug of its own, or Ray refuses its calls."""
+
+    error: BaseException | Failure
+
+
+class Command:
+    """Something that the scheduler wants done."""
+
+
+def _attached() -> Any:
+    """Return a field that the driver loop fills in, since the scheduler knows nothing of it."""
+    return field(default=None, repr=False, compare=False, kw_only=True)
+
+
+# Commands for workers
+
+
+@dataclass(frozen=True)
+class RunTask(Command):
+    """Run one task."""
+
+    worker: int
+    index: int
+    job: int = _attached()
+    work: Shared[tuple[Callable[[Any], Any], Sequence[Any]]] = _attached()
+
+
+@dataclass(frozen=True)
+class Load(Command):
+    """Load the rank unless it is there, and bring it up to the kept round."""
+
+    worker: int
+    rank: int
+    ticket: int
+    background: bool
+    job: int = _attached()
+    program: Shared[Program] = _attached()
+    state: Shared[State] = _attached()
+    exported: PendingResult | None = _attached()
+    """From the worker that runs the rank meanwhile."""
+
+
+@dataclass(frozen=True)
+class Drop(Command):
+    """Free the worker's copy of the rank."""
+
+    worker: int
+    rank: int
+
+
+@dataclass(frozen=True)
+class Start(Command):
+    """Open a tracker, and run rank `i` on worker `hosts[i]` from the kept round."""
+
+    generation: int
+    hosts: tuple[int, ...]
+    tracker: Address = _attached()
+    state: Shared[State] = _attached()
+    ports: Mapping[int, Sequence[int] | None] = _attached()
+    """The receiving worker's ranks, each with the ports that it may listen on."""
+    fault_rounds: Mapping[int, int] = _attached()
+    """The ranks that a chaos plan stops, each with its round."""
+
+
+@dataclass(frozen=True)
+class Pause(Command):
+    """Vote to leave the generation at the next round boundary."""
+
+    worker: int
+    generation: int
+
+
+@dataclass(frozen=True)
+class Halt(Command):
+    """Leave the generation now, and send any trusted rounds beyond `since`."""
+
+    workers: tuple[int, ...]
+    generation: int
+    since: int
+
+
+@dataclass(frozen=True)
+class InjectFault(Command):
+    """Die or freeze. It comes from a chaos plan, and not from the scheduler."""
+
+    action: Action
+
+
+# Commands for the driver loop
+
+
+@dataclass(frozen=True)
+class Keep(Command):
+    """Add the delta to the driver's state, which then stands at `round`."""
+
+    round: int
+    delta: Any
+
+
+@dataclass(frozen=True)
+class Release(Command):
+    """End the worker. The cluster is asked for another unless the run is closing."""
+
+    worker: int
+    silent: bool = False
+    """Whether it went quiet, in which case its whole node may be gone."""
+
+
+@dataclass(frozen=True)
+class Finish(Command):
+    """End the job, with its results or an error."""
+
+    results: dict[int, Any]
+    error: Any = None
+
+
+@dataclass(frozen=True)
+class Log(Command):
+    """Write an entry to the journal."""
+
+    kind: str
+    fields: dict[str, Any]

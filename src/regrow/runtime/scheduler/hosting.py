@@ -1,0 +1,225 @@
+"""Which workers hold or load which ranks, and the steps toward a better placement."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from regrow.runtime.protocol import Drop, Load, Loaded
+from regrow.runtime.scheduler import placement
+from regrow.runtime.scheduler.job import SchedulerState
+
+
+@dataclass
+class Copy:
+    """One rank's shard on one worker, loaded or not."""
+
+    asked: float
+    background: bool
+    loaded: bool = False
+    round: int = 0
+    """The round that it was last brought up to."""
+    ticket: int | None = None
+    """Names the `Load` under way, so that the answer to one since dropped is not mistaken."""
+
+
+class Copies:
+    """Every worker's copies of ranks."""
+
+    def __init__(self, run: SchedulerState) -> None:
+        self._run = run
+        self._copies: defaultdict[int, dict[int, Copy]] = defaultdict(dict)
+
+    def on(self, worker: int) -> Mapping[int, Copy]:
+        return self._copies.get(worker, {})
+
+    def holders(self, *, loaded: bool) -> defaultdict[int, set[int]]:
+        """The workers of each rank. Unless `loaded`, those still loading it count too."""
+        holders = defaultdict(set)
+        for worker, copies in self._copies.items():
+            for rank, copy in copies.items():
+                if copy.loaded or not loaded:
+                    holders[rank].add(worker)
+        return holders
+
+    def is_working(self, worker: int) -> bool:
+        return any(copy.ticket is not None for copy in self.on(worker).values())
+
+    def is_reading(self, worker: int) -> bool:
+        return not all(copy.loaded for copy in self.on(worker).values())
+
+    def load(self, worker: int, rank: int, round_: int, *, background: bool) -> None:
+        if not self.is_working(worker):
+            self._run.roster[worker].progressed = self._run.now
+        if rank not in self._copies[worker]:
+            self._copies[worker][rank] = Copy(self._run.now, background)
+            self._run.note("loading", worker=worker, rank=rank, background=background)
+        copy = self._copies[worker][rank]
+        copy.round, copy.ticket = round_, next(self._run.tickets)
+        self._run.commands.append(Load(worker, rank, copy.ticket, background))
+
+    def arrive(self, event: Loaded) -> bool:
+        """Returns whether there is now a loaded copy where there was none."""
+        copy = self.on(event.worker).get(event.rank)
+        if copy is None or copy.ticket != event.ticket:
+            return False
+        copy.ticket = None
+        if copy.loaded:
+            return False
+        copy.loaded = True
+        self._run.note(
+            "loaded",
+            worker=event.worker,
+            rank=event.rank,
+            seconds=self._run.now - copy.asked,
+            background=copy.background,
+        )
+        return True
+
+    def drop(self, worker: int, rank: int) -> None:
+        del self._copies[worker][rank]
+        self._run.commands.append(Drop(worker, rank))
+
+    def keep_only(self, wanted: Collection[tuple[int, int]]) -> None:
+        """Drop every copy but the wanted pairs of rank and worker."""
+        for worker, copies in self._copies.items():
+            for rank in [rank for rank in copies if (rank, worker) not in wanted]:
+                self.drop(worker, rank)
+
+    def forget(self, worker: int) -> Mapping[int, Copy]:
+        return self._copies.pop(worker, {})
+
+
+CATCH_UP_ROUNDS = 8
+"""How far an idle copy may fall behind. Catching up sends a number for each row and output."""
+
+
+class ShardPlanner:
+    """Steers the copies of the ranks toward a balanced placement, with standbys if asked for."""
+
+    def __init__(self, run: SchedulerState, ranks: int, rank_bytes: int) -> None:
+        self._run = run
+        self._ranks = ranks
+        self._rank_bytes = rank_bytes
+        self._candidates: list[placement.Candidate] = []
+        self._chosen: list[placement.Candidate] = []
+        self._standby: dict[int, int] = {}
+        self._standby_ready = False
+        self._planned_for: object = None
+        self.copies = Copies(run)
+        self.target: dict[int, int] = {}
+        self.room = 0
+        """How many ranks fit on the workers that may train."""
+
+    def plan(self, hosts: Sequence[int]) -> None:
+        """Choose the target, starting from the hosts of the latest generation."""
+        run, policy = self._run, self._run.policy
+        self._candidates = run.roster.candidates(self._ranks, self._rank_bytes, run.now)
+        if self._planned_for == (situation := (self._candidates, hosts, run.roster.coming)):
+            return
+        self._planned_for = situation
+        previous = {
+            rank: worker
+            for rank, worker in (*self.target.items(), *enumerate(hosts))
+            if worker in run.roster and rank in self.copies.on(worker)
+        }
+        self._chosen = chosen = placement.choose_candidates(
+            self._candidates, self._ranks, previous, minimum=policy.minimum, maximum=policy.maximum
+        )
+        expected = min(policy.maximum, max(policy.minimum, len(chosen) + run.roster.coming))
+        holders = self.copies.holders(loaded=False)
+        empty = expected - len(chosen)
+        self.target = placement.balance(chosen, self._ranks, previous, holders, empty)
+        self.room = placement.capacity(chosen)
+        if policy.standby:
+            staying = [
+                candidate
+                for candidate in self._candidates
+                if not run.roster[candidate.worker].draining
+            ]
+            self._standby = placement.standbys(staying, self.target, holders)
+
+    def ready(self, hosts: Sequence[int]) -> tuple[int, ...] | None:
+        """The best placement that could start now."""
+        holders = self.copies.holders(loaded=True)
+        return placement.nearest(self._ranks, holders, self.target, dict(enumerate(hosts)))
+
+    def rescue(self, round_: int) -> None:
+        """While training stands still, load only the ranks that have no copy, and lose none."""
+        loaded, held = self.copies.holders(loaded=True), self.copies.holders(loaded=False)
+        space = self._space()
+        for rank, worker in self.target.items():
+            if loaded[rank] or worker in held[rank]:
+                continue
+            others = () if held[rank] else (candidate.worker for candidate in self._chosen)
+            for host in itertools.chain([worker], others):
+                if space.fits(host) or self._make_room(host, space):
+                    space.take(host)
+                    self.copies.load(host, rank, round_, background=False)
+                    break
+
+    def improve(self, hosts: Sequence[int], round_: int) -> None:
+        """While training runs, prepare moves and standbys, one read at a time on each worker."""
+        wanted = [*self.target.items(), *self._standby.items()]
+        self.copies.keep_only({*enumerate(hosts), *wanted})
+        space = self._space()
+        behind = round_ - max(CATCH_UP_ROUNDS, round_ // 32)
+        for rank, worker in wanted:
+            copy = self.copies.on(worker).get(rank)
+            if copy is None:
+                if space.fits(worker) and not self.copies.is_reading(worker):
+                    space.take(worker)
+                    self.copies.load(worker, rank, round_, background=True)
+            elif hosts[rank] == worker:
+                copy.round = round_
+            elif copy.ticket is None and copy.round <= behind:
+                self.copies.load(worker, rank, round_, background=True)
+        self._report_standby()
+
+    def _report_standby(self) -> None:
+        loaded = self.copies.holders(loaded=True)
+        ready = bool(self._standby) and all(len(loaded[rank]) > 1 for rank in range(self._ranks))
+        if ready and not self._standby_ready:
+            self._run.note("standby_ready")
+        self._standby_ready = ready
+
+    def lose(self, worker: int) -> Mapping[int, bool]:
+        """Forget the worker. Returns the ranks of which it had the best copy, and if loaded."""
+        gone = self.copies.forget(worker)
+        self._standby_ready &= not gone
+        loaded, held = self.copies.holders(loaded=True), self.copies.holders(loaded=False)
+        return {
+            rank: copy.loaded
+            for rank, copy in gone.items()
+            if not (loaded if copy.loaded else held)[rank]
+        }
+
+    def _space(self) -> placement.Space:
+        taken = (
+            candidate.worker
+            for candidate in self._candidates
+            for _ in self.copies.on(candidate.worker)
+        )
+        return placement.Space(self._candidates, taken)
+
+    def _make_room(self, worker: int, space: placement.Space) -> bool:
+        """Drop second copies from the worker, then from its node, until one more fits there."""
+        held = self.copies.holders(loaded=False)
+        candidate = space.candidates[worker]
+        neighbours = [other.worker for other in self._candidates if other.node == candidate.node]
+        for holder in (worker, *neighbours):
+            if holder != worker and space.held[worker] >= candidate.room:
+                break
+            for rank in list(self.copies.on(holder)):
+                if holder != self._best_holder(rank, held[rank]):
+                    self.copies.drop(holder, rank)
+                    space.take(holder, -1)
+                    if space.fits(worker):
+                        return True
+        return False
+
+    def _best_holder(self, rank: int, holders: Iterable[int]) -> int:
+        copies = {w: copy for w in holders if (copy := self.copies.on(w).get(rank))}
+        return max(copies, key=lambda w: (copies[w].loaded, w == self.target.get(rank), w))

@@ -1,0 +1,95 @@
+"""The workers that a run should have, and those that it has."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from regrow.config import Recovery, Workers
+from regrow.runtime.scheduler.placement import Candidate
+
+RANKS_PER_ELASTIC_WORKER = 2
+"""The fewest with which losing a worker does not double the round time. Each costs time."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The fixed numbers that the scheduler's decisions follow."""
+
+    count: int
+    minimum: int
+    maximum: int
+    standby: bool = False
+    threads: int = 1
+    worker_bytes: float = math.inf
+    spec: str = "1 CPU"
+    """What each worker reserves, in words."""
+    port_seconds: float = 0
+    """How long ranks may need to wait for a free port."""
+    recovery: Recovery = field(default_factory=Recovery)
+
+
+def default_ranks(workers: Workers) -> int:
+    least, most = workers.minimum or workers.count, workers.maximum or workers.count
+    if least == most:
+        return workers.count
+    return workers.count * max(RANKS_PER_ELASTIC_WORKER, math.ceil(most / workers.count))
+
+
+FLAP_SECONDS = 120
+"""A newcomer that dies sooner than this after taking ranks is flapping."""
+
+
+@dataclass
+class Member:
+    """One worker of the run."""
+
+    node: str
+    node_bytes: float
+    heard: float
+    progressed: float
+    welcome: float
+    """When it may take ranks that others could keep."""
+    newcomer: bool
+    draining: bool = False
+
+
+class Roster(dict[int, Member]):
+    """The run's workers, by number."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self._policy = policy
+        self._flaps = 0
+        self._last_flap = 0.0
+        self.coming = 0
+        """Admitted workers that have not joined yet."""
+        self.coming_until = 0.0
+
+    def admit(self, count: int, now: float) -> None:
+        self.coming = count
+        self.coming_until = now + self._policy.recovery.silence_seconds
+
+    def join(self, worker: int, node: str, node_bytes: float, now: float) -> None:
+        if now - self._last_flap > 5 * FLAP_SECONDS:
+            self._flaps = 0
+        probation = min(2**self._flaps, FLAP_SECONDS) if self._flaps > 1 else 0
+        self[worker] = Member(node, node_bytes, now, now, now + probation, not self.coming)
+        self.coming = max(0, self.coming - 1)
+
+    def note_host_lost(self, member: Member, now: float) -> None:
+        if member.newcomer and now - member.welcome < FLAP_SECONDS:
+            self._flaps += 1
+            self._last_flap = now
+
+    def candidates(self, ranks: int, rank_bytes: int, now: float) -> list[Candidate]:
+        ample = ranks * len(self)
+
+        def room(size: float) -> int:
+            return int(min(ample, size / rank_bytes)) if rank_bytes else ample
+
+        own = room(self._policy.worker_bytes)
+        return [
+            Candidate(worker, m.node, own, room(m.node_bytes), m.draining or now < m.welcome)
+            for worker, m in self.items()
+        ]

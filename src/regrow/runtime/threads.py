@@ -1,0 +1,88 @@
+"""Threads: their queues, and those that can be looked into and abandoned."""
+
+from __future__ import annotations
+
+import queue
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_GLANCE_SECONDS = 0.05
+
+
+def spawn(name: str, target: Callable[[], object]) -> threading.Thread:
+    thread = threading.Thread(target=target, name=f"regrow-{name}", daemon=True)
+    thread.start()
+    return thread
+
+
+def drain(inbox: queue.SimpleQueue[T], seconds: float) -> list[T]:
+    """All that is in the queue. It waits so long for the first."""
+    items = []
+    with suppress(queue.Empty):
+        items.append(inbox.get(timeout=seconds))
+        while True:
+            items.append(inbox.get_nowait())
+    return items
+
+
+class RankThread(threading.Thread):
+    """A rank's thread, which can be looked into and abandoned."""
+
+    def __init__(self, rank: int, target: Callable[[], None]) -> None:
+        super().__init__(name=f"regrow-rank-{rank}", daemon=True)
+        self._work: Callable[[], None] | None = target
+        self._clock: int | None = None
+        self._spent = 0.0
+
+    def run(self) -> None:
+        if sys.platform == "linux":
+            self._clock = time.pthread_getcpuclockid(threading.get_ident())
+        work, self._work = self._work, None
+        try:
+            assert work is not None
+            work()
+        finally:
+            self._spent, self._clock = time.thread_time(), None
+
+    def cpu_seconds(self) -> float:
+        if (clock := self._clock) is not None:
+            with suppress(OSError):
+                return time.clock_gettime(clock)
+        return self._spent
+
+    def user_stack(self) -> str | None:
+        """Where the thread is, unless it has ended or is inside XGBoost."""
+        frame = self._frame()
+        if frame is None or _is_xgboost(frame):
+            return None
+        return "".join(traceback.format_stack(frame, limit=6)).rstrip()
+
+    def is_computing(self) -> bool:
+        """Whether XGBoost is at work on this thread, as opposed to stuck. Takes a moment."""
+        before = self.cpu_seconds()
+        self.join(_GLANCE_SECONDS)
+        frame = self._frame()
+        return frame is not None and _is_xgboost(frame) and self.cpu_seconds() > before
+
+    def comes_to_rest(self, seconds: float) -> bool:
+        """Wait until the thread has ended, or is stuck in XGBoost, from where it can only raise."""
+        deadline = time.monotonic() + seconds
+        while self.is_computing() or self.user_stack():
+            if time.monotonic() > deadline:
+                return False
+        return True
+
+    def _frame(self) -> FrameType | None:
+        return sys._current_frames().get(self.ident or 0) if self.is_alive() else None
+
+
+def _is_xgboost(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("xgboost.")

@@ -1,0 +1,222 @@
+"""A rank's channel to the other ranks and the driver, and the user's view of it."""
+
+from __future__ import annotations
+
+import pickle
+import threading
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from ray import cloudpickle
+
+from regrow.errors import RegrowError
+from regrow.progress import note_progress, on_progress
+from regrow.runtime.protocol import Delta, Messages, RankResult
+from regrow.xgb import communicator
+
+CAPTURE_SHARE = 0.01
+"""The share of a rank's time that may go into capturing rounds as they pass."""
+CAPTURE_SECONDS = 5
+"""The longest gap between captures, whatever they cost."""
+
+Capture = Callable[[int], Any]
+"""Gives the payload for the trusted rounds beyond a given one. Any thread may call it."""
+
+
+class Interrupted(BaseException):
+    """Unwinds a rank. User code that catches `Exception` does not stop it."""
+
+
+class Paused(Interrupted):
+    """All ranks leave together, so that some can move."""
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """What the ranks decided at the end of a round."""
+
+    stop: bool
+    payloads: tuple[Any, ...]
+    """Each rank's payload, if any rank asked to share them."""
+    has_messages: bool = False
+
+
+class RankChannel:
+    """One rank's votes, trusted rounds and messages in one generation."""
+
+    def __init__(
+        self,
+        rank: int,
+        world_size: int,
+        generation: int,
+        *,
+        threads: int,
+        halted: threading.Event,
+        leader: bool,
+        on_capture: Callable[[int, Delta], None],
+        on_round: Callable[[int], None],
+    ) -> None:
+        self.rank = rank
+        self.world_size = world_size
+        self.generation = generation
+        self.threads = threads
+        self.round = 0
+        """The rounds that this rank trusts."""
+        self.wants_pause = False
+        self._halted = halted
+        self.leader = leader  # One rank on each worker keeps the record for all.
+        self._on_capture = on_capture
+        self._on_round = on_round
+        self._outbox: list[bytes] = []
+        self._messages: Messages = ()
+        self._by_round: dict[int, Messages] = {}
+        self._pausing = False
+        self._trusted: tuple[int, Capture] | None = None
+        self._captured = 0
+        self._capture_due = 0.0
+
+    def begin(self, round_: int) -> None:
+        self.round = self._captured = round_
+        self._on_round(round_)
+
+    def check(self) -> None:
+        """Raise `Interrupted` if the generation is over."""
+        if self._halted.is_set():
+            raise Interrupted
+
+    def send(self, item: Any) -> None:
+        self._outbox.append(cloudpickle.dumps(item))
+
+    def unsend(self) -> None:
+        """Forget the messages since the last round: an earlier generation delivered them."""
+        self._outbox = []
+
+    def anyone(self, flag: bool) -> bool:
+        """Whether any rank raised the flag."""
+        return self._vote(flag)[0]
+
+    def agree(self, *, stop: bool = False, share: bool = False, payload: Any = None) -> Agreement:
+        """Meet the other ranks. Once it returns, every earlier collective call is sound."""
+        outbox, self._outbox = self._outbox, []
+        stop, self._pausing, messages = self._vote(stop, self.wants_pause, share or bool(outbox))
+        self._messages = ()
+        if not messages:
+            return Agreement(stop, ())
+        # Messages pass through all ranks, so that any survivor has those of a dead one.
+        parts = communicator.gather(pickle.dumps((outbox, share, payload)))
+        self._vote()
+        outboxes, shares, payloads = zip(*map(pickle.loads, parts), strict=True)
+        self._messages = [(rank, item) for rank, box in enumerate(outboxes) for item in box]
+        return Agreement(stop, payloads if any(shares) else (), bool(self._messages))
+
+    def trust(self, round_: int, capture: Capture, *, last: bool = False) -> None:
+        """Count the round that was just agreed. Raises `Paused` if the ranks are to move."""
+        if self.leader:
+            if self._messages:
+                self._by_round[round_] = self._messages
+            self._trusted = round_, capture
+            if last or time.monotonic() >= self._capture_due:
+                self._capture()
+        self.round = round_
+        if self._pausing and not last:
+            raise Paused
+        self._on_round(round_)
+
+    def finish(self, value: bytes) -> RankResult:
+        self.agree(stop=True)
+        self._capture()
+        return RankResult(value, self._messages if self.rank == 0 else ())
+
+    def trusted_since(self, since: int) -> tuple[int, Delta] | None:
+        """The trusted rounds beyond `since`, if this rank keeps the record and has any."""
+        if self._trusted is None:
+            return None
+        round_, capture = self._trusted
+        if round_ <= since:
+            return None
+        messages = {
+            at: self._by_round[at] for at in range(since + 1, round_ + 1) if at in self._by_round
+        }
+        return round_, Delta(capture(since), messages)
+
+    def close(self) -> None:
+        """Let go of the generation's booster now, and not at some later garbage collection."""
+        self._trusted = None
+
+    def _capture(self) -> None:
+        started = time.monotonic()
+        if captured := self.trusted_since(self._captured):
+            self._captured = captured[0]
+            self._on_capture(*captured)
+        ended = time.monotonic()
+        self._capture_due = ended + min((ended - started) / CAPTURE_SHARE, CAPTURE_SECONDS)
+
+    def _vote(self, *flags: bool) -> list[bool]:
+        self.check()  # A lone rank has no socket whose end would tell it.
+        return communicator.vote(*flags)
+
+
+__all__ = ["Context", "context", "current", "note_progress", "on_progress"]
+
+
+class Context:
+    """One rank's place in a run."""
+
+    def __init__(self, channel: RankChannel) -> None:
+        self._channel = channel
+
+    @property
+    def rank(self) -> int:
+        return self._channel.rank
+
+    @property
+    def world_size(self) -> int:
+        """The number of ranks. It never changes during a run."""
+        return self._channel.world_size
+
+    @property
+    def generation(self) -> int:
+        """A number that grows with each fault or move."""
+        return self._channel.generation
+
+    def send(self, item: Any) -> None:
+        """Add `item` to this rank's messages. It counts when the round or commit does."""
+        self._channel.send(item)
+
+    def commit(self, state: Any) -> None:
+        """Save this rank's progress. Every rank must call it, and it counts once all have."""
+        raise _only_in_gangs("commit")
+
+    @property
+    def committed(self) -> Any:
+        """This rank's state in the last commit that counted, or `None`."""
+        raise _only_in_gangs("committed")
+
+    @property
+    def cache(self) -> dict[Any, Any]:
+        """Stays with the rank through faults, unless its own worker is lost or it moves."""
+        raise _only_in_gangs("cache")
+
+
+def _only_in_gangs(name: str) -> RegrowError:
+    return RegrowError(
+        f"context().{name} is for gang functions. A callback saves its state by offering "
+        "state_dict() and load_state_dict()."
+    )
+
+
+current: ContextVar[Context] = ContextVar("regrow_context")
+
+
+def context() -> Context:
+    """The calling rank's context, inside a callback, objective, metric or gang function."""
+    try:
+        return current.get()
+    except LookupError:
+        raise RegrowError(
+            "regrow.context() works only on a rank: in a callback, objective, metric "
+            "or gang function, and on the thread that called it."
+        ) from None

@@ -1,0 +1,47 @@
+"""A worker's settings, and its start."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from regrow.runtime.worker.worker import Worker
+
+
+@dataclass(frozen=True)
+class WorkerConfig:
+    """The settings that all of a run's workers share."""
+
+    threads: int
+    silence_seconds: float
+    crowded: bool
+    """Whether several ranks may come to share a worker's cores."""
+    estimators: bool
+    """Whether the job may use XGBoost's scikit-learn estimators."""
+
+    def start(self, number: int) -> Worker:
+        """Set this process up as a worker. XGBoost must not have been imported before."""
+        # A launcher, or Ray for an actor that reserves no CPU, may have left 1 here.
+        os.environ["OMP_NUM_THREADS"] = str(self.threads)
+        os.environ.pop("OMP_THREAD_LIMIT", None)
+        if self.crowded:
+            # OpenMP reads this once, when XGBoost is imported. Its idle threads otherwise spin.
+            os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        if not self.estimators and "sklearn" not in sys.modules:
+            _import_xgboost_alone()
+        from regrow.runtime.worker.worker import Worker
+
+        return Worker(self, number)
+
+
+def _import_xgboost_alone() -> None:
+    """Where scikit-learn is installed, XGBoost imports it, which is most of a worker's start."""
+    sys.modules["sklearn"] = None  # type: ignore[assignment]
+    try:
+        importlib.import_module("xgboost")
+    finally:
+        del sys.modules["sklearn"]

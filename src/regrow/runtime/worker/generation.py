@@ -1,0 +1,187 @@
+"""One generation as a worker sees it: a thread for each of its ranks."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import xgboost
+from ray import cloudpickle
+
+from regrow.runtime import protocol
+from regrow.runtime.failure import Failure, ends_worker, user_code
+from regrow.runtime.protocol import Delta
+from regrow.runtime.threads import RankThread
+from regrow.runtime.worker.channel import Context, Interrupted, Paused, RankChannel, current
+from regrow.runtime.worker.config import WorkerConfig
+from regrow.runtime.worker.shards import ShardEntry
+from regrow.xgb import communicator, sockets
+from regrow.xgb.sockets import CollectiveSockets
+
+GRACE_SECONDS = 0.3
+"""How long a rank gets to leave a broken communicator before its thread is abandoned."""
+
+
+class GenerationRunner:
+    """Runs a worker's ranks in one generation, and frees them when it halts."""
+
+    def __init__(
+        self,
+        worker: int,
+        config: WorkerConfig,
+        start: protocol.Start,
+        entries: Mapping[int, ShardEntry],
+        post: Callable[[protocol.Event], None],
+    ) -> None:
+        self.generation = start.generation
+        self._worker = worker
+        self._start = start
+        self._cores = config.threads
+        self._post = post
+        self._halted = threading.Event()
+        self._sockets = CollectiveSockets(config.silence_seconds)
+        self._lock = threading.Lock()
+        self._joining = set(start.ports)
+        self._connect_by = time.monotonic() + config.silence_seconds
+        self._cpu_at_start: dict[int, float] = {}
+        self._channels = {rank: self._channel(rank, config.threads) for rank in start.ports}
+        self.threads: dict[int, RankThread] = {}
+        for rank in start.ports:
+            entry = entries[rank]
+            entry.thread = RankThread(rank, partial(self._live, rank, entry, entry.thread))
+            self.threads[rank] = entry.thread
+            entry.thread.start()
+
+    def pause(self) -> None:
+        for channel in self._channels.values():
+            channel.wants_pause = True
+
+    def health(self) -> list[protocol.Event]:
+        """What the driver learns with each heartbeat."""
+        if self._halted.is_set():
+            return []
+        who = self._worker, self.generation
+        if self._joining:
+            if time.monotonic() > self._connect_by and (address := self._sockets.unreached()):
+                return [protocol.LinkBroke(*who, f"worker {self._worker} cannot reach {address}")]
+            return []
+        if address := self._sockets.unanswered():
+            return [
+                protocol.LinkBroke(*who, f"worker {self._worker} gets no answer from {address}")
+            ]
+        channel = self._channels[min(self._channels)]
+        return [protocol.Trusted(*who, channel.round)]
+
+    def halt(self, since: int) -> protocol.Halted:
+        """Free the ranks, send what they trust, and say what became of them."""
+        with self._lock:
+            self._halted.set()
+            self._sockets.sever()
+        deadline = time.monotonic() + GRACE_SECONDS
+        for thread in self.threads.values():
+            thread.join(max(0, deadline - time.monotonic()))
+        leader = self._channels[min(self._channels)]
+        if rounds := leader.trusted_since(since):
+            self._post(protocol.Trusted(self._worker, self.generation, *rounds))
+        leader.close()
+        stacks = {rank: thread.user_stack() for rank, thread in self.threads.items()}
+        return protocol.Halted(
+            self._worker,
+            self.generation,
+            stuck={rank: stack for rank, stack in stacks.items() if stack},
+            busy={
+                rank: self.threads[rank].cpu_seconds() - before
+                for rank, before in self._cpu_at_start.copy().items()
+            },
+        )
+
+    def _channel(self, rank: int, cores: int) -> RankChannel:
+        ranks, post, who = self._start.ports, self._post, (self._worker, self.generation)
+
+        def on_capture(round_: int, delta: Delta) -> None:
+            if rank == 0:
+                post(protocol.Trusted(*who, round_, delta))
+
+        def on_round(round_: int) -> None:
+            if round_ >= fault_round:
+                post(protocol.AwaitingFault(self._worker, rank))
+                self._halted.wait()
+                raise Interrupted
+
+        fault_round = self._start.fault_rounds.get(rank, math.inf)
+        return RankChannel(
+            rank,
+            len(self._start.hosts),
+            self.generation,
+            threads=math.ceil(cores / len(ranks)),
+            halted=self._halted,
+            leader=rank == min(ranks),
+            on_capture=on_capture,
+            on_round=on_round,
+        )
+
+    def _live(self, rank: int, entry: ShardEntry, predecessor: RankThread | None) -> None:
+        try:
+            self._post(self._run(self._channels[rank], entry, predecessor))
+        except BaseException as error:
+            self._report(rank, error)
+        # Leaving sooner would make the peers raise too, and blur the cause.
+        self._halted.wait()
+        communicator.leave()
+
+    def _run(
+        self, channel: RankChannel, entry: ShardEntry, predecessor: RankThread | None
+    ) -> protocol.Event:
+        # In a long round, an abandoned thread may still be working on the rank's matrix.
+        while predecessor and predecessor.is_computing():
+            channel.check()
+        # This also lifts a limit that OpenMP read before the process became a worker.
+        xgboost.set_config(nthread=self._cores)
+        state = self._start.state.get()
+        shard = entry.ready(state, channel.threads)
+        self._join(channel.rank)
+        channel.begin(state.round)
+        self._cpu_at_start[channel.rank] = time.thread_time()
+        current.set(Context(channel))
+        result = shard.run(channel, state)
+        with user_code("Pickling the result"):
+            value = cloudpickle.dumps(result)
+        return protocol.RankFinished(
+            self._worker, self.generation, channel.rank, channel.finish(value)
+        )
+
+    def _join(self, rank: int) -> None:
+        tracker, allowed = self._start.tracker, self._start.ports[rank]
+        port = None
+        if allowed is not None:
+            port = sockets.free_port(allowed, ipv6=":" in tracker.host, halted=self._halted)
+        self._channels[rank].check()
+        communicator.join(tracker, rank, port)
+        with self._lock:
+            self._channels[rank].check()
+            self._joining.remove(rank)
+            if not self._joining:
+                self._sockets.adopt()
+                self._post(protocol.Formed(self._worker, self.generation))
+
+    def _report(self, rank: int, error: BaseException) -> None:
+        who = self._worker, self.generation
+        if isinstance(error, Paused):
+            self._post(protocol.RankPaused(*who, rank))
+        elif cause := ends_worker(error):
+            self._post(protocol.Lost(self._worker, cause))
+        elif self._halted.is_set():
+            pass
+        elif broken := communicator.link_failure(error):
+            doing = "lost its connection"
+            if rank in self._joining:
+                doing = f"could not join through the tracker at {self._start.tracker}"
+            elif isinstance(error.__cause__ or error, communicator.BrokenVote):
+                doing += ", or the ranks are making different collective calls"
+            self._post(protocol.LinkBroke(*who, f"rank {rank} {doing} ({broken})"))
+        else:
+            where = f"rank {rank}, round {self._channels[rank].round}"
+            self._post(protocol.RankRaised(*who, Failure.of(error, where)))

@@ -1,0 +1,112 @@
+"""The ranks that a worker holds, and their loading."""
+
+from __future__ import annotations
+
+import gc
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import xgboost
+
+from regrow.data import release_memory
+from regrow.progress import on_progress
+from regrow.runtime import protocol
+from regrow.runtime.program import LoadContext, Program, Shard, State
+from regrow.runtime.threads import RankThread
+from regrow.runtime.worker.channel import Interrupted
+
+
+@dataclass
+class ShardEntry:
+    """One rank's shard, once it is loaded."""
+
+    shard: Shard | None = None
+    thread: RankThread | None = None
+    """The thread that last ran the rank."""
+    dropped: bool = False
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def ready(self, state: State, threads: int, exported: Any = None) -> Shard:
+        with self.lock:
+            assert self.shard is not None
+            self.shard.catch_up(state, threads, exported)
+            return self.shard
+
+    def export(self) -> Any:
+        if not self.lock.acquire(blocking=False):
+            return None
+        try:
+            return self.shard.export() if self.shard else None
+        finally:
+            self.lock.release()
+
+
+class ShardStore:
+    """A worker's shards by rank, and the threads that load them."""
+
+    def __init__(
+        self,
+        threads: int,
+        *,
+        on_beat: Callable[[], None],
+        on_loaded: Callable[[protocol.Load], None],
+        on_error: Callable[[int, BaseException], None],
+    ) -> None:
+        self.entries: dict[int, ShardEntry] = {}
+        self._threads = threads
+        self._on_beat = on_beat
+        self._on_loaded = on_loaded
+        self._on_error = on_error
+        # A load that training waits for must not queue behind one that can wait.
+        self._urgent = ThreadPoolExecutor(1, "regrow-load")
+        self._background = ThreadPoolExecutor(1, "regrow-background")
+        self._lock = threading.Lock()
+        self._program: tuple[int, Program] | None = None
+
+    def load(self, command: protocol.Load) -> None:
+        entry = self.entries.setdefault(command.rank, ShardEntry())
+        (self._background if command.background else self._urgent).submit(
+            self._load, command, entry
+        )
+
+    def drop(self, rank: int) -> None:
+        if entry := self.entries.pop(rank, None):
+            entry.dropped = True
+            del entry
+            self._background.submit(_tidy)
+
+    def _load(self, command: protocol.Load, entry: ShardEntry) -> None:
+        loading = LoadContext(self._threads, partial(self._beat, entry))
+        try:
+            xgboost.set_config(nthread=self._threads)
+            on_progress.set(loading.beat)
+            loading.beat()
+            exported = command.exported.get() if command.exported else None
+            with entry.lock:
+                entry.shard = entry.shard or self._program_for(command).load(command.rank, loading)
+            entry.ready(command.state.get(), self._threads, exported)
+        except BaseException as error:
+            if not entry.dropped:
+                self._on_error(command.job, error)
+        else:
+            self._on_loaded(command)
+
+    def _beat(self, entry: ShardEntry) -> None:
+        if entry.dropped:
+            raise Interrupted
+        self._on_beat()
+
+    def _program_for(self, command: protocol.Load) -> Program:
+        with self._lock:
+            if self._program is None or self._program[0] != command.job:
+                self._program = command.job, command.program.get()
+            return self._program[1]
+
+
+def _tidy() -> None:
+    gc.collect()
+    release_memory()

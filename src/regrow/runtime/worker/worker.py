@@ -1,0 +1,110 @@
+"""A worker: it carries out the driver's commands, and reports what happens."""
+
+from __future__ import annotations
+
+import os
+import queue
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from regrow.progress import on_progress
+from regrow.runtime import protocol
+from regrow.runtime.failure import Failure, ends_worker
+from regrow.runtime.threads import RankThread, drain, spawn
+from regrow.runtime.worker.config import WorkerConfig
+from regrow.runtime.worker.generation import GenerationRunner
+from regrow.runtime.worker.shards import ShardStore
+
+
+class Worker:
+    """The state of one worker process. `receive` and `export` never block."""
+
+    def __init__(self, config: WorkerConfig, number: int) -> None:
+        self._config = config
+        self._number = number
+        self._events: queue.SimpleQueue[protocol.Event] = queue.SimpleQueue()
+        self._progressed = False
+        self._tasks = ThreadPoolExecutor(config.threads, "regrow-task")
+        self._shards = ShardStore(
+            config.threads, on_beat=self._beat, on_loaded=self._loaded, on_error=self._failed
+        )
+        self._runner: GenerationRunner | None = None
+        self._abandoned: list[RankThread] = []
+
+    def receive(self, command: protocol.Command) -> None:
+        runner = self._runner
+        match command:
+            case protocol.RunTask():
+                self._tasks.submit(self._run_task, command)
+            case protocol.Load():
+                self._shards.load(command)
+            case protocol.Drop():
+                self._shards.drop(command.rank)
+            case protocol.Start():
+                entries = self._shards.entries
+                self._runner = GenerationRunner(
+                    self._number, self._config, command, entries, self._events.put
+                )
+            case protocol.Pause() if runner and runner.generation == command.generation:
+                runner.pause()
+            case protocol.Halt() if runner and runner.generation == command.generation:
+                self._runner = None
+                spawn("halt", partial(self._halt, runner, command.since))
+            case protocol.Halt():
+                self._events.put(protocol.Halted(self._number, command.generation))
+            case protocol.InjectFault("exit"):
+                os._exit(1)
+            case protocol.InjectFault(action):
+                os.kill(os.getpid(), signal.SIGKILL if action == "kill" else signal.SIGSTOP)
+
+    def report(self) -> list[protocol.Event]:
+        events = drain(self._events, min(1, self._config.silence_seconds / 5))
+        if runner := self._runner:
+            events += runner.health()
+        progressed, self._progressed = self._progressed, False
+        return [protocol.Heartbeat(self._number, progressed), *events]
+
+    def export(self, rank: int) -> Any:
+        entry = self._shards.entries.get(rank)
+        return entry.export() if entry else None
+
+    def _run_task(self, command: protocol.RunTask) -> None:
+        on_progress.set(self._beat)
+        try:
+            function, items = command.work.get()
+            result = function(items[command.index])
+        except BaseException as error:
+            self._failed(command.job, error)
+        else:
+            self._beat()
+            self._events.put(protocol.TaskDone(self._number, command.job, command.index, result))
+
+    def _halt(self, runner: GenerationRunner, since: int) -> None:
+        try:
+            halted = runner.halt(since)
+        except Exception as error:
+            if cause := ends_worker(error):
+                self._events.put(protocol.Lost(self._number, cause))
+            else:
+                self._events.put(protocol.Crashed(Failure.of(error, "while halting")))
+            return
+        # Those of this generation do not count yet: most are only finishing a long round.
+        earlier = [thread for thread in self._abandoned if thread.is_alive()]
+        self._abandoned = [*earlier, *runner.threads.values()]
+        self._events.put(replace(halted, abandoned=len(earlier)))
+
+    def _beat(self) -> None:
+        self._progressed = True
+
+    def _loaded(self, command: protocol.Load) -> None:
+        self._beat()
+        self._events.put(protocol.Loaded(self._number, command.rank, command.ticket))
+
+    def _failed(self, job: int, error: BaseException) -> None:
+        if cause := ends_worker(error):
+            self._events.put(protocol.Lost(self._number, cause))
+        else:
+            self._events.put(protocol.Failed(self._number, job, Failure.of(error)))

@@ -1,0 +1,109 @@
+"""Writes an encoding into a model, and reads it back.
+
+Training sees only category codes. The finished model also carries the lists behind the codes, so
+that plain XGBoost can predict from a frame with `category` columns.
+"""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xgboost
+
+from regrow.data import Encoding
+from regrow.xgb import ubj, version
+from regrow.xgb.ubj import tree_section
+
+# XGBoost's numbers for the types of integer categories.
+_INTEGERS = dict(enumerate(map(np.dtype, ("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")), 9))
+_TEXT_KEY, _TEXT_BYTE = ("utf8_bytes", "u1") if version.STORES_TEXT_UNSIGNED else ("values", "i1")
+_NO_LISTS = {
+    "enc": [],
+    "feature_segments": np.empty(0, np.int32),
+    "sorted_idx": np.empty(0, np.int32),
+}
+
+
+def with_encoding(booster: xgboost.Booster, encoding: Encoding) -> xgboost.Booster:
+    """A copy of the model that carries feature names, types and category lists."""
+    result = _with_lists(booster, _write_lists(encoding)) if encoding.categories else booster.copy()
+    result.feature_names = encoding.names
+    result.feature_types = encoding.types
+    return result
+
+
+def without_categories(booster: xgboost.Booster) -> xgboost.Booster:
+    """A copy of the model that takes codes, as `Batch.features` has them."""
+    return _with_lists(booster, _NO_LISTS) if _has_categories(booster) else booster.copy()
+
+
+def model_encoding(booster: xgboost.Booster) -> Encoding:
+    """The encoding of any model. One that was trained on bare codes has no category lists."""
+    names, types = booster.feature_names, booster.feature_types
+    categories = {}
+    if types and _has_categories(booster):
+        lists = tree_section(ubj.decode(booster.save_raw("ubj"))).get("cats", _NO_LISTS)["enc"]
+        categories = {i: _read_list(found) for i, found in enumerate(lists) if types[i] == "c"}
+    return Encoding(
+        booster.num_features(),
+        list(names) if names else None,
+        list(types) if types else None,
+        categories,
+    )
+
+
+def _has_categories(booster: xgboost.Booster) -> bool:
+    return "c" in (booster.feature_types or ())
+
+
+def _with_lists(booster: xgboost.Booster, lists: dict[str, Any]) -> xgboost.Booster:
+    document = ubj.decode(booster.save_raw("ubj"))
+    tree_section(document)["cats"] = lists
+    result = xgboost.Booster(model_file=bytearray(ubj.encode(document)))
+    result.load_config(booster.save_config())
+    return result
+
+
+def _write_lists(encoding: Encoding) -> dict[str, Any]:
+    none = pa.array([], pa.string())
+    written = [_write_list(encoding.categories.get(i, none)) for i in range(encoding.width)]
+    orders = [order for _, order in written]
+    return {
+        "enc": [entry for entry, _ in written],
+        "feature_segments": np.cumsum([0, *map(len, orders)], dtype=np.int32),
+        "sorted_idx": np.concatenate(orders).astype(np.int32),
+    }
+
+
+def _write_list(categories: pa.Array) -> tuple[dict[str, Any], np.ndarray]:
+    """One feature's entry, and the order in which XGBoost searches it."""
+    if pa.types.is_integer(categories.type):
+        values = categories.to_numpy()
+        if (
+            values.dtype.kind == "u"
+            and values.itemsize > 1
+            and not version.SAVES_UNSIGNED_CATEGORIES
+        ):
+            values = values.astype(np.int64)
+        number = next(key for key, dtype in _INTEGERS.items() if dtype == values.dtype)
+        stored = values if values.itemsize == 1 else values.view(f"i{values.itemsize}")
+        return {"type": np.int8(number), "values": stored}, np.argsort(values)
+    words = [word.encode() for word in categories.to_pylist()]
+    entry = {
+        "offsets": np.cumsum([0, *map(len, words)] if words else [], dtype=np.int32),
+        _TEXT_KEY: np.frombuffer(b"".join(words), _TEXT_BYTE),
+    }
+    # XGBoost compares the bytes as it stores them. Signed ones put "é" before "a".
+    order = sorted(range(len(words)), key=lambda i: np.frombuffer(words[i], _TEXT_BYTE).tolist())
+    return entry, np.array(order, np.int32)
+
+
+def _read_list(entry: dict[str, Any]) -> pa.Array:
+    if "offsets" not in entry:
+        return pa.array(entry["values"].astype(_INTEGERS[int(entry["type"])]))
+    text = entry[_TEXT_KEY].tobytes()
+    words = (text[start:stop] for start, stop in pairwise(entry["offsets"].tolist()))
+    return pa.array([word.decode(errors="replace") for word in words], pa.string())

@@ -1,0 +1,93 @@
+"""Joining, using and leaving XGBoost's communicator, which belongs to one thread."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import re
+import sys
+from contextlib import suppress
+
+import numpy as np
+from xgboost import collective, config_context, set_config
+from xgboost.core import XGBoostError
+from xgboost.libpath import find_lib_path
+
+from regrow.phrases import native_message
+from regrow.xgb.tracker import Address
+
+_NO_TIMEOUT = 20 * 24 * 3600
+"""The driver keeps the deadlines: XGBoost's own cannot tell a slow round from a lost peer."""
+_NOISE = re.compile(r"[/\\]collective[/\\]|got rank|Empty dataset|Dataset is empty")
+_LINK_FAILURE = re.compile(r"[/\\]collective[/\\](result|comm|loop|socket)")
+
+
+class BrokenVote(XGBoostError):
+    """A collective call returned without hearing from every rank."""
+
+
+def join(tracker: Address, rank: int, port: int | None) -> None:
+    # XGBoost keeps its log's destination and level for each thread, and its own threads copy the
+    # level when they start.
+    ctypes.CDLL(find_lib_path()[0]).XGBRegisterLogCallback(_log)
+    extra = {} if port is None else {"dmlc_worker_port": port}
+    with config_context(verbosity=0):
+        collective.init(
+            dmlc_tracker_uri=tracker.host,
+            dmlc_tracker_port=tracker.port,
+            dmlc_task_id=f"{rank:06}",  # Ranks are given out in the order of these strings.
+            dmlc_timeout=_NO_TIMEOUT,
+            dmlc_retry=1,
+            **extra,
+        )
+
+
+def leave() -> None:
+    """Free the communicator. Its goodbye to the tracker, which is gone by now, always fails."""
+    set_config(verbosity=0)
+    with suppress(XGBoostError):
+        collective.finalize()
+
+
+def vote(*flags: bool) -> list[bool]:
+    """For each of up to three flags, whether any rank raised it.
+
+    XGBoost can report a call as done just before its error is recorded, but the next call then
+    fails. So a vote that returns confirms all earlier calls, and it counts heads to confirm itself.
+    """
+    ballot = sum(int(flag) << 16 * place for place, flag in enumerate((True, *flags)))
+    total = int(collective.allreduce(np.array([ballot], np.uint64), collective.Op.SUM)[0])
+    heads, *counts = (total >> 16 * place & 0xFFFF for place in range(len(flags) + 1))
+    if heads != collective.get_world_size():
+        raise BrokenVote("a vote did not reach every rank")
+    return [count > 0 for count in counts]
+
+
+def gather(part: bytes) -> list[memoryview]:
+    """Every rank's bytes, in rank order. Not to be trusted until a vote has followed."""
+    rank = collective.get_rank()
+    sizes = np.zeros(collective.get_world_size() + 1, np.int64)
+    sizes[rank + 1] = len(part)
+    edges = collective.allreduce(sizes, collective.Op.SUM).cumsum()
+    whole = np.zeros(edges[-1] // 8 + 1, np.uint64)
+    whole.view(np.uint8)[edges[rank] : edges[rank + 1]] = np.frombuffer(part, np.uint8)
+    merged = collective.allreduce(whole, collective.Op.BITWISE_OR).view(np.uint8).data
+    return [merged[start:stop] for start, stop in itertools.pairwise(edges)]
+
+
+def link_failure(error: BaseException | None) -> str | None:
+    """What broke, if the error or one behind it came from the network and not from the input."""
+    while error is not None:
+        if isinstance(error, BrokenVote):
+            return str(error)
+        if isinstance(error, XGBoostError) and _LINK_FAILURE.search(text := native_message(error)):
+            steps = re.findall(r"^- \[[^\]]*\]: *(.+?)\.?$", text, re.MULTILINE)
+            return ": ".join(dict.fromkeys(steps)) or text
+        error = error.__cause__ or error.__context__
+    return None
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_char_p)  # type: ignore[untyped-decorator]
+def _log(raw: bytes) -> None:
+    if not _NOISE.search(message := raw.decode(errors="replace")):
+        print(message, file=sys.stderr)

@@ -1,0 +1,143 @@
+"""The part of Universal Binary JSON that XGBoost's model files use.
+
+General decoders turn typed arrays into lists and forget number widths, which XGBoost needs back.
+Here arrays and numbers stay NumPy values, so a model is taken apart without touching its nodes.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+_NUMBERS = {
+    ord(marker): np.dtype(code)
+    for marker, code in zip(
+        "iUIlLdDumM", (">i1", ">u1", ">i2", ">i4", ">i8", ">f4", ">f8", ">u2", ">u4", ">u8"),
+        strict=True,
+    )
+}  # fmt: skip
+_MARKERS = {dtype.str[1:]: bytes([marker]) for marker, dtype in _NUMBERS.items()}
+_TYPED_ARRAY = re.compile(rb"\[\$(.)#L(.{8})", re.DOTALL)
+_CONSTANTS = {ord("Z"): None, ord("T"): True, ord("F"): False}
+
+
+class Encoded(bytes):
+    """A value that is already encoded, and is written as it is."""
+
+
+def decode(data: bytes | bytearray, *, closed_trees: bool = False) -> Any:
+    """With `closed_trees`, each tree stays encoded and loses its id. That is much quicker."""
+    return _Reader(bytes(data), closed_trees).value()
+
+
+def encode(value: Any) -> bytes:
+    match value:
+        case Encoded():
+            return value
+        case dict():
+            return b"{" + b"".join(_text(key) + encode(item) for key, item in value.items()) + b"}"
+        case list():
+            return b"[#" + _whole(len(value)) + b"".join(map(encode, value))
+        case np.ndarray():
+            marker, body = _numbers(value)
+            return b"[$" + marker + b"#" + _whole(value.size) + body
+        case str():
+            return b"S" + _text(value)
+        case np.generic():
+            return b"".join(_numbers(np.asarray(value)))
+        case None | bool():
+            return {None: b"Z", True: b"T", False: b"F"}[value]
+        case int():
+            return _whole(value)
+    raise TypeError(f"Cannot encode {type(value).__name__} as UBJ.")
+
+
+def tree_section(document: dict[str, Any]) -> dict[str, Any]:
+    """Where a decoded model keeps its trees. XGBoost 3.2 wraps those of dart."""
+    booster = document["learner"]["gradient_booster"]
+    body: dict[str, Any] = booster.get("gbtree", booster)["model"]
+    return body
+
+
+def _numbers(array: np.ndarray) -> tuple[bytes, bytes]:
+    marker = _MARKERS[array.dtype.str[1:]]
+    return marker, array.astype(_NUMBERS[marker[0]], copy=False).tobytes()
+
+
+def _whole(number: int) -> bytes:
+    return b"L" + number.to_bytes(8, signed=True)
+
+
+def _text(text: str) -> bytes:
+    raw = text.encode()
+    return _whole(len(raw)) + raw
+
+
+class _Reader:
+    """Decodes UBJ from left to right."""
+
+    def __init__(self, data: bytes, closed_trees: bool) -> None:
+        self._data = data
+        self._closed_trees = closed_trees
+        self._at = 0
+
+    def value(self) -> Any:
+        marker = self._take(1)[0]
+        if marker == ord("{"):
+            members = {}
+            while not self._skip("}"):
+                key = self._text()
+                closed = self._closed_trees and key == "trees" and self._skip("[")
+                members[key] = self._array(self._closed_tree) if closed else self.value()
+            return members
+        if marker == ord("["):
+            return self._array(self.value)
+        if marker == ord("S"):
+            return self._text()
+        if marker in _CONSTANTS:
+            return _CONSTANTS[marker]
+        return self._numbers(marker, 1)[0]
+
+    def _array(self, item: Callable[[], Any]) -> list[Any] | np.ndarray:
+        marker = self._take(1)[0] if self._skip("$") else None
+        if not self._skip("#"):
+            raise ValueError("The model holds a UBJ array with no length.")
+        count = self._length()
+        if marker is None:
+            return [item() for _ in range(count)]
+        return self._numbers(marker, count)
+
+    def _closed_tree(self) -> bytes:
+        data, parts = self._data, [self._take(1)]
+        while not self._skip("}"):
+            start = self._at
+            key = self._take(self._length())
+            if head := _TYPED_ARRAY.match(data, self._at):
+                self._at = head.end() + _NUMBERS[head[1][0]].itemsize * int.from_bytes(head[2])
+            else:
+                self.value()
+            if key != b"id":
+                parts.append(data[start : self._at])
+        return b"".join([*parts, b"}"])
+
+    def _numbers(self, marker: int, count: int) -> np.ndarray:
+        dtype = _NUMBERS[marker]
+        return np.frombuffer(self._take(count * dtype.itemsize), dtype)
+
+    def _text(self) -> str:
+        return self._take(self._length()).decode()
+
+    def _length(self) -> int:
+        return int.from_bytes(self._take(_NUMBERS[self._take(1)[0]].itemsize))
+
+    def _skip(self, marker: str) -> bool:
+        found = self._data[self._at] == ord(marker)
+        self._at += found
+        return found
+
+    def _take(self, count: int) -> bytes:
+        self._at += count
+        return self._data[self._at - count : self._at]

@@ -1,0 +1,155 @@
+"""What a simulated run asks for, and what befalls it. A seed decides both."""
+
+from __future__ import annotations
+
+import math
+import random
+from dataclasses import dataclass, replace
+
+from regrow.config import Recovery, Workers
+from regrow.runtime.protocol import RanksSubmitted, TasksSubmitted
+from regrow.runtime.scheduler.roster import Policy, default_ranks
+
+RECOVERY = {"wait_seconds": 60, "silence_seconds": 6, "round_seconds": 20}
+
+# The name of each blow is a method of `Fate`.
+BLOWS = {
+    "kill": 8,
+    "kill_newest": 4,
+    "kill_all": 1,
+    "lose_node": 3,
+    "freeze": 3,
+    "freeze_node": 1,
+    "break_link": 2,
+    "block_link": 1,
+    "block_start": 1,
+    "hiccup": 3,
+    "flap": 1.5,
+    "stall_reads": 1,
+    "spoil_start": 2,
+    "drain": 5,
+    "arrive": 4,
+    "raise_in_rank": 0.6,
+    "hang_in_rank": 1.2,
+    "spoil_data": 0.3,
+    "cancel": 0.6,
+}
+MOMENTS = {
+    "Admitted": 1,
+    "Joined": 2,
+    "RunTask": 1,
+    "Load": 4,
+    "Loaded": 2,
+    "Start": 3,
+    "Keep": 8,
+    "Pause": 3,
+    "Halt": 3,
+    "Release": 2,
+    "last round": 1,
+    "Finish": 1,
+}
+
+
+@dataclass(frozen=True)
+class Blow:
+    """Strikes `delay` seconds after the `nth` `moment` since the blow before it."""
+
+    kind: str
+    moment: str = "Keep"
+    nth: int = 1
+    delay: float = 0
+
+
+@dataclass(frozen=True)
+class Scenario:
+    workers: Workers
+    jobs: tuple[TasksSubmitted | RanksSubmitted, ...]
+    blows: tuple[Blow, ...] = ()
+    seed: int = 0
+    impatient: bool = False
+    """Whether a blow strikes anyway when its moment is long in coming."""
+    rounds: int = 20
+    max_failures: int = 5
+    per_node: int = 1
+    node_bytes: float = 2**60
+    worker_bytes: float = math.inf
+    supply_seconds: tuple[float, ...] = (1,)
+    """How long a replacement may take to come. Infinity is never."""
+    notice_seconds: tuple[float, ...] = (0.5, 3, 30)
+    """How long a node may live on after its preemption notice."""
+    flap_seconds: float = 2
+    """About how long a worker lives on a flapping node."""
+
+    @property
+    def policy(self) -> Policy:
+        workers = self.workers
+        return Policy(
+            count=workers.count,
+            minimum=workers.minimum or workers.count,
+            maximum=workers.maximum or workers.count,
+            standby=workers.standby,
+            threads=2,
+            worker_bytes=self.worker_bytes,
+            recovery=Recovery(max_failures=self.max_failures, **RECOVERY),
+        )
+
+
+def training(workers: Workers, *blows: Blow, rank_bytes: int = 0, **options) -> Scenario:
+    job = RanksSubmitted(0, workers.ranks or default_ranks(workers), rank_bytes=rank_bytes)
+    return Scenario(workers, (job,), blows, **options)
+
+
+def draw(seed: int) -> Scenario:
+    rng = random.Random(seed)
+    workers = _draw_workers(rng)
+    ranks = workers.ranks or default_ranks(workers)
+    per_node = rng.choice([1, 1, 2, 3])
+    share = math.ceil(ranks / workers.count)
+    memory = rng.choice(
+        [
+            {},
+            {},
+            {"worker_bytes": share + rng.randrange(3)},
+            {"node_bytes": share * per_node + rng.randrange(4)},
+        ]
+    )
+    return Scenario(
+        workers,
+        _draw_jobs(rng, ranks),
+        tuple(_draw_blow(rng) for _ in range(rng.randint(1, 6))),
+        seed,
+        impatient=True,
+        rounds=rng.choices([3, 12, 30, 90], [4, 4, 3, 1])[0],
+        max_failures=rng.choice([0, 1, 5, 5, 5, 5]),
+        per_node=per_node,
+        supply_seconds=rng.choice([(0.1,), (0.1, 2), (1, 4, 15), (1, 1, math.inf)]),
+        flap_seconds=rng.choice([0.3, 2, 5]),
+        **memory,
+    )
+
+
+def _draw_workers(rng: random.Random) -> Workers:
+    count = rng.randint(1, 4)
+    elastic = rng.random() < 0.55
+    return Workers(
+        count,
+        minimum=rng.randint(1, count) if elastic else None,
+        maximum=count + rng.randrange(3) if elastic else None,
+        spares=rng.choice([0, 0, 0, 1, 2]),
+        standby=count > 1 and rng.random() < 0.35,
+        ranks=rng.randint(1, 7) if rng.random() < 0.2 else None,
+    )
+
+
+def _draw_jobs(rng: random.Random, ranks: int) -> tuple[TasksSubmitted | RanksSubmitted, ...]:
+    tasks = [TasksSubmitted(0, rng.randrange(7)) for _ in range(rng.randrange(3))]
+    train = RanksSubmitted(0, ranks, round=rng.choice([0, 0, 9]), rank_bytes=1)
+    call = RanksSubmitted(0, ranks, rank_bytes=1, every_result=True)
+    rest = rng.choices([[train], [call] * 3, [train, *tasks, train], [call, train]], [7, 1, 1, 1])
+    return tuple(replace(job, job=number) for number, job in enumerate([*tasks, *rest[0]]))
+
+
+def _draw_blow(rng: random.Random) -> Blow:
+    (kind,) = rng.choices(list(BLOWS), list(BLOWS.values()))
+    (moment,) = rng.choices(list(MOMENTS), list(MOMENTS.values()))
+    return Blow(kind, moment, rng.choice([1, 1, 1, 2, 3]), rng.choice([0, 0, 0.03, 0.2, 1]))
