@@ -3,7 +3,7 @@
 from typing import Literal
 
 import regrow
-from regrow.cli.reading import parse_csv, parse_missing
+from regrow.cli.reading import parse_csv, parse_derive, parse_missing
 from regrow.cli.terminal import tell
 
 
@@ -16,6 +16,9 @@ def predict(
     keep: list[str] | None = None,
     csv: list[str] | None = None,
     missing: str | None = None,
+    where: str | None = None,
+    derive: list[str] | None = None,
+    table_version: int | None = None,
     kind: Literal["value", "margin", "leaf", "contribs", "interactions"] = "value",
     workers: int | None = None,
 ) -> None:
@@ -29,12 +32,23 @@ def predict(
         csv: How to read CSV, as KEY=VALUE: delimiter, decimal, encoding, skip_rows, or names
             with commas between them. Repeat for more.
         missing: A number that stands for a missing feature value, or a word that does in CSV.
+        where: A SQL condition. Only the rows for which it is true are read.
+        derive: A new column as NAME=SQL, such as 'weekday=dayofweek(day)'. Repeat for more.
+        table_version: The snapshot of PATH, if it is a Delta or Iceberg table.
         kind: The model's output, raw margins, leaf indices, or SHAP contributions or interactions.
         workers: The number of workers. Left out, it fits the cluster.
     """
+    data = regrow.Data(
+        path,
+        csv=parse_csv(csv or ()),
+        missing=parse_missing(missing),
+        where=where,
+        derive=parse_derive(derive or ()),
+        version=table_version,
+    )
     regrow.predict(
         model,
-        regrow.Data(path, csv=parse_csv(csv or ()), missing=parse_missing(missing)),
+        data,
         output=output,
         keep=keep or (),
         workers=workers,

@@ -18,6 +18,20 @@ def parse_csv(pairs: Iterable[str]) -> dict[str, Any]:
     return options
 
 
+def parse_derive(pairs: Iterable[str]) -> dict[str, str]:
+    columns: dict[str, str] = {}
+    for pair in pairs:
+        name, _, text = (part.strip() for part in pair.partition("="))
+        if not name or not text:
+            raise ConfigError(
+                f"--derive takes NAME=SQL, such as 'weekday=dayofweek(day)', not {pair!r}."
+            )
+        if name in columns:
+            raise ConfigError(f"--derive {name} is given twice. Drop one.")
+        columns[name] = text
+    return columns
+
+
 def parse_missing(text: str | None) -> float | str | None:
     try:
         return None if text is None else float(text)

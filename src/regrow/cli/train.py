@@ -11,7 +11,7 @@ from cyclopts import Group, Parameter
 import regrow
 from regrow.chaos import AtRandom, Exit, Fault, Freeze, Kill
 from regrow.cli.output import Output
-from regrow.cli.reading import parse_csv, parse_missing
+from regrow.cli.reading import parse_csv, parse_derive, parse_missing
 from regrow.cli.terminal import tell
 from regrow.errors import ConfigError
 
@@ -31,6 +31,9 @@ def train(
     categorical: Annotated[list[str] | None, _DATA] = None,
     csv: Annotated[list[str] | None, _DATA] = None,
     missing: Annotated[str | None, _DATA] = None,
+    where: Annotated[str | None, _DATA] = None,
+    derive: Annotated[list[str] | None, _DATA] = None,
+    table_version: Annotated[int | None, _DATA] = None,
     evals: Annotated[list[str] | None, _DATA, Parameter(name="--eval")] = None,
     output: Annotated[str, _MODEL] = "model.ubj",
     param: Annotated[list[str] | None, _MODEL] = None,
@@ -56,6 +59,9 @@ def train(
         csv: How to read CSV, as KEY=VALUE: delimiter, decimal, encoding, skip_rows, or names
             with commas between them. Repeat for more.
         missing: A number that stands for a missing feature value, or a word that does in CSV.
+        where: A SQL condition. Only the rows for which it is true are read.
+        derive: A new column as NAME=SQL, such as 'weekday=dayofweek(day)'. Repeat for more.
+        table_version: The snapshot of PATH, if it is a Delta or Iceberg table.
         evals: Evaluation data. Repeat for more; the sets are named valid, valid2 and so on.
         output: The model file to write: JSON if it ends in .json, and otherwise UBJ.
         param: An XGBoost parameter as NAME=VALUE. Repeat for more.
@@ -84,10 +90,11 @@ def train(
         categorical=categorical or (),
         csv=parse_csv(csv or ()),
         missing=parse_missing(missing),
+        derive=parse_derive(derive or ()),
     )
     result = regrow.train(
         params,
-        data(path),
+        data(path, where=where, version=table_version),
         rounds,
         evals=[(data(source), name) for source, name in _named(evals or ())],
         early_stopping_rounds=early_stopping_rounds,

@@ -8,12 +8,14 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, fields
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from regrow.errors import ConfigError
 
 ROLES = ("label", "weight", "base_margin", "qid", "label_lower_bound", "label_upper_bound")
+_NEWER = ("where", "derive", "version")
+"""Stored fits are named by `vars` of a `Data`, so these fields stay out of it while unset."""
 
 
 def _working_directory() -> str:
@@ -39,6 +41,9 @@ class Data(_Placed):
         source: Parquet or CSV (a file, folder, glob or URI, or a list of those), a NumPy array,
             a SciPy sparse matrix, a pandas, Polars or Arrow table, a Ray Dataset, or a list of
             tables, arrays or Ray object references.
+        where: A SQL condition. Only the rows for which it is true are read.
+        derive: New columns, each a name and a SQL expression. They can take any role.
+        version: The snapshot of a Delta or Iceberg table. By default, the latest.
         features: The feature columns, in order. By default, every column with no role.
         ignore: Columns that are not features.
         categorical: Columns to treat as categories although they hold numbers, or look like
@@ -64,6 +69,9 @@ class Data(_Placed):
     feature_weights: Any = None
     csv: Mapping[str, Any] | None = None
     filesystem: Any = None
+    where: str | None = None
+    derive: Mapping[str, str] | None = None
+    version: int | None = None
     _made_in: str = field(default_factory=_working_directory)
 
     def __post_init__(self) -> None:
@@ -76,6 +84,14 @@ class Data(_Placed):
         if (self.label_lower_bound is None) != (self.label_upper_bound is None):
             raise ConfigError("Give both label_lower_bound and label_upper_bound, or neither.")
         CsvOptions.of(self)
+        if not isinstance(self.where, str | None):
+            raise ConfigError(f'where must be SQL text, such as "age >= 18", not {self.where!r}.')
+        object.__setattr__(self, "derive", _expressions(self.derive))
+        if self.version is not None:
+            object.__setattr__(self, "version", _whole("version", self.version))
+        for name in _NEWER:
+            if getattr(self, name) is None:
+                object.__delattr__(self, name)  # the class's default shows through
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_made_in": self._made_in}
@@ -136,6 +152,25 @@ def missing_number(data: Data) -> float:
         return math.nan if data.missing is None else float(data.missing)
     except ValueError:
         return math.nan
+
+
+def _expressions(derive: Any) -> dict[str, str] | None:
+    if derive is None:
+        return None
+    if not isinstance(derive, Mapping) or not all(
+        isinstance(text, str) and text for pair in derive.items() for text in pair
+    ):
+        raise ConfigError(
+            "derive must map names to SQL text, such as {'weekday': 'dayofweek(day)'}, "
+            f"not {derive!r}."
+        )
+    return dict(derive) or None
+
+
+def _whole(argument: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise ConfigError(f"{argument} must be a whole number, not {value!r}.")
+    return int(value)
 
 
 def _names(argument: str, value: Any) -> tuple[str, ...]:

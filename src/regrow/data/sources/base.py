@@ -44,6 +44,7 @@ class Part:
     constants: Mapping[str, pa.Scalar] = field(default_factory=dict)  # from key=value folders
     beside: pa.RecordBatch | None = None  # roles given as arrays, for these rows
     digests: Digests | None = None  # of the whole block, for the scan's columns and batch size
+    ruled_out: bool = False  # by statistics: no row passes the filter, so none will be read
 
     @property
     def rows(self) -> int:

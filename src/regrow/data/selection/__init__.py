@@ -1,0 +1,1 @@
+"""Which rows are read and which columns are made: `where`, `derive`, splits and samples."""
