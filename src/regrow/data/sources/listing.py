@@ -39,6 +39,11 @@ class Listing:
     def keys(self) -> list[str]:
         return list(dict.fromkeys(key for file in self.files for key in file.folders))
 
+    def values(self) -> list[dict[str, pa.Scalar]]:
+        """Each file's key=value folders, with the types that they have unless a role needs more."""
+        columns = {key: _typed(key, self._text(key), ColumnRequest()) for key in self.keys}
+        return [{key: columns[key][n] for key in file.folders} for n, file in enumerate(self.files)]
+
     def with_folders(self, contents: SourceContents, needs: ColumnRequest) -> SourceContents:
         """Add a column for each key of the key=value folders, unless the file has that column."""
         columns = {key: _typed(key, self._text(key), needs) for key in self.keys}

@@ -1,0 +1,107 @@
+"""A filter's bounds spare the files and row groups that it rules out."""
+
+import datetime
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from regrow.data import LocalRunner
+from regrow.data.sources.base import ColumnRequest
+from regrow.data.sources.listing import list_files
+from regrow.data.sources.parquet import ParquetSource, TableFile, table_contents
+from regrow.data.sources.skipping import Bounds, group_bounds
+from tests.data.store import Store
+
+ROWS = 20_000
+
+
+@dataclass
+class Among:
+    """Keeps the rows whose columns each hold one of some values."""
+
+    columns: dict
+
+    must_count: bool = False
+
+    def may_match(self, pieces):
+        return [all(self._allows(*each) for each in piece.items()) for piece in pieces]
+
+    def _allows(self, name, known):
+        low, high = (known.low, known.high) if isinstance(known, Bounds) else (known, known)
+        return any(low.as_py() <= value <= high.as_py() for value in self.columns[name])
+
+
+@pytest.fixture
+def store(tmp_path):
+    for day in range(3):
+        (tmp_path / f"t/day={day}").mkdir(parents=True)
+        noise = np.random.default_rng(day).random(10 * ROWS)
+        table = pa.table({"lot": np.arange(10 * ROWS) // ROWS, "x": noise})
+        pq.write_table(table, tmp_path / f"t/day={day}/a.parquet", row_group_size=ROWS)
+    with Store(tmp_path) as store:
+        yield store
+
+
+def wanted(contents):
+    return [part for part in contents.parts if not part.ruled_out]
+
+
+def listed(store, where):
+    listing = list_files([store.url("t")], None, [""])
+    return ParquetSource(listing, where).scan(LocalRunner(), ColumnRequest())
+
+
+def logged(store, where):
+    keys = {day: f"t/day={day}/a.parquet" for day in range(3)}
+    files = [
+        TableFile(f"lake/{key}", (store.folder / key).stat().st_size, {"day": pa.scalar(day)})
+        for day, key in keys.items()
+    ]
+    return table_contents(store.filesystem(), files, where)
+
+
+@pytest.mark.parametrize("contents_of", [listed, logged])
+def test_what_is_ruled_out_is_not_fetched_and_rows_keep_their_places(store, contents_of):
+    parts = wanted(contents_of(store, Among({"day": [1], "lot": [2, 3, 9]})))
+    assert [(part.first_row, part.rows) for part in parts] == [
+        (2 * ROWS, 2 * ROWS),
+        (9 * ROWS, ROWS),
+    ]
+    rows = pa.Table.from_batches(b for part in parts for b in part.read(["lot", "x", "day"], 999))
+    assert (rows["lot"].unique().to_pylist(), rows["day"].unique().to_pylist()) == ([2, 3, 9], [1])
+    [key] = (key for key in store.requests if key.endswith(".parquet"))
+    assert store.sent[key] < 0.45 * (store.folder / key).stat().st_size
+
+
+@pytest.mark.parametrize("contents_of", [listed, logged])
+def test_the_columns_are_known_when_all_is_ruled_out(store, contents_of):
+    contents = contents_of(store, Among({"day": [7]}))
+    assert not wanted(contents)
+    assert [schema.names for schema in contents.schemas.values()] == [["lot", "x", "day"]]
+
+
+def test_every_row_is_counted_where_places_matter(store):
+    contents = listed(store, Among({"day": [1]}, must_count=True))
+    assert sum(part.rows for part in contents.parts) == 30 * ROWS
+    assert sum(part.rows for part in wanted(contents)) == 10 * ROWS
+
+
+def test_a_folder_rules_nothing_out_if_the_files_have_its_column(tmp_path):
+    for folder, day in (1, 2), (2, 1):
+        (tmp_path / f"day={folder}").mkdir()
+        pq.write_table(pa.table({"day": [day]}), tmp_path / f"day={folder}/a.parquet")
+    source = ParquetSource(list_files([tmp_path], None, [""]), Among({"day": [1]}))
+    [part] = wanted(source.scan(LocalRunner(), ColumnRequest()))
+    assert part.name.endswith("day=2/a.parquet")
+
+
+def test_bounds_have_the_columns_type_and_leave_nested_columns_out(tmp_path):
+    day = datetime.date(2025, 1, 1)
+    table = pa.table({"day": [day, None], "s": [{"day": 1}] * 2, "no": pa.nulls(2, pa.int8())})
+    pq.write_table(table, tmp_path / "a")
+    assert group_bounds(pq.read_metadata(tmp_path / "a"), table.schema, table.schema.names) == [
+        {"day": Bounds(pa.scalar(day), pa.scalar(day)), "no": Bounds(values=False)}
+    ]
