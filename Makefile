@@ -10,8 +10,8 @@ demo: $(VENV)/ready
 	$(BIN)/python examples/flights.py demo-output
 
 # Tests that build their own clusters and servers mostly wait, so the others run beside them.
-WAITING := tests/cluster tests/ecosystem tests/cli tests/gang/test_soak.py tests/rundir \
-	tests/test_package.py
+WAITING := tests/cluster tests/compat tests/boosting/test_gpus.py tests/test_remote.py tests/sklearn \
+	tests/test_tune.py tests/cli tests/soak tests/rundir tests/test_package.py
 
 test: lint
 	$(MAKE) --jobs 2 --keep-going --output-sync test-waiting test-others

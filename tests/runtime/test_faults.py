@@ -25,6 +25,7 @@ from regrow.xgb import tracker
 from tests.cluster.machines import assert_nothing_left
 from tests.cluster.runs import eventually
 
+pytestmark = pytest.mark.usefixtures("ray_cluster")
 STRICT = Recovery(max_failures=0)
 
 

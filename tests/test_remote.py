@@ -22,7 +22,7 @@ from regrow import gang
 from regrow.chaos import Kill
 from tests.support import Events, rows, train
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "kuberay"
+EXAMPLE = Path(__file__).parents[1] / "examples" / "kuberay"
 PARAMS = {"objective": "binary:logistic", "max_depth": 2}
 X, SIGNAL = rows()
 

@@ -74,7 +74,7 @@ def test_a_note_of_a_round_that_was_lost_is_not_used():
     assert_stands_at(standby, grown(10))
 
 
-def test_a_exported_that_comes_late_changes_nothing():
+def test_margins_that_come_late_change_nothing():
     host, standby = copy(), copy()
     host.save(grown(4), 4, 0)
     standby.catch_up(state_of(grown(6)), 1)

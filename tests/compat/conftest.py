@@ -1,0 +1,1 @@
+from tests.sklearn.conftest import no_workers  # noqa: F401
