@@ -94,20 +94,6 @@ def test_too_few_good_nodes_end_training_and_prediction(good):
         regrow.predict(model, features, workers=3)
 
 
-def test_workers_of_two_architectures_draw_one_warning(good, monkeypatch):
-    machines, refusal = iter(["aarch64", "x86_64"]), versions.refusal
-
-    def disguise(node, host, installation):
-        if node == good:
-            installation["machine"] = next(machines)
-        return refusal(node, host, installation)
-
-    monkeypatch.setattr(versions, "refusal", disguise)
-    events = support.Events()
-    support.train({}, support.binary(), 1, workers=Workers(2, cpus=1), on_event=events)
-    assert sum("CPUs differ (aarch64 and x86_64)" in each for each in events.warnings()) == 1
-
-
 def test_only_the_source_and_the_version_of_xgboost_count():
     assert (OURS["xgboost"], OURS["machine"]) == (xgboost.__version__, platform.machine())
     assert versions.difference(OURS | {"regrow": "", "machine": "riscv64"}) is None

@@ -1,0 +1,60 @@
+"""A worker in this process. The test plays the driver."""
+
+import os
+import time
+
+import pytest
+
+from regrow.runtime import protocol
+from regrow.runtime.worker.config import WorkerConfig
+from regrow.runtime.worker.function import Commits, Function, FunctionShard
+from regrow.runtime.worker.generation import GenerationRunner
+from regrow.runtime.worker.worker import Worker
+from tests.runtime.support import TIMEOUT_SECONDS, Local, assert_own_fault, bug
+
+PROGRAM = Local(Function(Local(os.getpid), "getpid"))
+LOAD = protocol.Load(7, 0, 1, False, job=0, program=PROGRAM, state=Local(Commits()))
+HALT = protocol.Halt((7,), 5, 0)
+
+
+@pytest.fixture
+def worker():
+    worker = Worker(WorkerConfig(1, 30, False, True), 7)
+    yield worker
+    worker.receive(HALT)
+
+
+def answer(worker, command, kind):
+    worker.receive(command)
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while not (found := [event for event in worker.report() if isinstance(event, kind)]):
+        assert time.monotonic() < deadline
+    return found[0]
+
+
+def test_a_halt_of_a_generation_that_never_started_is_answered(worker):
+    assert answer(worker, HALT, protocol.Halted) == protocol.Halted(7, 5)
+
+
+def test_a_bug_in_a_task_is_regrows_own(worker):
+    task = protocol.RunTask(7, 0, job=0, work=Local((bug, [0])))
+    assert_own_fault(answer(worker, task, protocol.Failed).error.error())
+
+
+def test_a_bug_in_a_load_is_regrows_own(worker, monkeypatch):
+    monkeypatch.setattr(Function, "load", bug)
+    assert_own_fault(answer(worker, LOAD, protocol.Failed).error.error())
+
+
+def test_a_bug_on_a_rank_is_regrows_own(worker, start_command, monkeypatch):
+    monkeypatch.setattr(FunctionShard, "run", bug)
+    answer(worker, LOAD, protocol.Loaded)
+    assert_own_fault(answer(worker, start_command(1), protocol.RankRaised).error.error())
+
+
+def test_a_bug_in_a_halt_is_regrows_own(worker, start_command, monkeypatch):
+    halt = GenerationRunner.halt
+    monkeypatch.setattr(GenerationRunner, "halt", lambda *arguments: bug(halt(*arguments)))
+    answer(worker, LOAD, protocol.Loaded)
+    answer(worker, start_command(1), protocol.RankFinished)
+    assert_own_fault(answer(worker, HALT, protocol.Crashed).error.error())
