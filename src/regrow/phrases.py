@@ -20,14 +20,3 @@ def name_ranks(ranks: Iterable[int]) -> str:
 
 def in_units(size: float) -> str:
     return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.0f} MiB"
-
-
-def native_message(error: BaseException) -> str:
-    """One of XGBoost's errors, without its native stack."""
-    return str(error).partition("Stack trace:")[0].strip()
-
-
-def explain(error: BaseException) -> str:
-    """As `native_message`, and without the clock time and source line."""
-    text = native_message(error)
-    return text.partition(": ")[2] if text.startswith("[") else text

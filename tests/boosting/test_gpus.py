@@ -69,7 +69,7 @@ def test_a_device_that_disagrees_with_the_workers_is_refused(device, options, me
 def test_rows_go_to_the_device_only_with_cupy(monkeypatch):
     rows = np.zeros((2, 2))
     monkeypatch.setitem(sys.modules, "cupy", None)
-    assert devices.moved(rows, devices.GPU) is rows
+    assert devices.to_device(rows, devices.GPU) is rows
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(asarray=lambda _: "moved"))
-    assert devices.moved(rows, devices.GPU) == "moved"
-    assert devices.moved(rows, devices.CPU) is rows
+    assert devices.to_device(rows, devices.GPU) == "moved"
+    assert devices.to_device(rows, devices.CPU) is rows

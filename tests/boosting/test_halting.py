@@ -7,14 +7,14 @@ from types import SimpleNamespace
 import pytest
 import xgboost
 
-from regrow.boosting.config import BoosterConfig
-from regrow.boosting.driver import parameters
 from regrow.boosting.plan import TrainingPlan, UserCode
 from regrow.boosting.rank.margins import MarginCache
 from regrow.boosting.rank.rounds import RoundLoop
 from regrow.boosting.snapshot import Snapshot
 from regrow.data import Encoding
 from regrow.runtime.worker.channel import Interrupted, RankChannel
+from regrow.xgb import parameters
+from regrow.xgb.booster import BoosterConfig
 from tests import support
 
 
@@ -32,7 +32,7 @@ def test_a_halt_hands_in_its_rounds_without_touching_a_booster_that_is_in_use(mo
         BoosterConfig(()),
         SimpleNamespace(get=lambda: UserCode(objective, None, [])),
     )
-    resolved = parameters.inspect(booster_config, None)
+    resolved = parameters.resolve(booster_config, None)
     plan = TrainingPlan(
         booster_config, resolved, Encoding(6), [], code, 10, 0, None, {}, False, "cpu", 1
     )
@@ -54,4 +54,4 @@ def test_a_halt_hands_in_its_rounds_without_touching_a_booster_that_is_in_use(mo
             halted.set()
         with pytest.raises(Interrupted):
             rank.result()
-    assert round_ == len(delta.payload.steps) == 3
+    assert round_ == len(delta.payload.results) == 3

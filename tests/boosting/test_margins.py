@@ -25,7 +25,7 @@ def grown(rounds, **params):
 def state_of(booster, generation=0):
     forest = Forest.of(booster.save_raw())
     return Snapshot(
-        0, tuple(RoundResult(layer, {}, generation) for layer in forest.layers), forest.head
+        0, tuple(RoundResult(layer, {}, generation) for layer in forest.rounds), forest.header
     )
 
 

@@ -209,7 +209,7 @@ def test_runs_stored_by_every_release_go_on(stored, tmp_path):
     loss = -np.log(np.where(STORED_LABELS, chances, 1 - chances)).mean()
     assert losses[-1] == pytest.approx(loss, rel=1e-5)
 
-    writer = ".".join(map(str, Forest.of(checkpoint.model).head["version"]))
+    writer = ".".join(map(str, Forest.of(checkpoint.model).header["version"]))
     if writer == xgboost.__version__:
         assert not events.warnings()
         assert_same(result, stored_call(12))

@@ -13,11 +13,11 @@ import xgboost
 from packaging.version import Version
 
 import regrow
-from regrow.boosting.driver.parameters import open_model
 from regrow.prediction.estimators import as_the_model_would
 from regrow.prediction.predictor import Options, Predictor
 from regrow.prediction.run import Prediction, is_small
 from regrow.tune import unreported
+from regrow.xgb.booster import open_model
 from xgboost_ray import _params, tune
 from xgboost_ray._params import RayParams
 from xgboost_ray.callback import _Hooks

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import warnings
 from importlib import import_module
@@ -13,6 +12,7 @@ from xgboost import Booster, DMatrix
 
 from regrow.config import Workers
 from regrow.errors import ClusterError, ConfigError
+from regrow.xgb.booster import setting
 
 CPU = "cpu"
 GPU = "cuda:0"
@@ -23,7 +23,7 @@ def device_of(workers: Workers | None) -> str:
     return GPU if workers and workers.gpus else CPU
 
 
-def check_agrees(asked: object, workers: Workers | None) -> None:
+def check_parameter(asked: object, workers: Workers | None) -> None:
     """Refuse a `device` parameter that would leave a GPU idle, or take one that is not reserved."""
     if asked is None:
         return
@@ -36,20 +36,20 @@ def check_agrees(asked: object, workers: Workers | None) -> None:
 
 
 def require(device: str) -> None:
-    """Called on a worker. XGBoost itself would only warn, and use the CPUs."""
+    """On a worker, refuse a GPU that does not work. XGBoost would warn, and use the CPUs."""
     if device == CPU:
         return
     row = DMatrix(np.zeros((1, 1)))
     with warnings.catch_warnings(action="ignore"):
-        config = json.loads(Booster({"device": device}, [row]).save_config())
-    if config["learner"]["generic_param"]["device"] == CPU:
+        used = setting(Booster({"device": device}, [row]), "device")
+    if used == CPU:
         raise ClusterError(
             "Ray gave a worker a GPU, but XGBoost cannot use it. Check the node's CUDA driver, "
             "and that it has the xgboost package, not xgboost-cpu."
         )
 
 
-def moved(features: Any, device: str) -> Any:
+def to_device(features: Any, device: str) -> Any:
     """Dense rows on the device, if CuPy is installed. Otherwise XGBoost bins them on the CPUs."""
     if device == CPU or not isinstance(features, np.ndarray):
         return features

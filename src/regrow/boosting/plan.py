@@ -9,13 +9,13 @@ from typing import Any
 from xgboost import Booster
 from xgboost.callback import TrainingCallback
 
-from regrow.boosting.config import BoosterConfig
-from regrow.boosting.driver.parameters import ResolvedParams
 from regrow.boosting.snapshot import CallbackState, Snapshot
 from regrow.cluster.objects import Shared
 from regrow.data import Encoding
+from regrow.xgb.booster import BoosterConfig
 from regrow.xgb.categories import with_encoding
 from regrow.xgb.forest import Forest
+from regrow.xgb.parameters import ResolvedParams
 
 
 @dataclass(frozen=True)
@@ -65,20 +65,16 @@ class TrainingPlan:
         return self.resolved.dropout or (self.start is not None and self.start.has_dropout)
 
     @property
-    def replays(self) -> bool:
-        """Whether a generation's booster holds all trees. Otherwise margins stand in for them."""
-        return self.dropout or self.resolved.approx
+    def uses_margins(self) -> bool:
+        """Whether margins stand in for earlier trees. Otherwise a booster holds all of them."""
+        return not (self.dropout or self.resolved.approx)
 
-    def finished_model(self, forest: Forest, callback_state: CallbackState) -> Booster:
+    def finished_model(self, forest: Forest, state: CallbackState) -> Booster:
         """The model as users get it. Call it outside the communicator."""
-        model = Booster(model_file=forest.build(callback_state.attributes))
-        return self.booster_config.booster(
-            with_encoding(model, self.encoding).save_raw(), callback_state.overrides
-        )
+        model = with_encoding(Booster(model_file=forest.build(state.attributes)), self.encoding)
+        return self.booster_config.booster(model.save_raw(), state.overrides)
 
-    def model_so_far(self, state: Snapshot) -> Booster | None:
-        forest = state.forest(self.start)
-        callback_state = state.callback_state(0) or CallbackState(
-            attributes=dict(self.start_attributes)
-        )
-        return None if forest is None else self.finished_model(forest, callback_state)
+    def model_so_far(self, snapshot: Snapshot) -> Booster | None:
+        forest = snapshot.forest(self.start)
+        state = snapshot.callback_state(0) or CallbackState(attributes=dict(self.start_attributes))
+        return None if forest is None else self.finished_model(forest, state)

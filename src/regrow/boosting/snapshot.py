@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from regrow.xgb.forest import Document, Forest, Layer
+from regrow.xgb.booster import Overrides
+from regrow.xgb.forest import Document, Forest, RoundTrees
 
 Scores = dict[str, dict[str, float]]
 History = dict[str, dict[str, list[float]]]
-Overrides = tuple[tuple[str, str], ...]
-"""The parameters that callbacks have set, in order."""
 
 
 @dataclass(frozen=True)
 class RoundResult:
-    """One round."""
+    """What one round added: its trees and its scores."""
 
-    layer: Layer
+    trees: RoundTrees
     scores: Scores
     generation: int | None = None
     """The generation that grew it, unless an earlier driver did."""
@@ -38,8 +37,8 @@ class Snapshot:
     """The rounds after `first`. The driver's starts at 0; a rank sends only the latest ones."""
 
     first: int = 0
-    steps: tuple[RoundResult, ...] = ()
-    head: Document | None = None
+    results: tuple[RoundResult, ...] = ()
+    header: Document | None = None
     callback_states: tuple[CallbackState, ...] = ()
     """One for each rank, or one for all while they cannot differ."""
     stopped: bool = False
@@ -48,29 +47,28 @@ class Snapshot:
 
     @property
     def round(self) -> int:
-        return self.first + len(self.steps)
+        return self.first + len(self.results)
 
-    def then(self, payload: Snapshot) -> Snapshot:
-        assert self.first == 0 <= payload.first <= self.round
-        steps = self.steps + payload.steps[self.round - payload.first :]
-        return Snapshot(
-            0, steps, payload.head, payload.callback_states, payload.stopped, payload.threads
+    def then(self, later: Snapshot) -> Snapshot:
+        """Append a rank's latest rounds, which may overlap these."""
+        assert self.first == 0 <= later.first <= self.round
+        return replace(
+            later, first=0, results=self.results + later.results[self.round - later.first :]
         )
 
     def callback_state(self, rank: int) -> CallbackState | None:
-        return (
-            self.callback_states[rank % len(self.callback_states)] if self.callback_states else None
-        )
+        states = self.callback_states
+        return states[rank % len(states)] if states else None
 
     def forest(self, start: Forest | None) -> Forest | None:
         """The whole model, beginning with the one that training continued."""
-        if self.head is None:
+        if self.header is None:
             return start
-        earlier = start.layers if start else ()
-        return Forest(self.head, earlier + tuple(step.layer for step in self.steps))
+        earlier = start.rounds if start else ()
+        return Forest(self.header, earlier + tuple(each.trees for each in self.results))
 
     def history(self) -> History:
-        return extend_history({}, (step.scores for step in self.steps))
+        return extend_history({}, (each.scores for each in self.results))
 
 
 def extend_history(history: History, rounds: Iterable[Scores]) -> History:

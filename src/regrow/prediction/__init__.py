@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from regrow.boosting.driver.parameters import StartModel, open_model
 from regrow.config import Recovery, Workers, as_workers, check_kind
 from regrow.data import Data
 from regrow.errors import ConfigError
@@ -16,6 +15,7 @@ from regrow.prediction.estimators import as_the_model_would
 from regrow.prediction.folder import COLUMN
 from regrow.prediction.predictor import Options, Predictor
 from regrow.prediction.run import Prediction
+from regrow.xgb.booster import StartModel, open_model
 
 __all__ = ["predict"]
 

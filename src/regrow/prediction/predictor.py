@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import secrets
 from collections.abc import Iterator
@@ -17,9 +16,10 @@ from xgboost.core import XGBoostError
 from regrow.boosting import devices
 from regrow.data import Batch, Partition
 from regrow.errors import ConfigError, DataError
-from regrow.phrases import explain
 from regrow.runtime.worker.channel import note_progress
+from regrow.xgb.booster import setting
 from regrow.xgb.categories import model_encoding, without_categories
+from regrow.xgb.errors import explain
 from regrow.xgb.version import REPEATS_SAMPLES
 
 _KINDS = ("output_margin", "pred_leaf", "pred_contribs", "pred_interactions")
@@ -76,9 +76,8 @@ class Predictor:
             encoding = model_encoding(model)
             self.encoding = encoding if by_name else replace(encoding, names=None)
             self._booster = without_categories(model)
-            learner = json.loads(self._booster.save_config())["learner"]
             # In place, a linear model cannot predict, and dart gets a base margin wrong.
-            trees = learner["gradient_booster"]["name"] == "gbtree"
+            trees = setting(self._booster, "booster") == "gbtree"
             self._in_place = trees and options.can_be_in_place
             self.use(threads=0)
             # A trial row checks the options here. XGBoost's own shapes for no rows are wrong.

@@ -16,7 +16,7 @@ from regrow import errors
 from regrow.cluster import versions
 from regrow.cluster.objects import Unfetched
 from regrow.errors import ClusterError, DataError, RegrowError, UserCodeError
-from regrow.phrases import explain
+from regrow.xgb.errors import explain, is_native, is_out_of_memory
 
 _SHORTAGES = errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN
 
@@ -45,7 +45,7 @@ def user_data() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if ends_worker(error) or not _is_native(error):
+        if ends_worker(error) or not is_native(error):
             raise
         raise DataError(f"XGBoost refused: {explain(error)}") from error
 
@@ -54,7 +54,7 @@ def ends_worker(error: BaseException) -> str | None:
     """The cause of death, if the error counts as one. Another worker may fare better."""
     if isinstance(error, SystemExit):
         return f"exited with status {error.code}"
-    if isinstance(error, MemoryError) or (_is_native(error) and "bad_alloc" in str(error)):
+    if isinstance(error, MemoryError) or is_out_of_memory(error):
         return "ran out of memory"
     if isinstance(error, Unfetched):
         return str(error)
@@ -104,16 +104,12 @@ class Failure:
         return error
 
 
-def _is_native(error: BaseException) -> bool:
-    return type(error).__name__ == "XGBoostError"
-
-
 def _is_shortage(error: BaseException) -> bool:
     full = isinstance(error, OSError) and error.errno in _SHORTAGES
     return full or isinstance(error, MemoryError | ObjectLostError | ObjectStoreFullError)
 
 
 def _summary(error: BaseException) -> str:
-    if _is_native(error):
+    if is_native(error):
         return f"XGBoostError: {explain(error)}"
     return traceback.format_exception_only(error)[0].strip()

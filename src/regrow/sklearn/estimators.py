@@ -13,12 +13,12 @@ from xgboost import Booster
 from xgboost.callback import TrainingCallback
 from xgboost.sklearn import XGBClassifier, XGBRanker, XGBRegressor
 
-from regrow.boosting.driver.parameters import open_model
 from regrow.data import Data
 from regrow.errors import ConfigError, DataError
 from regrow.sklearn import inputs
 from regrow.sklearn.base import Estimator
 from regrow.sklearn.classes import is_plain, numbered
+from regrow.xgb.booster import open_model, setting
 from regrow.xgb.version import MAKES_LOGITS_PROBABILITIES
 
 _CLASSES = "regrow_classes"
@@ -85,8 +85,11 @@ class Classifier(Estimator, XGBClassifier):
         return values.ndim == 2 and (self.n_classes_ > 2 or self.objective == "multi:softprob")
 
     def _for_task(self, sets: list[Data], params: dict[str, Any], start: Any) -> list[Data]:
-        classes = None if start is None else _stored_classes(open_model(start))
-        count = params.get("num_class") or (0 if start is None else _class_count(open_model(start)))
+        model = None if start is None else open_model(start)
+        classes = None if model is None else _stored_classes(model)
+        count = params.get("num_class") or (
+            0 if model is None else int(setting(model, "num_class"))
+        )
         if classes is None and count and _may_be_numbered(sets[0].label, count):
             classes = np.arange(count)
         done: dict[Data, Data] = {}
@@ -177,10 +180,6 @@ class Ranker(Estimator, XGBRanker):
 def _stored_classes(booster: Booster) -> np.ndarray | None:
     stored = booster.attr(_CLASSES)
     return None if stored is None else np.array(json.loads(stored))
-
-
-def _class_count(booster: Booster) -> int:
-    return int(json.loads(booster.save_config())["learner"]["learner_model_param"]["num_class"])
 
 
 def _may_be_numbered(label: Any, count: int) -> bool:

@@ -9,7 +9,6 @@ from typing import Any, Literal
 from xgboost.callback import TrainingCallback
 
 from regrow import remote
-from regrow.boosting.driver.parameters import Params, StartModel
 from regrow.boosting.driver.request import Request
 from regrow.chaos import Fault
 from regrow.config import Network, Recovery, Workers
@@ -17,6 +16,8 @@ from regrow.data import Data
 from regrow.training.client import train_remotely
 from regrow.training.result import Result
 from regrow.training.run import TrainingRun
+from regrow.xgb.booster import StartModel
+from regrow.xgb.parameters import Params
 
 __all__ = ["Result", "train"]
 

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from regrow import remote
-from regrow.boosting.driver.parameters import open_model
 from regrow.boosting.driver.request import Request
 from regrow.config import Recovery, check_kind
 from regrow.report import Progress
@@ -16,6 +15,7 @@ from regrow.runtime.driver.journal import Listener
 from regrow.runtime.failure import user_code
 from regrow.training.result import Result
 from regrow.training.run import TrainingRun
+from regrow.xgb.booster import open_model
 
 
 def train_remotely(*, verbose_eval: Any, on_event: Any, **arguments: Any) -> Result:

@@ -127,7 +127,7 @@ class TrainingRun:
 
         def on_keep(old: Snapshot, new: Snapshot) -> None:
             for round_ in range(old.round, new.round):
-                journal.note("round", round=round_, metrics=new.steps[round_].scores)
+                journal.note("round", round=round_, metrics=new.results[round_].scores)
             self._watch_threads(old, new)
             if record:
                 record.save(plan, fingerprint, new)

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import contextvars
 import ctypes
 import itertools
+import pickle
 import re
 import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import Self, TypeVar
 
 import numpy as np
-from xgboost import collective, config_context, set_config
+from xgboost import collective, config_context, get_config, set_config
 from xgboost.core import XGBoostError
 from xgboost.libpath import find_lib_path
 
-from regrow.phrases import native_message
+from regrow.xgb.errors import network_steps
 from regrow.xgb.tracker import Address
+
+T = TypeVar("T")
 
 _NO_TIMEOUT = 20 * 24 * 3600
 """The driver keeps the deadlines: XGBoost's own cannot tell a slow round from a lost peer."""
 _NOISE = re.compile(r"[/\\]collective[/\\]|got rank|Empty dataset|Dataset is empty")
-_LINK_FAILURE = re.compile(r"[/\\]collective[/\\](result|comm|loop|socket)")
 
 
 class BrokenVote(XGBoostError):
@@ -75,16 +81,54 @@ def gather(part: bytes) -> list[memoryview]:
     return [merged[start:stop] for start, stop in itertools.pairwise(edges)]
 
 
+def gather_trusted(part: bytes) -> list[memoryview]:
+    """As `gather`, with the vote."""
+    parts = gather(part)
+    vote()
+    return parts
+
+
+def from_rank_0(work: Callable[[], T]) -> T:
+    """Rank 0 does the work, and every rank gets the result."""
+    own = pickle.dumps(work()) if collective.get_rank() == 0 else b""
+    result: T = pickle.loads(gather(own)[0])
+    return result
+
+
 def link_failure(error: BaseException | None) -> str | None:
     """What broke, if the error or one behind it came from the network and not from the input."""
     while error is not None:
-        if isinstance(error, BrokenVote):
-            return str(error)
-        if isinstance(error, XGBoostError) and _LINK_FAILURE.search(text := native_message(error)):
-            steps = re.findall(r"^- \[[^\]]*\]: *(.+?)\.?$", text, re.MULTILINE)
-            return ": ".join(dict.fromkeys(steps)) or text
+        if broken := str(error) if isinstance(error, BrokenVote) else network_steps(error):
+            return broken
         error = error.__cause__ or error.__context__
     return None
+
+
+class LocalExecutor:
+    """A thread on which XGBoost acts as on a single machine.
+
+    Inside a communicator, making a matrix or configuring a booster is a collective call, which
+    hangs unless every rank makes it.
+    """
+
+    def __init__(self) -> None:
+        # The driver has already shown XGBoost's warnings about the parameters.
+        config = {"verbosity": 0, "nthread": get_config()["nthread"]}
+        self._pool = ThreadPoolExecutor(1, "regrow-local", lambda: set_config(**config))
+
+    def __call__(self, work: Callable[[], T]) -> T:
+        return self._pool.submit(contextvars.copy_context().run, work).result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown(wait=False)
+
+
+def run_locally(work: Callable[[], T]) -> T:
+    with LocalExecutor() as executor:
+        return executor(work)
 
 
 @ctypes.CFUNCTYPE(None, ctypes.c_char_p)  # type: ignore[untyped-decorator]

@@ -18,76 +18,82 @@ Document = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Layer:
+class RoundTrees:
     """One round's trees, encoded without their numbers, and the output that each adds to."""
 
     trees: tuple[bytes, ...]
     outputs: tuple[int, ...]
-
-    def muted(self) -> Layer:
-        """Trees of the same kind that add nothing."""
-        return Layer(
-            tuple(ubj.encode(_zeroed(ubj.decode(tree))) for tree in self.trees), self.outputs
-        )
 
 
 @dataclass(frozen=True)
 class Forest:
     """A model as its header and its rounds of trees."""
 
-    head: Document
+    header: Document
     """XGBoost's model document, without trees, attributes, feature names or category lists."""
-    layers: tuple[Layer, ...] = ()
+    rounds: tuple[RoundTrees, ...] = ()
 
     @classmethod
     def of(cls, model: bytes | bytearray) -> Forest:
-        head = ubj.decode(model, closed_trees=True)
-        body = tree_section(head)
+        header = ubj.decode(model, closed_trees=True)
+        body = tree_section(header)
         trees = body["trees"]
         outputs = [int(output) for output in body["tree_info"]]
-        layers = tuple(
-            Layer(tuple(trees[start:stop]), tuple(outputs[start:stop]))
+        rounds = tuple(
+            RoundTrees(tuple(trees[start:stop]), tuple(outputs[start:stop]))
             for start, stop in itertools.pairwise(body["iteration_indptr"])
         )
         body.update(trees=[], tree_info=[], iteration_indptr=[0])
         if "cats" in body:
             body["cats"] = {key: value[:0] for key, value in body["cats"].items()}
-        head["learner"].update(attributes={}, feature_names=[], feature_types=[])
-        return cls(head, layers)
+        header["learner"].update(attributes={}, feature_names=[], feature_types=[])
+        return cls(header, rounds)
 
     @property
     def has_dropout(self) -> bool:
         """Whether its trees have weights, which every round may change."""
-        return any(len(part.get("weight_drop", ())) for part in _parts(self.head))
+        return any(len(part.get("weight_drop", ())) for part in _parts(self.header))
 
     def then(self, later: Forest) -> Forest:
-        """With the rounds of a booster that went on from this one's margins."""
+        """Append the rounds of a booster that went on from this one's margins."""
         # That booster never learnt the intercept.
-        intercept = {"learner_model_param": self.head["learner"]["learner_model_param"]}
-        head = later.head | {"learner": later.head["learner"] | intercept}
-        return Forest(head, self.layers + later.layers)
+        intercept = {"learner_model_param": self.header["learner"]["learner_model_param"]}
+        header = later.header | {"learner": later.header["learner"] | intercept}
+        return Forest(header, self.rounds + later.rounds)
+
+    def placeholder(self) -> Forest:
+        """Return a model that has as many rounds as this one, and adds nothing to a margin.
+
+        XGBoost seeds sampling by the round number, so a resumed booster must count the same.
+        """
+        # XGBoost loads empty rounds only if the model has some tree.
+        *earlier, last = self.rounds
+        zeroed = RoundTrees(
+            tuple(ubj.encode(_zeroed(ubj.decode(t))) for t in last.trees), last.outputs
+        )
+        return Forest(self.header, (RoundTrees((), ()),) * len(earlier) + (zeroed,))
 
     def digest(self) -> str:
-        """Of the splits alone, so it is the same whichever XGBoost wrote the model."""
+        """Hash the splits alone, which are the same whichever XGBoost wrote the model."""
         splits = hashlib.sha256()
-        for layer in self.layers:
-            for tree in map(ubj.decode, layer.trees):
+        for each in self.rounds:
+            for tree in map(ubj.decode, each.trees):
                 for field in ("split_indices", "split_conditions"):
                     splits.update(np.asarray(tree[field], ">f8").tobytes())
         return splits.hexdigest()[:16]
 
     def build(self, attributes: Mapping[str, str] | None = None) -> bytearray:
         """The model as XGBoost loads it."""
-        document = copy.deepcopy(self.head)
-        trees = [tree for layer in self.layers for tree in layer.trees]
+        document = copy.deepcopy(self.header)
+        trees = [tree for each in self.rounds for tree in each.trees]
         for part in _parts(document):
             if "weight_drop" in part:
                 part["weight_drop"] = part["weight_drop"][: len(trees)]
         body = tree_section(document)
         body["gbtree_model_param"]["num_trees"] = str(len(trees))
         body["trees"] = [_with_id(tree, number) for number, tree in enumerate(trees)]
-        body["tree_info"] = [output for layer in self.layers for output in layer.outputs]
-        sizes = (len(layer.trees) for layer in self.layers)
+        body["tree_info"] = [output for each in self.rounds for output in each.outputs]
+        sizes = (len(each.trees) for each in self.rounds)
         body["iteration_indptr"] = list(itertools.accumulate(sizes, initial=0))
         document["learner"]["attributes"] = dict(attributes or {})
         return bytearray(ubj.encode(document))

@@ -137,8 +137,8 @@ def _identity(request: Request) -> dict[str, Any]:
 
 def _change(state: Snapshot, stored: DataFingerprint, fingerprint: DataFingerprint) -> str | None:
     """Say why the stored trees may have been grown on other bins than the next will be."""
-    assert state.head is not None
-    writer = ".".join(map(str, state.head["version"]))
+    assert state.header is not None
+    writer = ".".join(map(str, state.header["version"]))
     if writer != version.NUMBERS:
         return (
             f"The run directory was written with XGBoost {writer}, and this is XGBoost "
@@ -169,7 +169,7 @@ def _checkpoint(plan: TrainingPlan, fingerprint: DataFingerprint, state: Snapsho
 
 def _snapshot(checkpoint: Checkpoint, start: Forest | None) -> Snapshot:
     forest, document = Forest.of(checkpoint.model), checkpoint.state
-    layers = forest.layers[len(start.layers) if start else 0 :]
+    layers = forest.rounds[len(start.rounds) if start else 0 :]
     steps = tuple(
         RoundResult(layer, _scores(document["history"], len(layers) - index))
         for index, layer in enumerate(layers)
@@ -183,7 +183,7 @@ def _snapshot(checkpoint: Checkpoint, start: Forest | None) -> Snapshot:
         for callback_state in document["memos"]
     )
     threads = tuple(document.get("threads", ()))
-    return Snapshot(0, steps, forest.head, callback_states, document["stopped"], threads)
+    return Snapshot(0, steps, forest.header, callback_states, document["stopped"], threads)
 
 
 def _scores(history: dict[str, dict[str, list[float]]], back: int) -> Scores:

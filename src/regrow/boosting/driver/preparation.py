@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
-from regrow.boosting.driver import parameters
 from regrow.boosting.driver.checkpoints import DataFingerprint
 from regrow.boosting.driver.request import Request
 from regrow.boosting.plan import Evaluation, TrainingPlan, UserCode
@@ -20,6 +20,7 @@ from regrow.config import Recovery
 from regrow.data import Input, Opened, Runner, needs_ray, open_input, prepare
 from regrow.data.bins.scan import WHOLE_ROWS
 from regrow.errors import ConfigError
+from regrow.xgb import parameters
 from regrow.xgb.categories import model_encoding
 from regrow.xgb.forest import Forest
 
@@ -49,20 +50,18 @@ class Preparation:
         self.evals = dict(zip(request.eval_sets, evals, strict=True))
         self._inputs: list[Input] = list({id(i): i for i in self._prepared.inputs}.values())
         self._partitions = [each.split(ranks) for each in self._inputs]
-        self._booster_config = parameters.with_positions(
+        self._config = parameters.with_positions(
             request.booster_config, self.encoding.names, self.encoding.width
         )
         self.start = None
         if request.start:
             # Parameters such as base_score change the model that they are given with.
-            intercept = dict(self._booster_config.params).get("base_score")
-            start = self._booster_config.booster(request.start.save_raw(), base_score=intercept)
+            intercept = dict(self._config.params).get("base_score")
+            start = self._config.booster(request.start.save_raw(), base_score=intercept)
             forest = Forest.of(start.save_raw())
-            self.start, blank = (forest, None) if forest.layers else (None, bytes(forest.build()))
+            self.start, blank = (forest, None) if forest.rounds else (None, bytes(forest.build()))
             # Its old configuration would not fit it, if the parameters name another objective.
-            self._booster_config = replace(
-                self._booster_config, config=start.save_config(), blank=blank
-            )
+            self._config = replace(self._config, config=start.save_config(), blank=blank)
 
     def fingerprint(self) -> DataFingerprint:
         # These names are keys in stored checkpoints, as well as words in an error.
@@ -84,7 +83,7 @@ class Preparation:
     ) -> TrainingPlan:
         request = self._request
         return TrainingPlan(
-            booster_config=self._booster_config,
+            booster_config=self._config,
             resolved=request.resolved,
             encoding=self.encoding,
             evaluations=[self._evaluation(name, warn) for name in self.evals],
@@ -95,7 +94,7 @@ class Preparation:
             start_attributes=request.start.attributes() if request.start else {},  # type: ignore[arg-type]
             exact_intercept=self.train.rows <= WHOLE_ROWS
             and request.obj is None
-            and "base_score" not in dict(self._booster_config.params),
+            and "base_score" not in dict(self._config.params),
             device=device,
             threads=threads,
         )
@@ -110,28 +109,23 @@ class Preparation:
         """The program, and the bytes that its largest rank needs."""
         foreign = self.start
         if foreign_rounds:
-            foreign = Snapshot(0, state.steps[:foreign_rounds], state.head).forest(self.start)
+            foreign = Snapshot(0, state.results[:foreign_rounds], state.header).forest(self.start)
         # Dropout predicts with the earlier trees in every round, so margins cannot stand in.
         plain = plan.resolved.approx or (plan.dropout and foreign is not None)
         if plain and cache_folders:
             raise ConfigError("external_memory cannot continue a model with dropout.")
         finished = state.round and (state.stopped or state.round == plan.rounds)
-        by_rank = [
-            [] if finished else list(partitions)
-            for partitions in zip(*self._partitions, strict=True)
-        ]
+        by_rank = [[] if finished else list(each) for each in zip(*self._partitions, strict=True)]
         label = self.train.layout.roles.get("label")
-        outputs = max(plan.resolved.outputs, label.width if label else 1)
-        sizes = {"max_bin": plan.resolved.max_bin, "outputs": outputs}
-        rank_bytes = max(
-            sum(
-                matrix_bytes(
-                    partition, self.encoding, plain=plain, external=bool(cache_folders), **sizes
-                )
-                for partition in partitions
-            )
-            for partitions in by_rank
+        size = partial(
+            matrix_bytes,
+            encoding=self.encoding,
+            max_bin=plan.resolved.max_bin,
+            plain=plain,
+            external=bool(cache_folders),
+            outputs=max(plan.resolved.outputs, label.width if label else 1),
         )
+        rank_bytes = max(sum(map(size, partitions)) for partitions in by_rank)
         shared = [Shared(partitions) for partitions in by_rank]
         reference = self._prepared.reference
         program = Boosting(plan, reference, shared, foreign, foreign_rounds, plain, cache_folders)
@@ -140,9 +134,9 @@ class Preparation:
     def _evaluation(self, name: str, warn: Callable[[str], None]) -> Evaluation:
         request, rows = self._request, self.evals[name].rows
         matrix = next(n for n, each in enumerate(self._inputs) if each is self.evals[name])
-        inexact = metrics.inexact(
-            request.resolved.metrics, custom=request.custom_metric is not None
-        )
+        inexact = request.resolved.inexact_metrics
+        if request.custom_metric is not None:
+            inexact.append("the custom metric")
         too_large = rows > metrics.MOST_GATHERED
         if inexact and too_large:
             warn(

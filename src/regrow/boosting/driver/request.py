@@ -10,9 +10,6 @@ from typing import Any
 from xgboost.callback import EarlyStopping, TrainingCallback
 
 from regrow.boosting import devices
-from regrow.boosting.config import BoosterConfig
-from regrow.boosting.driver import parameters
-from regrow.boosting.driver.parameters import Params, StartModel
 from regrow.boosting.plan import UserCode
 from regrow.boosting.rank import callbacks
 from regrow.chaos import Fault, checked
@@ -20,6 +17,9 @@ from regrow.config import Network, Recovery, Workers, as_workers, check_kind, ch
 from regrow.data import Data
 from regrow.errors import ConfigError
 from regrow.rundir import RunDir
+from regrow.xgb import parameters
+from regrow.xgb.booster import BoosterConfig, StartModel, open_model
+from regrow.xgb.parameters import Params
 
 
 @dataclass
@@ -52,20 +52,20 @@ class Request:
         self.faults = checked(self.chaos)
         self.eval_sets = _eval_sets(self.evals)
         self.user_code = UserCode(self.obj, self.custom_metric, self._all_callbacks())
-        self.start = None if self.xgb_model is None else parameters.open_model(self.xgb_model)
+        self.start = None if self.xgb_model is None else open_model(self.xgb_model)
         # A model file has no configuration, only the defaults of the booster that loaded it.
         from_file = isinstance(self.xgb_model, str | os.PathLike | bytes | bytearray)
         config = None
         if self.start and not from_file:
-            config = parameters.renamed(self.start.save_config())
-        params, workers = parameters.listed(self.params), as_workers(self.workers)
-        devices.check_agrees(dict(params).get("device"), workers)
+            config = parameters.rename_objective(self.start.save_config())
+        params, workers = parameters.as_pairs(self.params), as_workers(self.workers)
+        devices.check_parameter(dict(params).get("device"), workers)
         if self.external_memory and workers and workers.gpus:
             raise ConfigError("external_memory is for CPUs. Leave it out, or leave gpus out.")
         self.booster_config = BoosterConfig(
             tuple(pair for pair in params if pair[0] != "device"), config
         )
-        self.resolved = parameters.inspect(self.booster_config, self.start)
+        self.resolved = parameters.resolve(self.booster_config, self.start)
         if self.external_memory and self.resolved.approx:
             raise ConfigError("external_memory needs tree_method='hist', not 'approx'.")
         if self.run_dir is not None:
@@ -74,12 +74,9 @@ class Request:
             raise ConfigError(f"resume={self.resume!r} needs a run_dir, and none is given.")
 
     def params_by_name(self) -> dict[str, Any]:
-        params = dict(self.booster_config.params)
-        if "eval_metric" in params:
-            params["eval_metric"] = [
-                v for name, v in self.booster_config.params if name == "eval_metric"
-            ]
-        return params
+        pairs = self.booster_config.params
+        metrics = [value for name, value in pairs if name == "eval_metric"]
+        return dict(pairs) | ({"eval_metric": metrics} if metrics else {})
 
     def _check_kinds(self) -> None:
         _check_data("data", self.data)

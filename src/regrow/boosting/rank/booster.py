@@ -8,13 +8,12 @@ from typing import Any
 
 from xgboost import Booster, DMatrix
 
-from regrow.boosting.config import override
 from regrow.boosting.plan import TrainingPlan
-from regrow.boosting.rank.executor import LocalExecutor
-from regrow.boosting.rank.gathering import fit_intercept
-from regrow.boosting.snapshot import Overrides
 from regrow.xgb import version
-from regrow.xgb.forest import Forest, Layer
+from regrow.xgb.booster import Overrides, override, setting
+from regrow.xgb.communicator import LocalExecutor, from_rank_0, run_locally
+from regrow.xgb.forest import Forest
+from regrow.xgb.matrix import gather_labels
 
 Objective = Callable[..., Any] | None
 
@@ -37,11 +36,9 @@ class RankBooster:
         self._settings["device"] = plan.device
         self._overrides: Overrides = ()
         self._forest = so_far
-        self.rounds = len(so_far.layers) if so_far else 0
-        """In the whole model."""
-        self.booster = self._make(
-            self._placeholder(so_far) if so_far and not plan.replays else so_far
-        )
+        self.rounds = len(so_far.rounds) if so_far else 0
+        """The number of rounds in the whole model."""
+        self.booster = self._make(so_far.placeholder() if so_far and plan.uses_margins else so_far)
 
     def sketch(self, generation: int, obj: Objective) -> None:
         """Give a plain matrix the bins of round 0, wherever the generation begins.
@@ -53,7 +50,7 @@ class RankBooster:
         self._make(start, max_bin=other, max_depth=1).update(self._matrices[0], 0)
         self._make(start).update(self._matrices[0], 0, obj)
 
-    def follow(self, overrides: Overrides) -> None:
+    def apply(self, overrides: Overrides) -> None:
         if overrides != self._overrides:
             self._overrides = overrides
             self._executor(lambda: override(self.booster, overrides, **self._settings))
@@ -66,53 +63,49 @@ class RankBooster:
     def without_rounds(self) -> Forest:
         """Return the model of a run that ends before its first round. It is a collective call."""
         if not version.MAKES_MODEL_LATE:
-            return self.mark()()
+            return self.forest_getter()()
         self._fix_intercept()
         return Forest.of(self.booster.reset().save_raw())  # That fits the intercept, if need be.
 
     def _fix_intercept(self) -> None:
+        """Use the intercept that one machine finds. A sum over ranks is off in the last bit."""
         plan = self._plan
-        if self.rounds == 0 and plan.exact_intercept:
-            found = fit_intercept(
-                plan.booster_config, self._overrides, self._matrices[0], plan.encoding.width
-            )
-            # A new booster, since setting one parameter makes XGBoost 3.5 forget `updater`.
-            self.booster = self._make(None, base_score=found)
-            self._executor(lambda: override(self.booster, self._overrides, **self._settings))
+        if self.rounds or not plan.exact_intercept:
+            return
+        labels = gather_labels(self._matrices[0], plan.encoding.width)
 
-    def mark(self) -> Callable[[], Forest]:
+        def fit() -> str:
+            assert labels is not None
+            booster = plan.booster_config.booster(None, self._overrides, [labels], nthread=1)
+            booster.update(labels, 0)
+            return setting(booster, "base_score")
+
+        # A new booster, since setting one parameter makes XGBoost 3.5 forget `updater`.
+        self.booster = self._make(None, base_score=from_rank_0(lambda: run_locally(fit)))
+        self._executor(lambda: override(self.booster, self._overrides, **self._settings))
+
+    def forest_getter(self) -> Callable[[], Forest]:
         """Return a function that gives the model as of this round.
 
         Its first call uses the booster, so it must not overlap a round. Any thread may repeat it.
         """
         if not self.rounds:
-            untrained = functools.partial(
-                self._plan.booster_config.untrained, self._matrices[0], **self._settings
-            )
-            return functools.cache(
-                lambda: Forest.of(self._executor(lambda: untrained().save_raw()))
-            )
+            return functools.cache(lambda: Forest.of(self._executor(self._untrained)))
         if self._plan.dropout:
             model = self.booster.save_raw()
             return functools.cache(lambda: Forest.of(model))
         return functools.cache(functools.partial(self._slice_rounds, self.rounds))
 
+    def _untrained(self) -> bytearray:
+        return self._plan.booster_config.untrained(self._matrices[0], **self._settings).save_raw()
+
     def _slice_rounds(self, rounds: int) -> Forest:
-        held = len(self._forest.layers) if self._forest else 0
+        held = len(self._forest.rounds) if self._forest else 0
         if held < rounds:
             later = Forest.of(self._executor(lambda: self.booster[held:rounds].save_raw()))
             self._forest = self._forest.then(later) if self._forest else later
         assert self._forest is not None
-        return Forest(self._forest.head, self._forest.layers[:rounds])
-
-    def _placeholder(self, so_far: Forest) -> Forest:
-        """Return a model of empty rounds, as many as `so_far` has.
-
-        XGBoost seeds sampling by the round number, so a resumed booster must count the same.
-        """
-        # XGBoost loads empty rounds only if the model has some tree.
-        layers = (Layer((), ()),) * (self.rounds - 1) + (so_far.layers[-1].muted(),)
-        return Forest(so_far.head, layers)
+        return Forest(self._forest.header, self._forest.rounds[:rounds])
 
     def _make(self, forest: Forest | None, **settings: Any) -> Booster:
         settings |= self._settings

@@ -11,15 +11,10 @@ from xgboost import Booster, callback
 from xgboost.callback import TrainingCallback
 
 from regrow.boosting.rank.view import ModelView
-from regrow.boosting.snapshot import History
+from regrow.boosting.snapshot import CallbackState, History
 from regrow.errors import ConfigError
 from regrow.runtime.failure import user_code
-
-_REMEMBERED = {
-    callback.EarlyStopping: ("stopping_history", "best_scores", "current_rounds", "maximize"),
-    callback.EvaluationMonitor: ("_latest",),
-    callback.TrainingCheckPoint: ("_epoch",),
-}
+from regrow.xgb.callbacks import restore_fields, save_fields
 
 
 class Callbacks:
@@ -43,11 +38,10 @@ class Callbacks:
             if self._call(name, "before_training", self._view) is not self._view:
                 raise ConfigError(f"{name}.before_training must return the model that it is given.")
 
-    def before_iteration(self, epoch: int, history: History) -> bool:
-        return self._ask_all("before_iteration", epoch, history)
-
-    def after_iteration(self, epoch: int, history: History) -> bool:
-        return self._ask_all("after_iteration", epoch, history)
+    def ask_to_stop(self, method: str, epoch: int, history: History) -> bool:
+        """Call each one's `before_iteration` or `after_iteration`, even after one says stop."""
+        answers = [self._call(name, method, self._view, epoch, history) for name in self._named]
+        return any(answers)
 
     def after_training(self) -> Booster:
         model: Booster = self._view
@@ -57,34 +51,23 @@ class Callbacks:
                 raise ConfigError(f"{name}.after_training must return the model.")
         return model
 
-    def states(self) -> dict[str, Any]:
+    def state(self) -> CallbackState:
         states = {}
         for name, each in self._named.items():
-            state = {field: _copy(getattr(each, field)) for field in _fields(each)}
+            state = save_fields(each)
             if hasattr(each, "state_dict"):
-                state["state_dict"] = self._state_dict(name)
+                state["state_dict"] = _as_json(name, self._call(name, "state_dict"))
             if state:
                 states[name] = state
-        return states
+        return CallbackState(self._view.overrides, self._view.attributes(), states)
 
-    def restore(self, states: dict[str, Any]) -> None:
+    def restore(self, state: CallbackState) -> None:
+        self._view.restore(state)
         for name, each in self._named.items():
-            for field, value in _copy(states.get(name, {})).items():
-                if field != "state_dict":
-                    setattr(each, field, value)
-                elif hasattr(each, "load_state_dict"):
-                    self._call(name, "load_state_dict", json.loads(json.dumps(value)))
-
-    def _ask_all(self, method: str, epoch: int, history: History) -> bool:
-        answers = [self._call(name, method, self._view, epoch, history) for name in self._named]
-        return any(answers)
-
-    def _state_dict(self, name: str) -> Any:
-        state = self._call(name, "state_dict")
-        try:
-            return json.loads(json.dumps(state))
-        except (TypeError, ValueError) as error:
-            raise ConfigError(f"{name}.state_dict must return JSON types: {error}.") from None
+            fields = state.callbacks.get(name, {})
+            restore_fields(each, {key: fields[key] for key in fields if key != "state_dict"})
+            if "state_dict" in fields and hasattr(each, "load_state_dict"):
+                self._call(name, "load_state_dict", _as_json(name, fields["state_dict"]))
 
     def _call(self, name: str, method: str, *arguments: Any) -> Any:
         each, before = self._named[name], self._view.changes
@@ -105,13 +88,8 @@ def check(callbacks: Sequence[Any]) -> None:
             )
 
 
-def _fields(each: TrainingCallback) -> list[str]:
-    own = (fields for kind, fields in _REMEMBERED.items() if isinstance(each, kind))
-    return [field for fields in own for field in fields if hasattr(each, field)]
-
-
-def _copy(value: Any) -> Any:
-    """Deep enough for XGBoost's own callbacks, and far quicker than `deepcopy`."""
-    if isinstance(value, dict):
-        return {key: _copy(item) for key, item in value.items()}
-    return list(value) if isinstance(value, list) else value
+def _as_json(name: str, state: Any) -> Any:
+    try:
+        return json.loads(json.dumps(state))
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"{name}.state_dict must return JSON types: {error}.") from None

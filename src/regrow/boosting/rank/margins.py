@@ -14,6 +14,7 @@ from xgboost import Booster, DMatrix
 
 from regrow.boosting.snapshot import Snapshot
 from regrow.xgb.forest import Forest
+from regrow.xgb.matrix import pin_base_margin
 
 SNAPSHOT_EVERY = 4
 """Rounds between snapshots. A survivor predicts fewer than twice as many trees again."""
@@ -31,7 +32,7 @@ class MarginSnapshot(NamedTuple):
         """A round that was lost in a fault may have been grown differently since."""
         if self.round > state.round:
             return False
-        return self.generation in (None, state.steps[self.round - 1].generation)
+        return self.generation in (None, state.results[self.round - 1].generation)
 
 
 class MarginCache:
@@ -40,12 +41,9 @@ class MarginCache:
     def __init__(self, matrix: DMatrix, round_: int) -> None:
         self.matrix = matrix
         self._round = round_
-        self._saved: deque[MarginSnapshot] = deque(
-            maxlen=2
-        )  # The newer may not be trusted elsewhere yet.
-        # An objective or a metric that asks for the base margin means the one that it gave.
-        given = matrix.get_base_margin()
-        matrix.get_base_margin = lambda: given  # type: ignore[method-assign]
+        # Two are kept, since the newer may not be trusted elsewhere yet.
+        self._saved: deque[MarginSnapshot] = deque(maxlen=2)
+        pin_base_margin(matrix, matrix.get_base_margin())
 
     def save(self, booster: Booster, round_: int, generation: int) -> None:
         """Copy the margins out of the booster's cache."""
@@ -63,9 +61,8 @@ class MarginCache:
         """Come near `state` without predicting. A snapshot from beyond it is kept for later."""
         if snapshot.round > self._round:
             self._apply_saved(state)
-            self._saved.append(
-                snapshot._replace(margins=snapshot.margins.copy())
-            )  # Frees Ray's store.
+            owned = snapshot.margins.copy()  # Frees Ray's store.
+            self._saved.append(snapshot._replace(margins=owned))
             self._apply_saved(state)
 
     def catch_up(self, state: Snapshot, threads: int) -> None:
@@ -73,9 +70,9 @@ class MarginCache:
             return
         self._apply_saved(state)
         if state.round > self._round:
-            assert state.head is not None
-            layers = tuple(step.layer for step in state.steps[self._round :])
-            booster = Booster({"nthread": threads}, model_file=Forest(state.head, layers).build())
+            assert state.header is not None
+            rounds = tuple(each.trees for each in state.results[self._round :])
+            booster = Booster({"nthread": threads}, model_file=Forest(state.header, rounds).build())
             self._move(state.round, self._predict(booster))
         self._saved.clear()
 
@@ -87,9 +84,7 @@ class MarginCache:
     def _move(self, round_: int, margins: np.ndarray) -> None:
         self.matrix.set_base_margin(margins)
         self._round = round_
-        self._saved = deque(
-            (snapshot for snapshot in self._saved.copy() if snapshot.round > round_), 2
-        )
+        self._saved = deque((each for each in self._saved.copy() if each.round > round_), 2)
 
     def _predict(self, booster: Booster) -> np.ndarray:
         return booster.predict(self.matrix, output_margin=True, validate_features=False)

@@ -21,6 +21,7 @@ from regrow.errors import ClusterError
 from regrow.phrases import in_units
 from regrow.runtime.failure import user_data
 from regrow.xgb.categories import without_categories
+from regrow.xgb.matrix import BatchIterator, entry_bytes
 
 _SPARE_PAGES = 8
 
@@ -65,24 +66,33 @@ def build_matrix(
         start_model: Its margins, predicted from the raw rows, become the base margin.
         on_batch: Called for each batch read. What it raises ends the build.
     """
-    reader = _Reader(partition, _predictor(start_model, threads))
+    if start_model is not None:
+        start_model = without_categories(start_model)
+        start_model.set_param({"nthread": threads})
+    reader = _Reader(partition, start_model)
+
+    def feed(batches: Iterator[Any], device: str = devices.CPU) -> Iterator[Any]:
+        for features in batches:
+            on_batch()
+            yield devices.to_device(features, device)
+
     types = bins.encoding.types
     options: dict[str, Any] = {"nthread": threads, "enable_categorical": True}
     frozen: dict[str, Any] = {"ref": bins.matrix, "max_bin": bins.max_bin, **options}
     matrix: xgboost.DMatrix
     if plain:
-        matrix = xgboost.DMatrix(_whole(reader, on_batch), feature_types=types, **options)
+        matrix = xgboost.DMatrix(stack([*feed(reader.features())]), feature_types=types, **options)
     elif cache_dir is not None and partition.rows:
         prefix = os.path.join(cache_dir, "matrix")
-        check = _disk_check(cache_dir, partition, bins, on_batch)
-        with closing(_Feed(reader.features, types, check, prefix)) as feed:
-            matrix = xgboost.ExtMemQuantileDMatrix(feed, **frozen)
+        on_batch = _disk_check(cache_dir, partition, bins, on_batch)
+        with closing(BatchIterator(lambda: feed(reader.features()), types, prefix)) as batches:
+            matrix = xgboost.ExtMemQuantileDMatrix(batches, **frozen)
     else:
         with (
             partition.rereading(reader.features) as read,
-            closing(_Feed(read, types, on_batch, device=device)) as feed,
+            closing(BatchIterator(lambda: feed(read(), device), types)) as batches,
         ):
-            matrix = xgboost.QuantileDMatrix(feed, **frozen)
+            matrix = xgboost.QuantileDMatrix(batches, **frozen)
     matrix.set_info(feature_names=bins.encoding.names, **reader.take_row_fields())
     if partition.feature_weights is not None:
         matrix.set_info(feature_weights=partition.feature_weights)
@@ -113,20 +123,15 @@ def matrix_bytes(
 
 def _entry_bytes(partition: Partition, encoding: Encoding, max_bin: int) -> int:
     most_bins = max([max_bin, *map(len, encoding.categories.values())])
-    code = 1 if most_bins <= 256 else 2 if most_bins <= 65_536 else 4
-    # XGBoost keeps the bins by row, in four bytes once any value is missing, and by column,
-    # where a sparse matrix needs their row numbers too.
-    return (code if partition.complete else 4) + code + 8 * partition.sparse
+    return entry_bytes(most_bins, complete=partition.complete, is_sparse=partition.sparse)
 
 
 def _disk_check(
     folder: str | os.PathLike[str], partition: Partition, bins: Bins, on_batch: Callable[[], object]
 ) -> Callable[[], None]:
     """Return `on_batch` with a check for room, since XGBoost aborts when it cannot write."""
-    need = (
-        partition.entries * _entry_bytes(partition, bins.encoding, bins.max_bin)
-        + 8 * partition.rows
-    )
+    entry = _entry_bytes(partition, bins.encoding, bins.max_bin)
+    need = partition.entries * entry + 8 * partition.rows
     # Other workers may be writing to the same disk, so a few pages must stay free to the end.
     margin = min(need, _SPARE_PAGES * need * partition.layout.batch_rows // partition.rows)
 
@@ -144,13 +149,6 @@ def _disk_check(
     return check
 
 
-def _predictor(model: xgboost.Booster | None, threads: int) -> xgboost.Booster | None:
-    if model is not None:
-        model = without_categories(model)
-        model.set_param({"nthread": threads})
-    return model
-
-
 class _Reader:
     """Reads the features as often as asked, and keeps everything else from the first pass."""
 
@@ -158,12 +156,12 @@ class _Reader:
         self._partition = partition
         self._start_model = start_model
         self._fields: dict[str, list[np.ndarray]] = {}
-        self._noted = 0  # batches
+        self._batches_kept = 0
 
     def features(self) -> Iterator[Any]:
         for number, batch in enumerate(self._partition.batches()):
-            if number == self._noted:
-                self._note(batch)
+            if number == self._batches_kept:
+                self._keep_row_fields(batch)
             yield batch.features
 
     def take_row_fields(self) -> dict[str, Any]:
@@ -174,7 +172,7 @@ class _Reader:
                 fields["weight"] = fields["weight"][starts]
         return fields
 
-    def _note(self, batch: Batch) -> None:
+    def _keep_row_fields(self, batch: Batch) -> None:
         fields = {name: getattr(batch, name) for name in ROLES}
         if self._start_model is not None and batch.rows:
             fields["base_margin"] = self._start_model.inplace_predict(
@@ -186,52 +184,4 @@ class _Reader:
         for name, values in fields.items():
             if values is not None:
                 self._fields.setdefault(name, []).append(values)
-        self._noted += 1
-
-
-def _whole(reader: _Reader, on_batch: Callable[[], object]) -> Any:
-    batches = []
-    for features in reader.features():
-        on_batch()
-        batches.append(features)
-    return stack(batches)
-
-
-class _Feed(xgboost.DataIter):
-    """The iterator from which XGBoost reads a matrix's batches."""
-
-    def __init__(
-        self,
-        read: Callable[[], Iterator[Any]],
-        types: list[str] | None,
-        on_batch: Callable[[], object],
-        cache_prefix: str | None = None,
-        device: str = devices.CPU,
-    ) -> None:
-        super().__init__(cache_prefix, on_host=False)
-        self._read = read
-        self._device = device
-        self._types = types
-        self._on_batch = on_batch
-        self._batches: Iterator[Any] | None = None
-        self._error: BaseException | None = None
-
-    def reset(self) -> None:
-        self._batches = None
-
-    def next(self, input_data: Callable[..., None]) -> bool:
-        self._batches = self._batches or self._read()
-        try:
-            if self._error is None and (features := next(self._batches, None)) is not None:
-                self._on_batch()
-                input_data(data=devices.moved(features, self._device), feature_types=self._types)
-                return True
-        except BaseException as error:  # XGBoost crashes on one that is not an Exception
-            self._error = error
-        return False
-
-    def close(self) -> None:
-        self.reset()
-        self._temporary_data = None  # XGBoost asserts this when the iterator is freed
-        if self._error is not None:
-            raise self._error from self._error.__cause__
+        self._batches_kept += 1

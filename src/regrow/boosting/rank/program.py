@@ -76,22 +76,22 @@ class BoostingShard:
     """One rank's matrices."""
 
     program: Boosting
-    margin_caches: Sequence[MarginCache]
+    caches: Sequence[MarginCache]
 
     def export(self) -> list[MarginSnapshot] | None:
-        return None if self.program.plan.replays else [each.export() for each in self.margin_caches]
+        return [each.export() for each in self.caches] if self.program.plan.uses_margins else None
 
     def catch_up(
         self, state: Snapshot, threads: int, exported: list[MarginSnapshot] | None = None
     ) -> None:
         if exported is not None:
-            for each, snapshot in zip(self.margin_caches, exported, strict=True):
+            for each, snapshot in zip(self.caches, exported, strict=True):
                 each.adopt(snapshot, state)
-        elif not self.program.plan.replays:
-            for each in self.margin_caches:
+        elif self.program.plan.uses_margins:
+            for each in self.caches:
                 each.catch_up(state, threads)
 
     def run(self, channel: RankChannel, state: Snapshot) -> FinalModel | None:
-        return RoundLoop(self.program.plan, self.margin_caches, channel, state).run(
+        return RoundLoop(self.program.plan, self.caches, channel, state).run(
             plain=self.program.plain
         )

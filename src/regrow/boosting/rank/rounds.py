@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 from numbers import Real
 
 import numpy as np
@@ -15,7 +14,6 @@ from xgboost import collective
 from regrow.boosting.plan import TrainingPlan, UserCode
 from regrow.boosting.rank.booster import RankBooster
 from regrow.boosting.rank.callbacks import Callbacks
-from regrow.boosting.rank.executor import LocalExecutor, run_locally
 from regrow.boosting.rank.margins import SNAPSHOT_EVERY, MarginCache
 from regrow.boosting.rank.metrics import Evaluator
 from regrow.boosting.rank.view import ModelView
@@ -30,6 +28,7 @@ from regrow.boosting.snapshot import (
 from regrow.cluster import connection
 from regrow.runtime.failure import user_code, user_data
 from regrow.runtime.worker.channel import RankChannel
+from regrow.xgb.communicator import LocalExecutor, run_locally
 from regrow.xgb.forest import Forest
 
 
@@ -49,137 +48,102 @@ class RoundLoop:
     def __init__(
         self,
         plan: TrainingPlan,
-        margin_caches: Sequence[MarginCache],
+        caches: Sequence[MarginCache],
         channel: RankChannel,
         state: Snapshot,
     ) -> None:
         self._plan = plan
-        self._margin_caches = margin_caches
-        self._matrices = [each.matrix for each in margin_caches]
+        self._caches = caches
+        self._matrices = [each.matrix for each in caches]
         self._channel = channel
         self._state = state
         self._threads: tuple[int, ...] = ()
-        self._history = state.history()
         self._scores: list[Scores] = []
-        """Of this generation's rounds."""
+        """The scores of this generation's rounds."""
         with user_code("Loading the callbacks, obj and custom_metric on a worker"):
             self._code: UserCode = plan.user_code.get()
 
     def run(self, *, plain: bool) -> FinalModel | None:
         xgboost.set_config(nthread=self._plan.threads)
+        so_far, stopped = self._state.forest(self._plan.start), self._state.stopped
         with LocalExecutor() as executor:
-            return self._run(executor, plain)
+            if not self._matrices:  # The run had finished, so none were loaded.
+                assert so_far is not None
+                self._start_callbacks(len(so_far.rounds), lambda: so_far)
+            else:
+                booster = RankBooster(self._plan, so_far, self._matrices, executor)
+                if plain:
+                    with self._blame_objective():
+                        booster.sketch(self._channel.generation, self._code.obj)
+                self._start_callbacks(booster.rounds, booster.forest_getter())
+                stopped = stopped or self._train(booster, executor)
+                if not booster.rounds:
+                    with user_data():
+                        untrained = booster.without_rounds()
+                    self._view.show(0, lambda: untrained)
+            callback_state, model = self._callbacks.state(), self._callbacks.after_training()
+            if self._channel.rank != 0:
+                return None
+            return FinalModel(run_locally(model.save_raw), callback_state, stopped)
 
-    def _run(self, executor: LocalExecutor, plain: bool) -> FinalModel | None:
-        plan, state = self._plan, self._state
-        so_far = state.forest(plan.start)
-        stopped = state.stopped
-        if not self._matrices:
-            assert so_far is not None
-            view, callbacks = self._start_callbacks(so_far_as=lambda: so_far)
-            view.show(len(so_far.layers), lambda: so_far)
-        else:
-            rank_booster = RankBooster(plan, so_far, self._matrices, executor)
-            if plain:
-                with self._blame_objective():
-                    rank_booster.sketch(self._channel.generation, self._code.obj)
-            view, callbacks = self._start_callbacks(so_far_as=(forest := rank_booster.mark()))
-            view.show(rank_booster.rounds, forest)
-            stopped = stopped or self._train(rank_booster, view, callbacks, executor)
-            if not rank_booster.rounds:
-                with user_data():
-                    untrained = rank_booster.without_rounds()
-                view.show(0, lambda: untrained)
-        callback_state = CallbackState(view.overrides, view.attributes(), callbacks.states())
-        model = callbacks.after_training()
-        return (
-            FinalModel(run_locally(model.save_raw), callback_state, stopped)
-            if self._channel.rank == 0
-            else None
-        )
-
-    def _start_callbacks(self, so_far_as: Callable[[], Forest]) -> tuple[ModelView, Callbacks]:
+    def _start_callbacks(self, rounds: int, forest: Callable[[], Forest]) -> None:
         """Show the callbacks the start of training, then put them where the run stands."""
         start = self._plan.start
-        view = ModelView(
-            self._plan, len(start.layers) if start else 0, lambda: start or Forest(so_far_as().head)
-        )
-        callbacks = Callbacks(self._code.callbacks, view)
+        first = len(start.rounds) if start else 0
+        self._view = ModelView(self._plan, first, lambda: start or Forest(forest().header))
+        self._callbacks = callbacks = Callbacks(self._code.callbacks, self._view)
         callbacks.before_training()
-        if callback_state := self._state.callback_state(self._channel.rank):
-            view.restore(callback_state)
-            callbacks.restore(callback_state.callbacks)
+        if saved := self._state.callback_state(self._channel.rank):
+            callbacks.restore(saved)
             callbacks.may_differ |= len(self._state.callback_states) > 1
         if self._state.round > self._plan.first_round:
             self._channel.unsend()
-        return view, callbacks
+        self._view.show(rounds, forest)
 
-    def _train(
-        self,
-        rank_booster: RankBooster,
-        view: ModelView,
-        callbacks: Callbacks,
-        executor: LocalExecutor,
-    ) -> bool:
-        """Returns whether a callback stopped it."""
-        plan, channel, history = self._plan, self._channel, self._history
+    def _train(self, booster: RankBooster, executor: LocalExecutor) -> bool:
+        """Run the remaining rounds. Return whether a callback stopped them."""
+        view, callbacks, history = self._view, self._callbacks, self._state.history()
         self._threads = self._count_threads()
-        evaluator = Evaluator(plan, self._code, self._matrices, executor)
-        for epoch in range(self._state.round, plan.rounds):
+        evaluator = Evaluator(self._plan, self._code, self._matrices, executor)
+        for epoch in range(self._state.round, self._plan.rounds):
             lengths = _lengths(history)
-            stop = callbacks.before_iteration(epoch, history)
-            if callbacks.may_stop_before and channel.anyone(stop):
+            stop = callbacks.ask_to_stop("before_iteration", epoch, history)
+            if callbacks.may_stop_before and self._channel.anyone(stop):
                 return True
-            rank_booster.follow(view.overrides)
+            booster.apply(view.overrides)
             with self._blame_objective():
-                rank_booster.grow(epoch, self._code.obj)
-            extend_history(history, [evaluator.score(rank_booster.booster, epoch, view.overrides)])
-            view.show(rank_booster.rounds, forest := rank_booster.mark())
-            stop = callbacks.after_iteration(epoch, history)
+                booster.grow(epoch, self._code.obj)
+            extend_history(history, [evaluator.score(booster.booster, epoch, view.overrides)])
+            view.show(booster.rounds, forest := booster.forest_getter())
+            stop = callbacks.ask_to_stop("after_iteration", epoch, history)
             self._scores.append(_added(history, lengths))
-            if self._commit(rank_booster, view, callbacks, forest, stop):
+            if self._commit(booster, epoch + 1, forest, stop):
                 return True
         return False
 
     def _commit(
-        self,
-        rank_booster: RankBooster,
-        view: ModelView,
-        callbacks: Callbacks,
-        forest: Callable[[], Forest],
-        stop: bool,
+        self, booster: RankBooster, done: int, forest: Callable[[], Forest], stop: bool
     ) -> bool:
-        channel, done = self._channel, self._state.round + len(self._scores)
-        callback_state = CallbackState(view.overrides, view.attributes(), callbacks.states())
+        """End a round with the vote, and offer it to the driver. Return whether to stop."""
+        channel, own = self._channel, self._callbacks.state()
         if channel.leader:
             # Now, since a halt may ask for this round while the booster is stuck in the next.
             forest()
-        agreed = channel.agree(stop=stop, share=callbacks.may_differ, payload=callback_state)
-        if done % SNAPSHOT_EVERY == 0 and not self._plan.replays:
-            for each in self._margin_caches:
-                each.save(rank_booster.booster, done, channel.generation)
-        capture = partial(
-            self._capture, done, forest, agreed.payloads or (callback_state,), agreed.stop
-        )
+        agreed = channel.agree(stop=stop, share=self._callbacks.may_differ, payload=own)
+        if done % SNAPSHOT_EVERY == 0 and self._plan.uses_margins:
+            for cache in self._caches:
+                cache.save(booster.booster, done, channel.generation)
+
+        def capture(since: int) -> Snapshot:
+            model, first = forest(), self._state.round
+            scores = self._scores[since - first : done - first]
+            pairs = zip(model.rounds[since - done :], scores, strict=True)
+            results = tuple(RoundResult(*pair, channel.generation) for pair in pairs)
+            states = agreed.payloads or (own,)
+            return Snapshot(since, results, model.header, states, agreed.stop, self._threads)
+
         channel.trust(done, capture, last=agreed.stop or done == self._plan.rounds)
         return agreed.stop
-
-    def _capture(
-        self,
-        done: int,
-        forest: Callable[[], Forest],
-        callback_states: tuple[CallbackState, ...],
-        stopped: bool,
-        since: int,
-    ) -> Snapshot:
-        whole, first = forest(), self._state.round
-        layers = whole.layers[since - done :]
-        scores = self._scores[since - first : done - first]
-        steps = (
-            RoundResult(*pair, self._channel.generation)
-            for pair in zip(layers, scores, strict=True)
-        )
-        return Snapshot(since, tuple(steps), whole.head, callback_states, stopped, self._threads)
 
     def _count_threads(self) -> tuple[int, ...]:
         counts = np.zeros(self._channel.world_size, np.int32)

@@ -8,27 +8,19 @@ from typing import Any
 import numpy as np
 from xgboost import Booster
 
-from regrow.boosting.config import LOAD_CONFIG
-from regrow.boosting.driver.parameters import DROPOUT
 from regrow.boosting.plan import TrainingPlan
-from regrow.boosting.rank.executor import run_locally
-from regrow.boosting.snapshot import CallbackState, Overrides
+from regrow.boosting.snapshot import CallbackState
 from regrow.errors import ConfigError
+from regrow.xgb.booster import LOAD_CONFIG, LazyBooster, Overrides
+from regrow.xgb.communicator import run_locally
 from regrow.xgb.forest import Forest
+from regrow.xgb.parameters import DROPOUT
 
-_FIXED = (
-    "booster",
-    "objective",
-    "eval_metric",
-    "tree_method",
-    "updater",
-    "process_type",
-    "max_bin",
-    "device",
-)
+_LEARNER = ("booster", "objective", "eval_metric", "device")
+_FIXED = (*_LEARNER, "tree_method", "updater", "process_type", "max_bin")
 
 
-class ModelView(Booster):
+class ModelView(LazyBooster):
     """The whole model, though the rank's booster holds only this generation's trees.
 
     Parameters and attributes are recorded, so that they outlive a fault. For everything else a
@@ -46,23 +38,17 @@ class ModelView(Booster):
     def show(self, rounds: int, forest: Callable[[], Forest]) -> None:
         self._rounds = rounds
         self._forest = forest
-        self._whole: Booster | None = None
+        self._real: Booster | None = None
 
-    def restore(self, callback_state: CallbackState) -> None:
-        self.overrides, self._attributes = callback_state.overrides, dict(callback_state.attributes)
-        self._whole = None
+    def restore(self, state: CallbackState) -> None:
+        self.overrides, self._attributes = state.overrides, dict(state.attributes)
+        self._real = None
 
-    def whole(self) -> Booster:
-        if self._whole is None:
-            callback_state = CallbackState(self.overrides, self._attributes)
-            self._whole = run_locally(
-                lambda: self._plan.finished_model(self._forest(), callback_state)
-            )
-        return self._whole
-
-    @property
-    def handle(self) -> Any:  # type: ignore[override]
-        return self.whole().handle
+    def real(self) -> Booster:
+        if self._real is None:
+            state = CallbackState(self.overrides, self._attributes)
+            self._real = run_locally(lambda: self._plan.finished_model(self._forest(), state))
+        return self._real
 
     def num_boosted_rounds(self) -> int:
         return self._rounds
@@ -93,25 +79,10 @@ class ModelView(Booster):
     def load_model(self, fname: Any) -> None:
         raise ConfigError("A callback cannot replace the model. Pass it as xgb_model.")
 
-    def __getitem__(self, val: Any) -> Booster:
-        return run_locally(lambda: self.whole()[val])
-
-    def __deepcopy__(self, _: Any) -> Booster:
-        return run_locally(self.whole().copy)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.whole().__getstate__()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Booster, (), self.__getstate__()
-
-    def __del__(self) -> None:
-        """The handle is the assembled booster's to free."""
-
     def _override(self, name: str, value: str) -> None:
         self.overrides = (*(pair for pair in self.overrides if pair[0] != name), (name, value))
         self._changed()
 
     def _changed(self) -> None:
         self.changes += 1
-        self._whole = None
+        self._real = None

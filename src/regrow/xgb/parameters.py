@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import json
-import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from xgboost import Booster, DMatrix
 from xgboost.core import XGBoostError
 
-from regrow.boosting.config import BoosterConfig
 from regrow.errors import ConfigError
-from regrow.phrases import explain
 from regrow.xgb import version
+from regrow.xgb.booster import BoosterConfig
+from regrow.xgb.errors import explain
 
 Params = Mapping[str, Any] | Sequence[tuple[str, Any]]
-StartModel = Booster | str | os.PathLike[str] | bytearray | bytes
 
 DROPOUT = ("rate_drop", "one_drop")
 _CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 _SEVERAL_OUTPUTS = {"num_class", "quantile_alpha", "expectile_alpha"}
 _SAMPLING = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
+_ADDITIVE = re.compile(
+    r"(rmse|rmsle|mae|mape|mphe|quantile|expectile|m?error|m?logloss|gamma-deviance"
+    r"|(poisson|gamma|tweedie|aft|normal)-nloglik|interval-regression-accuracy)(@.*)?"
+)
 
 
 @dataclass(frozen=True)
@@ -38,11 +41,17 @@ class ResolvedParams:
     metrics: tuple[str, ...]
     threads: int | None
 
+    @property
+    def inexact_metrics(self) -> list[str]:
+        """Those that XGBoost cannot put together exactly from each rank's own value."""
+        return [name for name in self.metrics if not _ADDITIVE.fullmatch(name)]
 
-def listed(params: Params | None) -> tuple[tuple[str, Any], ...]:
+
+def as_pairs(params: Params | None) -> tuple[tuple[str, Any], ...]:
     """The parameters as pairs of plain values, with a pair for each metric."""
     try:
-        pairs = [(name, value) for name, value in _items(params or {}) if value is not None]
+        items = params.items() if isinstance(params, Mapping) else params or ()
+        pairs: list[Any] = [(name, value) for name, value in items if value is not None]
     except (TypeError, ValueError):
         pairs = [(None, None)]
     if not all(isinstance(name, str) for name, _ in pairs):
@@ -54,41 +63,23 @@ def listed(params: Params | None) -> tuple[tuple[str, Any], ...]:
             argument = "custom_metric" if name == "eval_metric" else "obj"
             raise ConfigError(f"params[{name!r}] cannot be a function. Pass it as {argument}=.")
         if name == "objective" and isinstance(plain, str):
-            plain = renamed(plain)
+            plain = rename_objective(plain)
         several = name == "eval_metric" and isinstance(plain, list | tuple)
         flat += [(name, item) for item in (plain if several else [plain])]
     return tuple(flat)
 
 
-def renamed(text: str) -> str:
+def rename_objective(text: str) -> str:
     """Replace an objective's old name. XGBoost trains under it, but cannot slice the model."""
     return text.replace("reg:linear", "reg:squarederror")
 
 
-def open_model(model: StartModel) -> Booster:
-    version.warn_if_untested()
-    if hasattr(model, "get_booster"):
-        model = model.get_booster()
-    if isinstance(model, Booster):
-        return model
-    if not isinstance(model, str | os.PathLike | bytearray | bytes):
-        raise ConfigError(f"A model must be a Booster or a file, not {type(model).__name__}.")
-    source = bytearray(model) if isinstance(model, bytes) else model
-    try:
-        return Booster(model_file=source)
-    except XGBoostError as error:
-        what = "the model's bytes" if isinstance(source, bytearray) else f"the model {source}"
-        raise ConfigError(f"Cannot load {what}: {explain(error).splitlines()[0]}") from None
-
-
-def inspect(booster_config: BoosterConfig, start: Booster | None) -> ResolvedParams:
+def resolve(config: BoosterConfig, start: Booster | None) -> ResolvedParams:
     """Let XGBoost judge the parameters, and refuse those that cannot run distributed."""
     version.warn_if_untested()
-    given = dict(booster_config.params)
+    given = dict(config.params)
     # Constraints may name features, which are not known yet.
-    known = BoosterConfig(
-        tuple(p for p in booster_config.params if p[0] not in _CONSTRAINTS), booster_config.config
-    )
+    known = replace(config, params=tuple(p for p in config.params if p[0] not in _CONSTRAINTS))
     try:
         booster, outputs = _try_out(known, start)
     except XGBoostError as error:
@@ -97,71 +88,6 @@ def inspect(booster_config: BoosterConfig, start: Booster | None) -> ResolvedPar
     flat = dict(_leaves(learner))
     flat["process_type"] = given.get("process_type", "")  # With no trees, XGBoost resets it.
     updaters = flat.get("updater_seq", "")
-    _refuse_undistributable(learner, flat, updaters)
-    threads = int(given.get("nthread", given.get("n_jobs", 0)))
-    return ResolvedParams(
-        max_bin=int(flat["max_bin"]),
-        outputs=outputs,
-        approx=updaters == "grow_histmaker",
-        dropout=flat["booster"] == "dart" or any(float(flat.get(name, 0)) for name in DROPOUT),
-        sampling=any(float(flat[name]) < 1 for name in _SAMPLING),
-        metrics=tuple(metric["name"] for metric in learner["metrics"]),
-        threads=threads if threads > 0 else None,
-    )
-
-
-def _try_out(booster_config: BoosterConfig, start: Booster | None) -> tuple[Booster, int]:
-    """A booster that has predicted one row, and its number of outputs.
-
-    Some parameters, such as `base_score`, are checked only once there is a model.
-    """
-    row = DMatrix(np.full((1, start.num_features() if start else 1), np.nan))
-    given = dict(booster_config.params)
-    # The labels are not known yet. Several intercepts may be meant for as many labels a row.
-    intercepts = str(given.get("base_score", "")).strip("[](), ").count(",") + 1
-    own_outputs = given.keys() & _SEVERAL_OUTPUTS or given.get("objective") == "reg:normal"
-    row.set_label(np.zeros((1, 1 if own_outputs else intercepts)))
-    if start:
-        booster = booster_config.booster(start.save_raw(), validate_parameters=True)
-    else:
-        booster = booster_config.untrained(row, validate_parameters=True)
-    return booster, booster.predict(row, output_margin=True).size
-
-
-def with_positions(
-    booster_config: BoosterConfig, names: Sequence[str] | None, width: int
-) -> BoosterConfig:
-    """Turn the feature names in constraints into positions."""
-    positions = {name: position for position, name in enumerate(names or ())}
-
-    def position(parameter: str, feature: str | int) -> int:
-        if feature in positions or (isinstance(feature, int) and 0 <= feature < width):
-            return feature if isinstance(feature, int) else positions[feature]
-        raise ConfigError(f"{parameter} names {feature!r}, which is not a feature.")
-
-    def resolve(name: str, value: Any) -> Any:
-        if name not in _CONSTRAINTS or isinstance(value, str):
-            return value
-        if name == "interaction_constraints":
-            return str([[position(name, feature) for feature in group] for group in value])
-        if isinstance(value, Mapping):
-            signs = {position(name, feature): sign for feature, sign in value.items()}
-            value = [signs.get(index, 0) for index in range(width)]
-        return f"({','.join(str(sign) for sign in value)})"
-
-    try:
-        return BoosterConfig(
-            tuple((n, resolve(n, value)) for n, value in booster_config.params),
-            booster_config.config,
-        )
-    except TypeError:
-        raise ConfigError(
-            "monotone_constraints must be a dict or a sequence of signs, and "
-            "interaction_constraints a list of lists of features."
-        ) from None
-
-
-def _refuse_undistributable(learner: dict[str, Any], flat: dict[str, str], updaters: str) -> None:
     reasons = {
         "booster='gblinear' builds no trees, and ranks would each fit their own rows. Use "
         "'gbtree'": flat["booster"] == "gblinear",
@@ -177,10 +103,62 @@ def _refuse_undistributable(learner: dict[str, Any], flat: dict[str, str], updat
     for reason, applies in reasons.items():
         if applies:
             raise ConfigError(f"{reason}.")
+    threads = int(given.get("nthread", given.get("n_jobs", 0)))
+    return ResolvedParams(
+        max_bin=int(flat["max_bin"]),
+        outputs=outputs,
+        approx=updaters == "grow_histmaker",
+        dropout=flat["booster"] == "dart" or any(float(flat.get(name, 0)) for name in DROPOUT),
+        sampling=any(float(flat[name]) < 1 for name in _SAMPLING),
+        metrics=tuple(metric["name"] for metric in learner["metrics"]),
+        threads=threads if threads > 0 else None,
+    )
 
 
-def _items(params: Params) -> Iterable[Any]:
-    return params.items() if isinstance(params, Mapping) else params
+def _try_out(config: BoosterConfig, start: Booster | None) -> tuple[Booster, int]:
+    """A booster that has predicted one row, and its number of outputs.
+
+    Some parameters, such as `base_score`, are checked only once there is a model.
+    """
+    row = DMatrix(np.full((1, start.num_features() if start else 1), np.nan))
+    given = dict(config.params)
+    # The labels are not known yet. Several intercepts may be meant for as many labels a row.
+    intercepts = str(given.get("base_score", "")).strip("[](), ").count(",") + 1
+    own_outputs = given.keys() & _SEVERAL_OUTPUTS or given.get("objective") == "reg:normal"
+    row.set_label(np.zeros((1, 1 if own_outputs else intercepts)))
+    if start:
+        booster = config.booster(start.save_raw(), validate_parameters=True)
+    else:
+        booster = config.untrained(row, validate_parameters=True)
+    return booster, booster.predict(row, output_margin=True).size
+
+
+def with_positions(config: BoosterConfig, names: Sequence[str] | None, width: int) -> BoosterConfig:
+    """Turn the feature names in constraints into positions."""
+    positions = {name: position for position, name in enumerate(names or ())}
+
+    def position(parameter: str, feature: str | int) -> int:
+        if feature in positions or (isinstance(feature, int) and 0 <= feature < width):
+            return feature if isinstance(feature, int) else positions[feature]
+        raise ConfigError(f"{parameter} names {feature!r}, which is not a feature.")
+
+    def translate(name: str, value: Any) -> Any:
+        if name not in _CONSTRAINTS or isinstance(value, str):
+            return value
+        if name == "interaction_constraints":
+            return str([[position(name, feature) for feature in group] for group in value])
+        if isinstance(value, Mapping):
+            signs = {position(name, feature): sign for feature, sign in value.items()}
+            value = [signs.get(index, 0) for index in range(width)]
+        return f"({','.join(str(sign) for sign in value)})"
+
+    try:
+        return replace(config, params=tuple((n, translate(n, value)) for n, value in config.params))
+    except TypeError:
+        raise ConfigError(
+            "monotone_constraints must be a dict or a sequence of signs, and "
+            "interaction_constraints a list of lists of features."
+        ) from None
 
 
 def _leaves(node: dict[str, Any]) -> Iterable[tuple[str, str]]:
