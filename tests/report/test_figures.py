@@ -2,6 +2,7 @@ import pytest
 
 from regrow.report import figures, words
 from regrow.report.html import charts
+from regrow.xgb.forest import total_gain
 from tests.report import models
 from tests.report.story import Story, eventful
 
@@ -13,14 +14,14 @@ from tests.report.story import Story, eventful
 @pytest.mark.filterwarnings("ignore:.*dart")
 def test_importance_is_xgboosts_total_gain(params, targets):
     booster = models.train(params, names=["é", "b", "c", "d"], targets=targets)
-    gains = figures.total_gain(models.as_checkpoint(booster).model)
+    gains = total_gain(models.as_checkpoint(booster).model)
     assert gains == pytest.approx(booster.get_score(importance_type="total_gain"), rel=1e-5)
     assert list(gains.values()) == sorted(gains.values(), reverse=True)
 
 
 def test_a_model_with_vector_leaves_has_gains_or_none():
     booster = models.train({"multi_strategy": "multi_output_tree"}, targets=2)
-    assert set(figures.total_gain(models.as_checkpoint(booster).model)) <= {"f0", "f1", "f2"}
+    assert set(total_gain(models.as_checkpoint(booster).model)) <= {"f0", "f1", "f2"}
 
 
 def test_the_checkpoint_fills_in_the_rounds_that_a_killed_driver_never_wrote():

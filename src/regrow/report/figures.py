@@ -1,4 +1,4 @@
-"""The report's numbers: learning curves, the ranks' loads and feature importance."""
+"""The report's numbers: learning curves, the rounds' times and the ranks' loads."""
 
 from __future__ import annotations
 
@@ -6,11 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import median
 
-import numpy as np
-
 from regrow.report.pace import Pace
 from regrow.rundir import Event
-from regrow.xgb import ubj
 
 Curve = dict[int, float]
 """A value for each number of rounds done."""
@@ -60,21 +57,3 @@ def rank_loads(events: Sequence[Event]) -> dict[int, float]:
             usual[rank] += middle
     loads = [(rank, cpu / usual[rank]) for rank, cpu in own.items() if usual[rank]]
     return dict(sorted(loads, key=lambda load: -load[1]))
-
-
-def total_gain(model: bytes) -> dict[str, float]:
-    """Each feature that the model splits on, most important first."""
-    document = ubj.decode(model)
-    learner = document["learner"]
-    gains = np.zeros(int(learner["learner_model_param"]["num_feature"]))
-    for tree in ubj.tree_section(document).get("trees", ()):
-        # XGBoost 3.2 records no gains for trees with vector leaves.
-        if len(tree.get("loss_changes", ())):
-            splits = tree["left_children"] != -1
-            np.add.at(gains, tree["split_indices"][splits], tree["loss_changes"][splits])
-    names = learner.get("feature_names")
-    return {
-        names[index] if names else f"f{index}": float(gains[index])
-        for index in np.argsort(-gains, kind="stable")
-        if gains[index] > 0
-    }

@@ -54,6 +54,11 @@ class Forest:
         """Whether its trees have weights, which every round may change."""
         return any(len(part.get("weight_drop", ())) for part in _parts(self.header))
 
+    @property
+    def xgboost_version(self) -> str:
+        """Of the XGBoost that wrote it, in the form of `version.NUMBERS`."""
+        return ".".join(map(str, self.header["version"]))
+
     def then(self, later: Forest) -> Forest:
         """Append the rounds of a booster that went on from this one's margins."""
         # That booster never learnt the intercept.
@@ -68,9 +73,7 @@ class Forest:
         """
         # XGBoost loads empty rounds only if the model has some tree.
         *earlier, last = self.rounds
-        zeroed = RoundTrees(
-            tuple(ubj.encode(_zeroed(ubj.decode(t))) for t in last.trees), last.outputs
-        )
+        zeroed = RoundTrees(tuple(map(_zeroed, last.trees)), last.outputs)
         return Forest(self.header, (RoundTrees((), ()),) * len(earlier) + (zeroed,))
 
     def digest(self) -> str:
@@ -99,14 +102,33 @@ class Forest:
         return bytearray(ubj.encode(document))
 
 
+def total_gain(model: bytes) -> dict[str, float]:
+    """Each feature that the model splits on, most important first."""
+    document = ubj.decode(model)
+    learner = document["learner"]
+    gains = np.zeros(int(learner["learner_model_param"]["num_feature"]))
+    for tree in tree_section(document).get("trees", ()):
+        # XGBoost 3.2 records no gains for trees with vector leaves.
+        if len(tree.get("loss_changes", ())):
+            splits = tree["left_children"] != -1
+            np.add.at(gains, tree["split_indices"][splits], tree["loss_changes"][splits])
+    names = learner.get("feature_names")
+    return {
+        names[index] if names else f"f{index}": float(gains[index])
+        for index in np.argsort(-gains, kind="stable")
+        if gains[index] > 0
+    }
+
+
 def _parts(document: Document) -> tuple[Document, Document]:
     """Where dropout weights stand, in XGBoost 3.2 and in later ones."""
     return document["learner"]["gradient_booster"], tree_section(document)
 
 
-def _zeroed(tree: Document) -> Document:
+def _zeroed(encoded: bytes) -> bytes:
+    tree = ubj.decode(encoded)
     floats = (key for key, v in tree.items() if isinstance(v, np.ndarray) and v.dtype.kind == "f")
-    return tree | {key: np.zeros_like(tree[key]) for key in floats}
+    return ubj.encode(tree | {key: np.zeros_like(tree[key]) for key in floats})
 
 
 def _with_id(tree: bytes, number: int) -> ubj.Encoded:

@@ -138,7 +138,7 @@ def _identity(request: Request) -> dict[str, Any]:
 def _change(state: Snapshot, stored: DataFingerprint, fingerprint: DataFingerprint) -> str | None:
     """Say why the stored trees may have been grown on other bins than the next will be."""
     assert state.header is not None
-    writer = ".".join(map(str, state.header["version"]))
+    writer = Forest(state.header).xgboost_version
     if writer != version.NUMBERS:
         return (
             f"The run directory was written with XGBoost {writer}, and this is XGBoost "

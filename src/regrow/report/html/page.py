@@ -14,6 +14,7 @@ from regrow.report.html.markup import Content, Html, tag
 from regrow.report.status import Observer, Status, understood
 from regrow.report.timeline import Incident, Timeline
 from regrow.rundir import Checkpoint, Event, RunReader
+from regrow.xgb.forest import total_gain
 
 # A second guard behind the escaping: the browser runs nothing and fetches nothing.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -156,7 +157,7 @@ def _incident_row(number: int, incident: Incident) -> Html:
 def _importance(checkpoint: Checkpoint | None) -> Html:
     if checkpoint is None:
         return _section("Feature importance", "The run has no checkpoint to read a model from.")
-    gains = figures.total_gain(checkpoint.model)
+    gains = total_gain(checkpoint.model)
     if not gains:
         return _section("Feature importance", "The model records no gains from splits.")
     total, top = sum(gains.values()), list(gains.items())[:_MOST_BARS]

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
 import os
-import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from regrow.xgb import import_without_sklearn
 
 if TYPE_CHECKING:
     from regrow.runtime.worker.worker import Worker
@@ -31,17 +31,8 @@ class WorkerConfig:
         if self.crowded:
             # OpenMP reads this once, when XGBoost is imported. Its idle threads otherwise spin.
             os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-        if not self.estimators and "sklearn" not in sys.modules:
-            _import_xgboost_alone()
+        if not self.estimators:
+            import_without_sklearn()
         from regrow.runtime.worker.worker import Worker
 
         return Worker(self, number)
-
-
-def _import_xgboost_alone() -> None:
-    """Where scikit-learn is installed, XGBoost imports it, which is most of a worker's start."""
-    sys.modules["sklearn"] = None  # type: ignore[assignment]
-    try:
-        importlib.import_module("xgboost")
-    finally:
-        del sys.modules["sklearn"]
