@@ -17,12 +17,13 @@ from regrow.cluster import connection, nodes, versions
 from regrow.cluster.termination import exit_on_sigterm
 from regrow.config import Recovery
 from regrow.errors import ClusterError, ConfigError, RegrowError
-from regrow.rundir import Event
-from regrow.runtime.driver.journal import Listener
+from regrow.journal import EventDict
 from regrow.runtime.failure import Failure
 from regrow.runtime.threads import drain
 
 T = TypeVar("T")
+Relay = Callable[[EventDict], None]
+"""Takes events on their way from the head node to the client."""
 
 _POLL_SECONDS = 0.5
 _LEAST_WAIT_SECONDS = 60
@@ -40,7 +41,7 @@ def call(function: Callable[[], T], wait_seconds: float = Recovery.wait_seconds)
     return follow(lambda _: function(), lambda _: None, wait_seconds)
 
 
-def follow(function: Callable[[Listener], T], listener: Listener, wait_seconds: float) -> T:
+def follow(function: Callable[[Relay], T], listener: Relay, wait_seconds: float) -> T:
     """Call `function` inside the cluster. The events that it passes on reach `listener` here."""
     timeout = max(wait_seconds, _LEAST_WAIT_SECONDS)
     try:
@@ -63,7 +64,7 @@ def follow(function: Callable[[Listener], T], listener: Listener, wait_seconds: 
 
 
 @contextmanager
-def _started(function: Callable[[Listener], Any], timeout: float) -> Iterator[tuple[Any, Any]]:
+def _started(function: Callable[[Relay], Any], timeout: float) -> Iterator[tuple[Any, Any]]:
     """A driver that runs the function, and a reference to its outcome."""
     resources = nodes.on_head()
     heads = ray.get(versions.probe.options(resources=resources).remote(), timeout=timeout)
@@ -114,11 +115,11 @@ class RegrowDriver:
     """The actor that makes a call on the head node, and keeps its events for the client."""
 
     def __init__(self) -> None:
-        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._events: queue.SimpleQueue[EventDict] = queue.SimpleQueue()
         self._cancelled = False
         logging.getLogger("regrow").disabled = True  # The client says it all, from the events.
 
-    def run(self, function: Callable[[Listener], Any]) -> _Outcome | None:
+    def run(self, function: Callable[[Relay], Any]) -> _Outcome | None:
         try:
             return _Outcome(function(self._pass_on))
         except _Cancelled:
@@ -127,14 +128,14 @@ class RegrowDriver:
             booster = error.booster if isinstance(error, RegrowError) else None
             return _Outcome(booster, Failure.of(error))
 
-    def news(self, seconds: float) -> list[Event]:
+    def news(self, seconds: float) -> list[EventDict]:
         """The events since the last call. It waits so long for the first."""
         return drain(self._events, seconds)
 
     def cancel(self) -> None:
         self._cancelled = True
 
-    def _pass_on(self, event: Event) -> None:
+    def _pass_on(self, event: EventDict) -> None:
         if self._cancelled:
             self._cancelled = False
             raise _Cancelled

@@ -57,10 +57,10 @@ def test_watching_prints_each_change_until_the_run_ends(tmp_path, capsys, monkey
         )
         watcher.start()
         until(lambda: last_state() == "running")
-        run.record(story.kill(1).events[-2])
-        run.record(story.events[-1])
+        run.record(story.kill(1).stored[-2])
+        run.record(story.stored[-1])
         until(lambda: last_state() == "waiting")
-        run.record(story.finish().events[-1])
+        run.record(story.finish().stored[-1])
     watcher.join()
     assert last_state() == "finished"
     assert len(set(lines)) == len(lines)

@@ -92,7 +92,7 @@ def test_unchanged_rows_pass_wherever_they_are_cut(tmp_path, suffix, count):
         table.to_csv(path, index=False)
     expected = gather(load(Data(table, "y")).inputs[0])
     for ready in load(Data(path, "y"), Data(path, "y")).inputs:
-        assert_array_equal(gather(ready, pieces=count), expected)
+        assert_array_equal(gather(ready, partitions=count), expected)
 
 
 def test_an_object_replaced_within_the_same_second(tmp_path):

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+from regrow import journal
 from regrow.rundir import RunDir
 
 EPOCH = 1_800_000_000.0
@@ -11,14 +12,18 @@ class Story:
     """A run with one rank on each worker. Loading takes 2 s, and a round 1 s."""
 
     def __init__(self, *, eval_name="valid", metric="logloss"):
-        self.events = []
+        self.stored = []
         self.now = EPOCH
         self.done = 0
         self._eval_name, self._metric = eval_name, metric
 
+    @property
+    def events(self):
+        return [journal.parse(event) for event in self.stored]
+
     def note(self, kind, after=0.0, **fields):
         self.now += after
-        self.events.append({"time": self.now, "kind": kind, **fields})
+        self.stored.append({"time": self.now, "kind": kind, **fields})
         return self
 
     def start(self, rounds=100, workers=2, params=None, *, how=None, kept=0):
@@ -37,7 +42,8 @@ class Story:
         for round_ in range(self.done, self.done + rounds):
             metrics = {self._eval_name: {self._metric: value or 1 / (round_ + 1)}}
             self.note("round", 1, round=round_, metrics=metrics)
-        self.note("busy", 0, seconds=[0.8 * rounds] + [0.5 * rounds] * (len(self._hosts) - 1))
+        seconds = [0.8 * rounds] + [0.5 * rounds] * (len(self._hosts) - 1)
+        self.note("busy", 0, generation=self._generation, seconds=seconds)
         self.done += rounds
         return self
 
@@ -64,8 +70,11 @@ class Story:
 
     def move(self):
         move = {"round": self.done, "cause": "a node is draining", "ranks": [0], "planned": True}
+        move["generation"] = self._generation
         self.note("halted", **move, waiting_for="the ranks to connect")
-        self.note("generation", 0.5, round=self.done, hosts=list(self._hosts))
+        self.note(
+            "generation", 0.5, generation=self._generation, round=self.done, hosts=list(self._hosts)
+        )
         return self.note("resumed", **move, rounds_redone=0, seconds_stalled=0.5)
 
     def finish(self):
@@ -74,7 +83,7 @@ class Story:
     def drive(self, location, checkpoint=None):
         """Record the story as a driver that still lives."""
         run = RunDir.claim(location, identity={}, settings={}, resume="auto", warn=print)
-        for event in self.events:
+        for event in self.stored:
             run.record(event)
         if checkpoint:
             run.save(lambda: checkpoint)

@@ -1,5 +1,6 @@
 import pytest
 
+from regrow.journal import RanksBusy
 from regrow.report import figures, words
 from regrow.report.html import charts
 from regrow.xgb.forest import total_gain
@@ -47,7 +48,7 @@ def test_rounds_that_arrive_together_share_their_time():
 
 
 def test_ranks_are_compared_only_where_they_reported():
-    events = [{"kind": "busy", "seconds": seconds} for seconds in ([4, 4, None], [1, 1, 2])]
+    events = [RanksBusy(0, seconds) for seconds in ([4, 4, None], [1, 1, 2])]
     assert figures.rank_loads(events) == {2: 2, 0: 1, 1: 1}
 
 

@@ -11,6 +11,7 @@ token = secrets.token_hex()
 os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=token)
 
 import ray
+from regrow.journal import StandbyReady
 from regrow.report import Metrics
 from tests.report.story import eventful
 
@@ -29,7 +30,7 @@ opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 opener.addheaders = [("Authorization", f"Bearer {token}")]
 while page.count("\\nray_regrow_") < 5:
     time.sleep(0.1)
-    metrics({"time": 0, "kind": "standby_ready"})
+    metrics(StandbyReady())
     try:
         page = opener.open(f"http://127.0.0.1:{port}/metrics").read().decode()
     except urllib.error.URLError as error:

@@ -93,7 +93,7 @@ def test_the_users_text_stays_text(browser, report):
     story = Story(eval_name=HOSTILE, metric=HOSTILE).start(params={HOSTILE: HOSTILE}).train(3)
     story.kill(0, HOSTILE).replace().note("warning", message=HOSTILE + "\udc80")
     story.note("failed", error="UserCodeError", message=HOSTILE)
-    for event in story.events:
+    for event in story.stored:
         if "host" in event:
             event["host"] = HOSTILE
     # XGBoost refuses "<" in a feature's name, but a model file can still hold one.

@@ -27,7 +27,7 @@ from tests.report.story import eventful
 progress = Progress(True)
 for event in eventful().events:
     progress(event)
-    if event["kind"] == "halted":
+    if event.kind == "halted":
         while {wait}:
             time.sleep(0.01)
 progress.close()

@@ -75,7 +75,7 @@ def test_every_moment_of_a_run_has_a_status(tmp_path):
     story, states = eventful(), []
     with Story().drive(tmp_path) as run:
         observer = Observer(RunReader(tmp_path))
-        for count, event in enumerate(story.events, 1):
+        for count, event in enumerate(story.stored, 1):
             run.record(event)
             until(lambda count=count: observer.look() and len(observer.events) == count)
             status = observer.look()

@@ -37,16 +37,17 @@ def test_a_fault_with_no_resume_has_no_cost_yet():
 
 
 def test_a_stall_of_no_length_ends():
-    fault = {"round": 1, "cause": "x", "planned": False}
+    fault = {"generation": 0, "round": 1, "ranks": [], "cause": "x", "planned": False}
     story = Story().start().train(1).note("halted", **fault, waiting_for="nothing")
-    story.note("generation", round=1, hosts=[0, 1])
+    story.note("generation", generation=1, round=1, hosts=[0, 1])
     story.note("resumed", **fault, rounds_redone=0, seconds_stalled=0).train(5)
     assert timeline.build(story.events).run.seconds()["training"] == 6
 
 
 def test_a_fault_during_a_move_is_one_incident():
     story = Story().start().train(5)
-    story.note("halted", round=5, cause="a move", planned=True, waiting_for="nothing")
+    move = {"generation": 0, "round": 5, "ranks": [], "cause": "a move", "planned": True}
+    story.note("halted", **move, waiting_for="nothing")
     assert costs(timeline.build(story.kill(1).replace().events)) == [("fault", 9, 5, 1, 5)]
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
 
 from ray.util import get_current_placement_group
 from ray.util.placement_group import PlacementGroup
 
 from regrow.cluster import ray_compat
 from regrow.cluster.nodes import Resources
+from regrow.journal import JournalEvent, RoundDone
 
 reporting: ContextVar[bool] = ContextVar("regrow_reporting", default=True)
 
@@ -47,10 +47,10 @@ class Reporter:
     def __init__(self) -> None:
         self._open = reporting.get() and current() is not None
 
-    def __call__(self, event: Mapping[str, Any]) -> None:
-        if self._open and event["kind"] == "round" and event["metrics"]:
+    def __call__(self, event: JournalEvent) -> None:
+        if self._open and isinstance(event, RoundDone) and event.metrics:
             from ray import tune
 
             self._open = False  # A report after the stop would wait for ever.
-            tune.report(flat(event["metrics"]))
+            tune.report(flat(event.metrics))
             self._open = True

@@ -31,10 +31,10 @@ from regrow.data import (
     prepare_for_prediction,
 )
 from regrow.data.queries import even_edges
+from regrow.journal import JournalEvent, RunHalted, RunResumed, Warned
 from regrow.prediction.folder import Folder
 from regrow.prediction.predictor import Predictor
 from regrow.report import Progress
-from regrow.rundir import Event
 from regrow.runtime.driver.group import WorkerGroup
 from regrow.runtime.driver.journal import Journal
 
@@ -133,12 +133,11 @@ def share_out(rows: Input, threads: int) -> list[Partition]:
     ]
 
 
-def _narrate(progress: Progress, event: Event) -> None:
+def _narrate(progress: Progress, event: JournalEvent) -> None:
     """Training's words for a fault speak of rounds, and there are none here."""
-    if event["kind"] == "halted":
-        message = f"Predicting some rows again: {event['cause']}."
-        progress({"time": event["time"], "kind": "warning", "message": message})
-    elif event["kind"] != "resumed":
+    if isinstance(event, RunHalted):
+        progress(Warned(f"Predicting some rows again: {event.cause}.", time=event.time))
+    elif not isinstance(event, RunResumed):
         progress(event)
 
 

@@ -6,15 +6,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import median
 
+from regrow import journal
+from regrow.journal import JournalEvent
 from regrow.report.pace import Pace
-from regrow.rundir import Event
 
 Curve = dict[int, float]
 """A value for each number of rounds done."""
 
 
 def curves(
-    events: Sequence[Event], history: dict[str, dict[str, list[float]]], rounds: int
+    events: Sequence[JournalEvent], history: dict[str, dict[str, list[float]]], rounds: int
 ) -> dict[str, dict[str, Curve]]:
     """By metric and then by set. A checkpoint's `history` fills what a killed driver left out."""
     found: dict[str, dict[str, Curve]] = defaultdict(lambda: defaultdict(dict))
@@ -23,14 +24,14 @@ def curves(
             found[metric][name] = dict(enumerate(values[:rounds], 1))
     for event in events:
         # Rounds beyond these were lost with a driver, and have not been redone yet.
-        if event["kind"] == "round" and event["round"] < rounds:
-            for name, scores in event["metrics"].items():
+        if isinstance(event, journal.RoundDone) and event.round < rounds:
+            for name, scores in event.metrics.items():
                 for metric, value in scores.items():
-                    found[metric][name][event["round"] + 1] = value
+                    found[metric][name][event.round + 1] = value
     return found
 
 
-def round_seconds(events: Sequence[Event], rounds: int) -> Curve:
+def round_seconds(events: Sequence[JournalEvent], rounds: int) -> Curve:
     pace = Pace()
     for event in events:
         pace.apply(event)
@@ -42,14 +43,14 @@ def round_seconds(events: Sequence[Event], rounds: int) -> Curve:
     }
 
 
-def rank_loads(events: Sequence[Event]) -> dict[int, float]:
+def rank_loads(events: Sequence[JournalEvent]) -> dict[int, float]:
     """Each rank's CPU time as a multiple of the median rank's, slowest first.
 
     A rank that died reports nothing, so each is compared only where it did.
     """
     own: dict[int, float] = defaultdict(float)
     usual: dict[int, float] = defaultdict(float)
-    for seconds in (event["seconds"] for event in events if event["kind"] == "busy"):
+    for seconds in (event.seconds for event in events if isinstance(event, journal.RanksBusy)):
         known = {rank: cpu for rank, cpu in enumerate(seconds) if cpu is not None}
         middle = median(known.values()) if known else 0
         for rank, cpu in known.items():

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from regrow.journal import JournalEvent
 from regrow.report.state import RunState
-from regrow.rundir import Event, redact
+from regrow.rundir import redact
 
 if TYPE_CHECKING:
     from ray.util.metrics import Gauge
@@ -28,7 +29,7 @@ class Metrics:
         self._state = RunState()
         self._gauges: dict[str, Gauge] = {}
 
-    def __call__(self, event: Event) -> None:
+    def __call__(self, event: JournalEvent) -> None:
         self._state.apply(event)
         self._publish()
 

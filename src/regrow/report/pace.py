@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import deque
 from dataclasses import dataclass
 
-from regrow.rundir import Event
+from regrow import journal
+from regrow.journal import JournalEvent
 
 _SAME_BATCH_SECONDS = 0.005
 
@@ -26,11 +27,11 @@ class Pace:
         self._since = 0.0
         self._open = False
 
-    def apply(self, event: Event) -> None:
-        if event["kind"] == "round":
-            self._add(event["round"], event["time"] - self._since)
-        if event["kind"] in ("round", "generation"):
-            self._since, self._open = event["time"], event["kind"] == "round"
+    def apply(self, event: JournalEvent) -> None:
+        if isinstance(event, journal.RoundDone):
+            self._add(event.round, event.time - self._since)
+        if isinstance(event, journal.RoundDone | journal.GenerationFormed):
+            self._since, self._open = event.time, isinstance(event, journal.RoundDone)
 
     @property
     def seconds_a_round(self) -> float | None:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import logging
 from contextlib import nullcontext
 
+from regrow import journal
+from regrow.journal import JournalEvent
 from regrow.phrases import count
 from regrow.report import log, words
 from regrow.report.displays import Frame, open_display, screen
 from regrow.report.state import RunState
-from regrow.rundir import Event
 
 _LINE_SECONDS = 30.0
 
@@ -32,7 +33,7 @@ class Progress:
         self._last_wait: str | None = None
         self._unprinted: str | None = None
 
-    def __call__(self, event: Event) -> None:
+    def __call__(self, event: JournalEvent) -> None:
         self._state.apply(event)
         self._announce(event)
         if self._verbose:
@@ -45,46 +46,46 @@ class Progress:
         if display is not None:
             display.close()
 
-    def _announce(self, event: Event) -> None:
-        match event["kind"]:
-            case "warning":
-                _say(event["message"], logging.WARNING)
-            case "halted" if not event["planned"]:
+    def _announce(self, event: JournalEvent) -> None:
+        match event:
+            case journal.Warned():
+                _say(event.message, logging.WARNING)
+            case journal.RunHalted() if not event.planned:
                 _say(words.halt(event), logging.WARNING)
-            case "resumed" if not event["planned"]:
+            case journal.RunResumed() if not event.planned:
                 _say(words.resume(event), logging.WARNING)
-            case "continuing":
+            case journal.Continuing():
                 _say(words.continuation(event))
             # During a fault, the line at the halt has already said what the run waits for.
-            case "waiting" if self._state.driver.halt is None:
-                self._announce_wait(words.clause(event["reason"]))
+            case journal.Waiting() if self._state.driver.halt is None:
+                self._announce_wait(words.clause(event.reason))
 
     def _announce_wait(self, reason: str) -> None:
         if reason != self._last_wait:
             _say(f"Waiting for {reason}.")
         self._last_wait = reason
 
-    def _narrate(self, event: Event) -> None:
-        match event["kind"]:
-            case "data":
-                rows = count(event["rows"], "row")
-                features = count(event["features"], "feature")
-                _say(f"Training on {rows} and {features}, in {count(event['ranks'], 'rank')}.")
-            case "round" if self._period and event["metrics"]:
+    def _narrate(self, event: JournalEvent) -> None:
+        match event:
+            case journal.DataRead():
+                rows = count(event.rows, "row")
+                features = count(event.features, "feature")
+                _say(f"Training on {rows} and {features}, in {count(event.ranks, 'rank')}.")
+            case journal.RoundDone() if self._period and event.metrics:
                 self._print_scores(event)
-            case "round" if self._display is None:
-                self._print_position(event["time"])
-            case "resumed" if event["planned"]:
+            case journal.RoundDone() if self._display is None:
+                self._print_position(event.time)
+            case journal.RunResumed() if event.planned:
                 _say(words.resume(event))
-            case "finished":
+            case journal.RunFinished():
                 self.close()
                 if self._unprinted:
                     _say(self._unprinted)
-                _say(_summary(self._state, event["time"]))
+                _say(_summary(self._state, event.time))
 
-    def _print_scores(self, event: Event) -> None:
-        self._unprinted = f"[{event['round']}]\t" + words.scores(event["metrics"], "\t")
-        if event["round"] % self._period == 0:
+    def _print_scores(self, event: journal.RoundDone) -> None:
+        self._unprinted = f"[{event.round}]\t" + words.scores(event.metrics, "\t")
+        if event.round % self._period == 0:
             _say(self._unprinted)
             self._unprinted = None
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from regrow import journal
+from regrow.journal import JournalEvent, Scores
 from regrow.report.pace import Pace
-from regrow.rundir import Event
 
 RunPhase = Literal[
     "starting", "waiting", "loading", "training", "recovering", "finished", "failed", "interrupted"
 ]
-Scores = dict[str, dict[str, float]]
 
 ENDINGS = ("finished", "failed", "interrupted")
 
@@ -31,7 +31,7 @@ class DriverState:
     workers: set[int] = field(default_factory=set)
     loading: dict[int, int] = field(default_factory=dict)  # The worker that loads each rank.
     waiting_for: str | None = None
-    halt: Event | None = None
+    halt: journal.RunHalted | None = None
     error: str | None = None
     pace: Pace = field(default_factory=lambda: Pace(_RECENT_BATCHES))
 
@@ -70,73 +70,74 @@ class RunState:
             return None
         return pace * max(self.rounds - self.done, 0)
 
-    def apply(self, event: Event) -> None:
-        self.updated = event["time"]
+    def apply(self, event: JournalEvent) -> None:
+        self.updated = event.time
         self._apply_to_run(event)
         self._apply_to_workers(event)
         self.driver.pace.apply(event)
         if not self.ended:
             self._apply_to_phase(event)
 
-    def _apply_to_run(self, event: Event) -> None:
-        match event["kind"]:
-            case "started":
-                wanted, minimum = event["workers"], event["minimum"] or event["workers"]
-                self.driver = DriverState(began=event["time"], wanted=wanted, minimum=minimum)
-                self.rounds, self.done = event["rounds"], self.checkpoint or 0
-            case "data":
-                self.rows, self.features = event["rows"], event["features"]
-                self.ranks = event["ranks"]
-            case "continuing":
-                self.done = self.checkpoint = self.driver.first_round = event["round"]
-            case "round":
-                self.done, self.scores = event["round"] + 1, event["metrics"]
-            case "generation":
-                self.done = event["round"]
-            case "checkpoint":
-                self.checkpoint = event["round"]
-            case "halted" if not event["planned"]:
-                self.last_fault = event["cause"]
-            case "resumed":
-                self.recoveries += not event["planned"]
-                self.seconds_stalled += event["seconds_stalled"]
-            case "finished":
-                self.done = event["rounds"]
+    def _apply_to_run(self, event: JournalEvent) -> None:
+        match event:
+            case journal.Started():
+                self.driver = DriverState(event.time, wanted=event.workers, minimum=event.minimum)
+                self.rounds, self.done = event.rounds, self.checkpoint or 0
+            case journal.DataRead():
+                self.rows, self.features = event.rows, event.features
+                self.ranks = event.ranks
+            case journal.Continuing():
+                self.done = self.checkpoint = self.driver.first_round = event.round
+            case journal.RoundDone():
+                self.done, self.scores = event.round + 1, event.metrics
+            case journal.GenerationFormed():
+                self.done = event.round
+            case journal.CheckpointSaved():
+                self.checkpoint = event.round
+            case journal.RunHalted() if not event.planned:
+                self.last_fault = event.cause
+            case journal.RunResumed():
+                self.recoveries += not event.planned
+                self.seconds_stalled += event.seconds_stalled
+            case journal.RunFinished():
+                self.done = event.rounds
 
-    def _apply_to_workers(self, event: Event) -> None:
+    def _apply_to_workers(self, event: JournalEvent) -> None:
         driver = self.driver
-        match event["kind"]:
-            case "worker_joined":
-                driver.workers.add(event["worker"])
-            case "worker_lost" | "worker_released":
-                gone = event["worker"]
+        match event:
+            case journal.WorkerJoined():
+                driver.workers.add(event.worker)
+            case journal.WorkerLost() | journal.WorkerReleased():
+                gone = event.worker
                 driver.workers.discard(gone)
                 driver.loading = {rank: by for rank, by in driver.loading.items() if by != gone}
-            case "loading" if not event["background"]:
-                driver.loading[event["rank"]] = event["worker"]
-            case "loaded":
-                driver.loading.pop(event["rank"], None)
+            case journal.RankLoading() if not event.background:
+                driver.loading[event.rank] = event.worker
+            case journal.RankLoaded():
+                driver.loading.pop(event.rank, None)
 
-    def _apply_to_phase(self, event: Event) -> None:
+    def _apply_to_phase(self, event: JournalEvent) -> None:
         driver = self.driver
-        match event["kind"]:
-            case "waiting":
-                driver.phase, driver.waiting_for = "waiting", event["reason"]
-            case "worker_joined" if driver.phase == "waiting" and not driver.short:
+        match event:
+            case journal.Waiting():
+                driver.phase, driver.waiting_for = "waiting", event.reason
+            case journal.WorkerJoined() if driver.phase == "waiting" and not driver.short:
                 driver.phase, driver.waiting_for = "recovering" if driver.halt else "starting", None
-            case "loading" if not event["background"] and not driver.short:
+            case journal.RankLoading() if not event.background and not driver.short:
                 driver.phase, driver.waiting_for = "loading", None
-            case "halted":
+            case journal.RunHalted():
                 driver.phase = "waiting" if driver.short else "recovering"
-                driver.halt, driver.waiting_for = event, event["waiting_for"]
-            case "generation":
+                driver.halt, driver.waiting_for = event, event.waiting_for
+            case journal.GenerationFormed():
                 driver.phase, driver.waiting_for = "training", None
-            case "resumed":
+            case journal.RunResumed():
                 # With no generation just formed, the fault came while the input was read.
                 driver.phase = "training" if driver.phase == "training" else "starting"
                 driver.halt = driver.waiting_for = None
-            case "finished" | "interrupted":
-                driver.phase, driver.waiting_for = event["kind"], None
-            case "failed":
+            case journal.RunFinished():
+                driver.phase, driver.waiting_for = "finished", None
+            case journal.RunInterrupted():
+                driver.phase, driver.waiting_for = "interrupted", None
+            case journal.RunFailed():
                 driver.phase, driver.waiting_for = "failed", None
-                driver.error = f"{event['error']}: {event['message']}"
+                driver.error = f"{event.error}: {event.message}"

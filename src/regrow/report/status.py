@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 
+from regrow import journal
 from regrow.errors import RunDirError
+from regrow.journal import JournalEvent, Scores
 from regrow.phrases import count
 from regrow.report import words
-from regrow.report.state import RunState, Scores
-from regrow.rundir import Event, RunReader
+from regrow.report.state import RunState
+from regrow.rundir import RunReader
 
 
 @dataclass(frozen=True)
@@ -92,17 +94,17 @@ class Observer:
     """Follows one run directory. `events` holds its journal as of the last look."""
 
     def __init__(self, reader: RunReader) -> None:
-        self.events: list[Event] = []
+        self.events: list[JournalEvent] = []
         self._reader = reader
         self._state = RunState()
 
     def look(self) -> Status:
         # Asked first, since a driver that has just gone may have finished, not died.
         driver = self._reader.driver()
-        events = self._reader.new_events()
-        self.events += events
+        stored = self._reader.new_events()
         with understood(self._reader.name):
-            for event in events:
+            for event in map(journal.parse, stored):
+                self.events.append(event)
                 self._state.apply(event)
         return _status(self._reader.name, self._state, driver)
 

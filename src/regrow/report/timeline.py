@@ -11,8 +11,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from regrow import journal
+from regrow.journal import JournalEvent
 from regrow.report.state import ENDINGS, RunState
-from regrow.rundir import Event
 
 _HOW_DRIVERS_END = {
     "finished": "the finished run was extended",
@@ -82,7 +83,7 @@ class Timeline:
     incidents: list[Incident] = field(default_factory=list)
 
 
-def build(events: Sequence[Event]) -> Timeline:
+def build(events: Sequence[JournalEvent]) -> Timeline:
     timeline = Timeline()
     state = RunState()
     for stint in _stints(events):
@@ -93,43 +94,51 @@ def build(events: Sequence[Event]) -> Timeline:
     return timeline
 
 
-def _stints(events: Sequence[Event]) -> Iterator[list[Event]]:
+def _stints(events: Sequence[JournalEvent]) -> Iterator[list[JournalEvent]]:
     """Each driver's events, but for drivers that only fetched a finished run's result."""
-    stints: list[list[Event]] = []
+    stints: list[list[JournalEvent]] = []
     for event in events:
-        if event["kind"] == "started" or not stints:
+        if isinstance(event, journal.Started) or not stints:
             stints.append([])
         stints[-1].append(event)
     for stint in stints:
-        if not any(e["kind"] == "continuing" and e["how"] == "finished" for e in stint):
+        if not any(isinstance(e, journal.Continuing) and e.how == "finished" for e in stint):
             yield stint
 
 
-def _restart(at: float, previous: RunState, stint: list[Event]) -> Incident:
+def _restart(at: float, previous: RunState, stint: list[JournalEvent]) -> Incident:
     cause = _HOW_DRIVERS_END[previous.driver.phase if previous.ended else None]
-    kept = next((e["round"] for e in stint if e["kind"] in ("continuing", "generation")), None)
+    telling = journal.Continuing | journal.GenerationFormed
+    kept = next((e.round for e in stint if isinstance(e, telling)), None)
     if kept is None:
         return Incident("restart", at, previous.done, cause)
     return Incident("restart", at, kept, cause, rounds_redone=max(previous.done - kept, 0))
 
 
-def _with_stalls(stint: list[Event]) -> list[Event]:
-    """In time order, with a "stall" where each halt truly began: silence is noticed late."""
-    events: list[Event] = []
-    stall: Event | None = None
-    earliest = stint[0]["time"]
+class _StallBegan(JournalEvent):
+    """The moment at which training truly stood still: silence is noticed late."""
+
+    halted: journal.RunHalted
+    resumed: journal.RunResumed | None = None
+
+
+def _with_stalls(stint: list[JournalEvent]) -> list[JournalEvent]:
+    """Return the events in time order, with the beginning of each stall."""
+    events: list[JournalEvent] = []
+    stall: _StallBegan | None = None
+    earliest = stint[0].time
     for event in stint:
-        if event["kind"] == "halted":
+        if isinstance(event, journal.RunHalted):
             # Otherwise this is a fault during a move, and the run stands still already.
             if stall is None:
-                events.append(stall := {"kind": "stall", "time": event["time"]})
-            stall["halted"] = event
-        elif event["kind"] == "resumed" and stall is not None:
-            began = max(event["time"] - event["seconds_stalled"], earliest)
-            stall |= {"time": min(began, stall["time"]), "resumed": event}
-            stall, earliest = None, event["time"]
+                events.append(stall := _StallBegan(event, time=event.time))
+            stall.halted = event
+        elif isinstance(event, journal.RunResumed) and stall is not None:
+            began = max(event.time - event.seconds_stalled, earliest)
+            stall.time, stall.resumed = min(began, stall.time), event
+            stall, earliest = None, event.time
         events.append(event)
-    return sorted(events, key=lambda event: event["time"])
+    return sorted(events, key=lambda event: event.time)
 
 
 class _Sweep:
@@ -144,16 +153,16 @@ class _Sweep:
         self._loads: Counter[int] = Counter()
         self._stall: str | None = None
 
-    def through(self, stint: list[Event]) -> None:
+    def through(self, stint: list[JournalEvent]) -> None:
         events = _with_stalls(stint)
-        offset = self._timeline.seconds - events[0]["time"]
+        offset = self._timeline.seconds - events[0].time
         for event in events:
             # Rounds change no worker's state, and there can be very many.
-            if event["kind"] != "round" or event is events[-1]:
-                self._advance(event["time"] + offset)
+            if not isinstance(event, journal.RoundDone) or event is events[-1]:
+                self._advance(event.time + offset)
             self._state.apply(event)
             self._apply(event)
-            if event["kind"] in ENDINGS:
+            if event.kind in ENDINGS:
                 break
 
     def _advance(self, now: float) -> None:
@@ -177,38 +186,38 @@ class _Sweep:
         reading = self._reading and not self._state.driver.short
         return "loading" if reading or self._loads[lane.worker] > 0 else "waiting"
 
-    def _apply(self, event: Event) -> None:
-        match event["kind"]:
-            case "worker_joined":
-                worker = event["worker"]
-                lane = Lane(driver=self._timeline.drivers, worker=worker, host=event["host"])
+    def _apply(self, event: JournalEvent) -> None:
+        match event:
+            case journal.WorkerJoined():
+                worker = event.worker
+                lane = Lane(driver=self._timeline.drivers, worker=worker, host=event.host)
                 self._lanes[worker] = lane
                 self._timeline.lanes.append(lane)
-            case "worker_lost" if event["worker"] in self._lanes:
-                lane = self._lanes[event["worker"]]
-                lane.died, lane.fate = self._timeline.seconds, event["cause"]
-            case "worker_released" if event["worker"] in self._lanes:
-                self._lanes.pop(event["worker"]).fate = f"was released: {event['reason']}"
-            case "data":
+            case journal.WorkerLost() if event.worker in self._lanes:
+                lane = self._lanes[event.worker]
+                lane.died, lane.fate = self._timeline.seconds, event.cause
+            case journal.WorkerReleased() if event.worker in self._lanes:
+                self._lanes.pop(event.worker).fate = f"was released: {event.reason}"
+            case journal.DataRead():
                 self._reading = False
-            case "loading":
-                self._loads[event["worker"]] += 1
-            case "loaded":
-                self._loads[event["worker"]] -= 1
-            case "generation":
-                self._hosts = set(event["hosts"])
+            case journal.RankLoading():
+                self._loads[event.worker] += 1
+            case journal.RankLoaded():
+                self._loads[event.worker] -= 1
+            case journal.GenerationFormed():
+                self._hosts = set(event.hosts)
                 self._loads.clear()
-            case "stall":
-                self._begin_stall(event["halted"], event.get("resumed"))
-            case "resumed":
+            case _StallBegan():
+                self._begin_stall(event.halted, event.resumed)
+            case journal.RunResumed():
                 self._stall = None
 
-    def _begin_stall(self, halted: Event, resumed: Event | None) -> None:
+    def _begin_stall(self, halted: journal.RunHalted, resumed: journal.RunResumed | None) -> None:
         account = resumed or halted
         self._hosts = set()
-        self._stall = "move" if account["planned"] else "fault"
-        incident = Incident(self._stall, self._timeline.seconds, halted["round"], account["cause"])
+        self._stall = "move" if account.planned else "fault"
+        incident = Incident(self._stall, self._timeline.seconds, halted.round, account.cause)
         if resumed:
-            incident.rounds_redone = resumed["rounds_redone"]
-            incident.seconds_stalled = resumed["seconds_stalled"]
+            incident.rounds_redone = resumed.rounds_redone
+            incident.seconds_stalled = resumed.seconds_stalled
         self._timeline.incidents.append(incident)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from datetime import UTC, datetime
 
+from regrow import journal
+from regrow.journal import Scores
 from regrow.phrases import count, name_ranks
-from regrow.report.state import RunState, Scores
-from regrow.rundir import Event
+from regrow.report.state import RunState
 
 
 def duration(seconds: float) -> str:
@@ -67,23 +68,23 @@ def recoveries(number: int) -> str:
     return count(number, "recovery", "recoveries")
 
 
-def halt(event: Event) -> str:
-    awaited = event["waiting_for"]
-    waiting = "" if awaited in (None, "nothing") else f" Waiting for {clause(awaited)}."
-    return f"Halted at round {event['round']}: {clause(event['cause'])}.{waiting}"
+def halt(event: journal.RunHalted) -> str:
+    awaited = event.waiting_for
+    waiting = "" if awaited == "nothing" else f" Waiting for {clause(awaited)}."
+    return f"Halted at round {event.round}: {clause(event.cause)}.{waiting}"
 
 
-def resume(event: Event) -> str:
-    cost = f"{duration(event['seconds_stalled'])}, {count(event['rounds_redone'], 'round')} redone"
-    if event["planned"]:
-        return f"Moved ranks at round {event['round']} ({clause(event['cause'])}) in {cost}."
-    return f"Resumed at round {event['round']} after {cost}."
+def resume(event: journal.RunResumed) -> str:
+    cost = f"{duration(event.seconds_stalled)}, {count(event.rounds_redone, 'round')} redone"
+    if event.planned:
+        return f"Moved ranks at round {event.round} ({clause(event.cause)}) in {cost}."
+    return f"Resumed at round {event.round} after {cost}."
 
 
-def continuation(event: Event) -> str:
-    rounds = count(event["round"], "round")
-    if event["how"] == "finished":
+def continuation(event: journal.Continuing) -> str:
+    rounds = count(event.round, "round")
+    if event.how == "finished":
         return f"The run directory holds this run, finished after {rounds}. Returning its model."
-    if event["how"] == "extended":
+    if event.how == "extended":
         return f"Extending the finished run in the run directory beyond its {rounds}."
     return f"Resuming from the run directory's checkpoint, with {rounds} done."

@@ -1,9 +1,8 @@
 """The run directory: what the run is, who drives it, its journal and its checkpoints."""
 
 from regrow.rundir.checkpoints import Checkpoint
-from regrow.rundir.journal import Event
 from regrow.rundir.reader import RunReader
 from regrow.rundir.redaction import redact
 from regrow.rundir.writer import RunDir
 
-__all__ = ["Checkpoint", "Event", "RunDir", "RunReader", "redact"]
+__all__ = ["Checkpoint", "RunDir", "RunReader", "redact"]

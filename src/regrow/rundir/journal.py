@@ -11,13 +11,11 @@ import re
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any
 
+from regrow.journal import EventDict
 from regrow.rundir.lease import Lease
 from regrow.rundir.redaction import storable
 from regrow.rundir.store import Store
-
-Event = dict[str, Any]
 
 FOLDER = "journal"
 FLUSH_SECONDS = 1.0
@@ -43,7 +41,7 @@ class JournalWriter:
         self._thread = threading.Thread(target=self._run, name="regrow-journal", daemon=True)
         self._thread.start()
 
-    def record(self, event: Event) -> None:
+    def record(self, event: EventDict) -> None:
         self._queue.append(json.dumps(storable(event), separators=(",", ":")).encode() + b"\n")
 
     def close(self, seconds: float) -> bool:
@@ -100,9 +98,9 @@ class JournalReader:
         self._segment = (0, 0)
         self._lines = 0
 
-    def read(self) -> list[Event]:
+    def read(self) -> list[EventDict]:
         """The events since the last call."""
-        events: list[Event] = []
+        events: list[EventDict] = []
         segment, done = self._segment, self._lines
         for order, name in self._segments():
             # What follows the last newline is empty, or a line that is not whole yet.
@@ -119,7 +117,7 @@ class JournalReader:
         return sorted((order, name) for order, name in found if order >= self._segment)
 
 
-def _parse(lines: list[bytes]) -> Iterator[Event]:
+def _parse(lines: list[bytes]) -> Iterator[EventDict]:
     for line in lines:
         try:
             event = json.loads(line)

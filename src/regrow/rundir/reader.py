@@ -6,9 +6,10 @@ import os
 from collections.abc import Callable
 
 from regrow.errors import RunDirError
+from regrow.journal import EventDict
 from regrow.rundir import checkpoints, claims, manifest
 from regrow.rundir.checkpoints import Checkpoint
-from regrow.rundir.journal import Event, JournalReader
+from regrow.rundir.journal import JournalReader
 from regrow.rundir.store import Store
 
 
@@ -30,7 +31,7 @@ class RunReader:
         self._journal = JournalReader(self._store)
         self._watch = claims.ClaimWatcher(self._store)
 
-    def new_events(self) -> list[Event]:
+    def new_events(self) -> list[EventDict]:
         """The journal's events since the last call. The first call returns them all."""
         with self._store.failures("read"):
             return self._journal.read()

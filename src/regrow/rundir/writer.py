@@ -8,9 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from regrow.errors import ConfigError, RunDirError
+from regrow.journal import EventDict
 from regrow.rundir import checkpoints, claims, journal, manifest
 from regrow.rundir.checkpoints import Checkpoint
-from regrow.rundir.journal import Event, JournalWriter
+from regrow.rundir.journal import JournalWriter
 from regrow.rundir.lease import Lease, acquire
 from regrow.rundir.manifest import Manifest
 from regrow.rundir.redaction import storable
@@ -74,7 +75,7 @@ class RunDir:
         with self._store.failures("read"):
             return checkpoints.read_latest(self._store, self._warn)
 
-    def record(self, event: Event) -> None:
+    def record(self, event: EventDict) -> None:
         """Append to the journal. Never blocks, and any thread may call it."""
         self._journal.record(event)
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from regrow.chaos import Action
     from regrow.cluster.objects import PendingResult, Shared
+    from regrow.journal import JournalEvent
     from regrow.runtime.failure import Failure
     from regrow.runtime.program import Program, State
     from regrow.xgb.tracker import Address
@@ -366,7 +367,6 @@ class Finish(Command):
 
 @dataclass(frozen=True)
 class Log(Command):
-    """Write an entry to the journal."""
+    """Write an event to the journal."""
 
-    kind: str
-    fields: dict[str, Any]
+    event: JournalEvent

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from regrow.rundir import Event
+from regrow.journal import EventDict, FaultInjected, Started, WorkerLost, parse
 
 
 class FaultCounts:
@@ -29,18 +29,18 @@ class FaultCounts:
     def elapsed(self) -> float:
         return time.time() - self._began
 
-    def count_run(self, journal: Iterable[Event]) -> None:
+    def count_run(self, journal: Iterable[EventDict]) -> None:
         """A fault counts only if the run then found its worker lost."""
         self.models += 1
-        struck: dict[int, Event] = {}
-        for event in journal:
-            if event["kind"] == "started":
+        struck: dict[int, FaultInjected] = {}
+        for event in map(parse, journal):
+            if isinstance(event, Started):
                 struck = {}
-            elif event["kind"] == "chaos":
-                struck[event["worker"]] = event
-            elif event["kind"] == "worker_lost" and (fault := struck.pop(event["worker"], None)):
-                self.kinds[fault["action"]] += 1
-                self.phases[fault["phase"]] += 1
+            elif isinstance(event, FaultInjected):
+                struck[event.worker] = event
+            elif isinstance(event, WorkerLost) and (fault := struck.pop(event.worker, None)):
+                self.kinds[fault.action] += 1
+                self.phases[fault.phase] += 1
 
     def end_iteration(self) -> None:
         now = time.time()

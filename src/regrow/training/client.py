@@ -9,9 +9,8 @@ from typing import Any
 from regrow import remote
 from regrow.boosting.driver.request import Request
 from regrow.config import Recovery, check_kind
+from regrow.journal import EventDict, parse
 from regrow.report import Progress
-from regrow.rundir import Event
-from regrow.runtime.driver.journal import Listener
 from regrow.runtime.failure import user_code
 from regrow.training.result import Result
 from regrow.training.run import TrainingRun
@@ -26,8 +25,8 @@ def train_remotely(*, verbose_eval: Any, on_event: Any, **arguments: Any) -> Res
         arguments["xgb_model"] = model.save_raw() if is_file else model
     with closing(Progress(verbose_eval)) as progress:
 
-        def listen(event: Event) -> None:
-            progress(event)
+        def listen(event: EventDict) -> None:
+            progress(parse(event))
             if on_event is not None:
                 with user_code("on_event"):
                     on_event(event)
@@ -36,5 +35,5 @@ def train_remotely(*, verbose_eval: Any, on_event: Any, **arguments: Any) -> Res
         return remote.follow(partial(_train, arguments), listen, seconds)
 
 
-def _train(arguments: dict[str, Any], listener: Listener) -> Result:
+def _train(arguments: dict[str, Any], listener: remote.Relay) -> Result:
     return TrainingRun(Request(**arguments, verbose_eval=False, on_event=listener)).train()

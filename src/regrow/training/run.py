@@ -10,6 +10,7 @@ import pickle
 import uuid
 from contextlib import ExitStack, closing, suppress
 
+from regrow import journal as events
 from regrow.boosting.devices import device_of
 from regrow.boosting.driver.checkpoints import CheckpointManager
 from regrow.boosting.driver.preparation import Preparation, open_inputs
@@ -26,7 +27,6 @@ from regrow.config import Network, Recovery, as_workers
 from regrow.errors import RegrowError
 from regrow.phrases import count
 from regrow.report import Metrics, Progress
-from regrow.rundir import Event
 from regrow.runtime.driver.group import WorkerGroup, check_network
 from regrow.runtime.driver.journal import Journal
 from regrow.runtime.driver.submissions import RankSubmission, share_code
@@ -58,7 +58,7 @@ class TrainingRun:
             journal.listeners += [progress, gauges, self._tell_user, trial.Reporter()]
             try:
                 result = self._train()
-                journal.note("finished", rounds=self._done)
+                journal.note(events.RunFinished(self._done))
             except BaseException as error:
                 self._note_failure(error)
                 self._close_record()
@@ -79,13 +79,8 @@ class TrainingRun:
         spec = resolve_resources(self._workers)
         workers = self._workers = spec.workers
         code = share_code(request.user_code, "the callbacks, obj and custom_metric")
-        journal.note(
-            "started",
-            rounds=request.rounds,
-            workers=workers.count,
-            minimum=workers.minimum or workers.count,
-            params=request.params_by_name(),
-        )
+        least = workers.minimum or workers.count
+        journal.note(events.Started(request.rounds, workers.count, least, request.params_by_name()))
         ranks, threads = self._open_record(spec)
         if request.resolved.sampling and not version.REPEATS_SAMPLES:
             journal.warn(
@@ -111,13 +106,9 @@ class TrainingRun:
     ) -> Result:
         journal, record = self._journal, self._record
         state, fingerprint = Snapshot(), preparation.fingerprint()
-        journal.note(
-            "data",
-            rows=preparation.train.rows,
-            features=preparation.encoding.width,
-            evals={name: each.rows for name, each in preparation.evals.items()},
-            ranks=ranks,
-        )
+        rows, evals = preparation.train.rows, preparation.evals.items()
+        eval_rows = {name: each.rows for name, each in evals}
+        journal.note(events.DataRead(rows, preparation.encoding.width, eval_rows, ranks))
         if record:
             state, fingerprint = record.take_up(fingerprint, preparation.start)
         plan = preparation.plan(code, state.round, device_of(self._workers), threads, journal.warn)
@@ -127,13 +118,13 @@ class TrainingRun:
 
         def on_keep(old: Snapshot, new: Snapshot) -> None:
             for round_ in range(old.round, new.round):
-                journal.note("round", round=round_, metrics=new.results[round_].scores)
+                journal.note(events.RoundDone(round_, new.results[round_].scores))
             self._watch_threads(old, new)
             if record:
                 record.save(plan, fingerprint, new)
 
         job = RankSubmission(program, state, ranks, on_keep, rank_bytes=rank_bytes)
-        job.on_message = lambda rank, item: journal.mention("message", rank=rank, item=item)
+        job.on_message = lambda rank, item: journal.note(events.RankMessage(rank, item))
         ending: FinalModel | None = None
         try:
             ending = group.run(job)[0]
@@ -151,7 +142,6 @@ class TrainingRun:
         assert ending is not None
         self._done = state.round
         booster = plan.booster_config.booster(ending.model, ending.callback_state.overrides)
-        rows = preparation.train.rows
         return Result(booster, state.history(), rows, ranks, self._recoveries, job.messages())
 
     def _open_record(self, spec: ResourceSpec) -> tuple[int, int]:
@@ -199,22 +189,22 @@ class TrainingRun:
 
     def _note_failure(self, error: BaseException) -> None:
         if isinstance(error, Exception):
-            self._journal.note("failed", error=type(error).__name__, message=str(error))
+            self._journal.note(events.RunFailed(type(error).__name__, str(error)))
         else:
-            self._journal.note("interrupted")
+            self._journal.note(events.RunInterrupted())
 
-    def _count_recovery(self, event: Event) -> None:
-        if event["kind"] == "resumed" and not event["planned"]:
-            fields = (event[field.name] for field in dataclasses.fields(Recovered))
+    def _count_recovery(self, event: events.JournalEvent) -> None:
+        if isinstance(event, events.RunResumed) and not event.planned:
+            fields = (getattr(event, field.name) for field in dataclasses.fields(Recovered))
             self._recoveries.append(Recovered(*fields))
 
-    def _tell_user(self, event: Event) -> None:
+    def _tell_user(self, event: events.JournalEvent) -> None:
         if self._request.on_event is not None:
             with user_code("on_event"):
-                event = copy.deepcopy(event)
-                if event["kind"] == "message":
-                    event["item"] = pickle.loads(event["item"])
-                self._request.on_event(event)
+                told = copy.deepcopy(event.as_dict())
+                if isinstance(event, events.RankMessage):
+                    told["item"] = pickle.loads(event.item)
+                self._request.on_event(told)
 
 
 def _rank_threads(spec: ResourceSpec, ranks: int, asked: int | None) -> int:

@@ -39,7 +39,7 @@ class Referee:
         """When the job was cancelled, or its data was found bad."""
 
     def noted(self, kind: str) -> list[dict[str, Any]]:
-        return [note.fields for note in self.notes if note.kind == kind]
+        return [vars(note.event) for note in self.notes if note.event.kind == kind]
 
     def blame(self, workers: Iterable[Worker]) -> None:
         """One blow struck these workers. One that the run has yet to meet is a fault apart."""
@@ -226,19 +226,19 @@ class Referee:
 
     def _log(self, note: protocol.Log) -> None:
         self.notes.append(note)
-        fields = note.fields
-        if note.kind == "halted":
+        fields = vars(note.event)
+        if note.event.kind == "halted":
             # A fault during a hand-over is news, so it is told although the run stood still.
             news = self._outage is None or (self._outage["planned"] and not fields["planned"])
             assert news, "one outage was announced twice"
             self._outage = fields
-        elif note.kind == "resumed":
+        elif note.event.kind == "resumed":
             assert self._outage, "a resume without a halt"
             assert not (fields["planned"] and fields["rounds_redone"]), "a hand-over redid a round"
             self._outage = None
-        elif note.kind == "generation":
+        elif note.event.kind == "generation":
             assert self.world.group.formed, "a generation counts as running before it formed"
-        elif note.kind == "worker_lost":
+        elif note.event.kind == "worker_lost":
             assert fields["worker"] in self._blows, "a healthy worker was given up"
 
     def _finish(self, finish: protocol.Finish) -> None:

@@ -112,7 +112,7 @@ class World:
             self.referee.see(command)
             self._carry_out(command)
             is_note = isinstance(command, protocol.Log)
-            self.fate.reach(command.kind if is_note else type(command).__name__)
+            self.fate.reach(command.event.kind if is_note else type(command).__name__)
         self.referee.rest(ticked=protocol.Tick() in batch)
 
     def _carry_out(self, command: protocol.Command) -> None:

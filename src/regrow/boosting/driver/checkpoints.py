@@ -6,12 +6,13 @@ import math
 import time
 from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from regrow.boosting.driver.request import Request
 from regrow.boosting.plan import TrainingPlan
 from regrow.boosting.snapshot import CallbackState, RoundResult, Scores, Snapshot
 from regrow.errors import RunDirError
+from regrow.journal import CheckpointSaved, Continuing
 from regrow.rundir import Checkpoint, RunDir
 from regrow.runtime.driver.journal import Journal
 from regrow.xgb import version
@@ -50,7 +51,7 @@ class CheckpointManager:
         )
         self.ranks: int = self._dir.settings["ranks"]
         self.threads: int = self._dir.settings.get("threads", threads)
-        self._dir.on_saved = lambda round_: journal.note("checkpoint", round=round_)
+        self._dir.on_saved = lambda round_: journal.note(CheckpointSaved(round_))
         journal.listeners.append(lambda _: self._dir.raise_if_lost())
         self._found: Checkpoint | None = None
         self._saved: tuple[int, bool] = 0, False
@@ -78,9 +79,10 @@ class CheckpointManager:
         stored = DataFingerprint(**found.state["basis"])
         self._require_same_data(stored, fingerprint)
         self._journal.store_in(self._dir.record)
+        how: Literal["resumed", "extended", "finished"]
         how = "extended" if _is_finished(found, found.state["rounds"]) else "resumed"
         how = "finished" if _is_finished(found, self._rounds) else how
-        self._journal.note("continuing", how=how, round=found.round)
+        self._journal.note(Continuing(how, found.round))
         state = _snapshot(found, start)
         if how != "finished" and (change := _change(state, stored, fingerprint)):
             self._journal.warn(

@@ -7,13 +7,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 
+from regrow import journal
+from regrow.journal import JournalEvent
 from regrow.phrases import count
 from regrow.report import figures, timeline, words
 from regrow.report.html import charts, lanes
 from regrow.report.html.markup import Content, Html, tag
 from regrow.report.status import Observer, Status, understood
 from regrow.report.timeline import Incident, Timeline
-from regrow.rundir import Checkpoint, Event, RunReader
+from regrow.rundir import Checkpoint, RunReader
 from regrow.xgb.forest import total_gain
 
 # A second guard behind the escaping: the browser runs nothing and fetches nothing.
@@ -41,7 +43,7 @@ def render(reader: RunReader) -> str:
 
 
 def _sections(
-    status: Status, events: list[Event], checkpoint: Checkpoint | None, warnings: list[str]
+    status: Status, events: list[JournalEvent], checkpoint: Checkpoint | None, warnings: list[str]
 ) -> Iterator[Content]:
     times = timeline.build(events)
     yield _header(status, events)
@@ -54,7 +56,7 @@ def _sections(
         yield _section("Where the time went", None, lanes.time_spent(times))
     yield tag("div.pair", _importance(checkpoint), _slowest_ranks(events))
     yield _parameters(events)
-    yield _warnings([e["message"] for e in events if e["kind"] == "warning"] + warnings)
+    yield _warnings([e.message for e in events if isinstance(e, journal.Warned)] + warnings)
 
 
 def _section(title: str, note: str | None, *content: Content) -> Html:
@@ -65,8 +67,8 @@ def _short_name(status: Status) -> str:
     return status.run_dir.rstrip("/").rpartition("/")[2]
 
 
-def _header(status: Status, events: list[Event]) -> Html:
-    started = f" · started {words.date(events[0]['time'])}" if events else ""
+def _header(status: Status, events: list[JournalEvent]) -> Html:
+    started = f" · started {words.date(events[0].time)}" if events else ""
     return tag(
         "header",
         tag("p.brand", "regrow run report"),
@@ -107,7 +109,10 @@ def _rounds_note(status: Status) -> str:
 
 
 def _curves(
-    status: Status, events: list[Event], checkpoint: Checkpoint | None, incidents: list[Incident]
+    status: Status,
+    events: list[JournalEvent],
+    checkpoint: Checkpoint | None,
+    incidents: list[Incident],
 ) -> Html:
     if not status.round:
         return _section("Learning curves", "No round has been trained.")
@@ -166,7 +171,7 @@ def _importance(checkpoint: Checkpoint | None) -> Html:
     return _section("Feature importance", note + _cut(len(gains)), charts.bars(rows))
 
 
-def _slowest_ranks(events: list[Event]) -> Html:
+def _slowest_ranks(events: list[JournalEvent]) -> Html:
     loads = figures.rank_loads(events)
     if not loads:
         return _section("Slowest ranks", "Ranks report their CPU time when training halts or ends.")
@@ -180,19 +185,19 @@ def _cut(count: int) -> str:
     return f": the top {_MOST_BARS} of {count:,}." if count > _MOST_BARS else "."
 
 
-def _parameters(events: list[Event]) -> Html | None:
-    latest = {event["kind"]: event for event in events}
-    if "started" not in latest:
+def _parameters(events: list[JournalEvent]) -> Html | None:
+    latest = {type(event): event for event in events}
+    started, data = latest.get(journal.Started), latest.get(journal.DataRead)
+    if not isinstance(started, journal.Started):
         return None
-    started = latest["started"]
-    run = {name: started[name] for name in ("rounds", "workers")}
-    run["fewest workers"] = started["minimum"]
-    if data := latest.get("data"):
-        run["ranks"] = data["ranks"]
-        run |= {f"rows in {name}": f"{rows:,}" for name, rows in data["evals"].items()}
+    run: dict[str, object] = {"rounds": started.rounds, "workers": started.workers}
+    run["fewest workers"] = started.minimum
+    if isinstance(data, journal.DataRead):
+        run["ranks"] = data.ranks
+        run |= {f"rows in {name}": f"{rows:,}" for name, rows in data.evals.items()}
     entries = (
         tag("div", tag("dt", name), tag("dd", _as_text(value)))
-        for name, value in [*dict(started["params"]).items(), *run.items()]
+        for name, value in [*started.params.items(), *run.items()]
         if value is not None
     )
     return _section("Parameters", None, tag("dl", entries))

@@ -6,6 +6,7 @@ import random
 from collections.abc import Callable, Sequence
 
 from regrow.chaos import Action, AtRandom, Fault, Planned
+from regrow.journal import FaultInjected, GenerationFormed, WorkerJoined, WorkerLost
 from regrow.runtime import protocol
 from regrow.runtime.driver.journal import Journal
 
@@ -55,13 +56,13 @@ class FaultInjector:
     def watch(self, command: protocol.Command) -> None:
         """Called once the command has been carried out."""
         match command:
-            case protocol.Log("worker_joined", fields):
-                self._alive.add(fields["worker"])
+            case protocol.Log(WorkerJoined(worker)):
+                self._alive.add(worker)
                 self._arrivals += 1
-                self._enter("starting", self._arrivals - 1, fields["worker"])
-            case protocol.Log("worker_lost", fields):
-                self._recovering |= bool(fields["ranks"])
-            case protocol.Log("generation"):
+                self._enter("starting", self._arrivals - 1, worker)
+            case protocol.Log(WorkerLost(ranks=ranks)):
+                self._recovering |= bool(ranks)
+            case protocol.Log(GenerationFormed()):
                 self._phase, self._recovering = "round", False
             case protocol.Release():
                 self._alive.discard(command.worker)
@@ -97,5 +98,5 @@ class FaultInjector:
 
     def _inject(self, action: Action, worker: int, phase: str) -> None:
         self._alive.remove(worker)
-        self._journal.note("chaos", action=action, worker=worker, phase=phase)
+        self._journal.note(FaultInjected(action, worker, phase))
         self._tell(worker, protocol.InjectFault(action))

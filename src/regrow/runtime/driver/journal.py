@@ -7,12 +7,11 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from regrow.rundir import Event
+from regrow.journal import EventDict, JournalEvent, Listener, RankMessage, Warned
 
 T = TypeVar("T")
-Listener = Callable[[Event], None]
 
 
 class Journal:
@@ -23,34 +22,32 @@ class Journal:
 
     def __init__(self, listeners: Sequence[Listener] = (), *, stored: bool = False) -> None:
         self.listeners = list(listeners)
-        self._unheard: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
+        self._unheard: queue.SimpleQueue[JournalEvent | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
-        self._store: Listener | None = None
-        self._unstored: list[Event] | None = [] if stored else None
+        self._store: Callable[[EventDict], None] | None = None
+        self._unstored: list[EventDict] | None = [] if stored else None
 
-    def store_in(self, store: Listener) -> None:
+    def store_in(self, store: Callable[[EventDict], None]) -> None:
         """Store the events so far, and all later ones."""
         with self._lock:
             for event in self._unstored or ():
                 store(event)
             self._store, self._unstored = store, None
 
-    def note(self, kind: str, **fields: Any) -> None:
-        """Any thread may call it."""
+    def note(self, event: JournalEvent) -> None:
+        """Stamp the event with the time, and pass it on. Any thread may call it."""
         with self._lock:
-            event = {"time": time.time(), "kind": kind, **fields}
-            if self._store:
-                self._store(event)
+            event.time = time.time()
+            if isinstance(event, RankMessage):
+                pass  # It may hold the user's data.
+            elif self._store:
+                self._store(event.as_dict())
             elif self._unstored is not None:
-                self._unstored.append(event)
+                self._unstored.append(event.as_dict())
             self._unheard.put(event)
 
-    def mention(self, kind: str, **fields: Any) -> None:
-        """An event for the listeners alone, since it may hold the user's data."""
-        self._unheard.put({"time": time.time(), "kind": kind, **fields})
-
     def warn(self, message: str) -> None:
-        self.note("warning", message=message)
+        self.note(Warned(message))
 
     def deliver(self) -> None:
         while not self._unheard.empty():
@@ -63,7 +60,7 @@ class Journal:
         self.deliver()
         return future.result()
 
-    def _show(self, event: Event | None) -> None:
+    def _show(self, event: JournalEvent | None) -> None:
         if event is not None:
             for listener in self.listeners:
                 listener(event)

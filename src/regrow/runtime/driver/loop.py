@@ -130,7 +130,7 @@ class DriverLoop:
         tell, job = self._pool.tell, self._job
         match command:
             case protocol.Log():
-                self._journal.note(command.kind, **command.fields)
+                self._journal.note(command.event)
             case protocol.RunTask() if isinstance(job, TaskSubmission):
                 tell(command.worker, replace(command, job=job.event.job, work=job.work))
             case protocol.Load() if isinstance(job, RankSubmission):

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from regrow import journal
 from regrow.runtime.protocol import Drop, Load, Loaded
 from regrow.runtime.scheduler import placement
 from regrow.runtime.scheduler.job import SchedulerState
@@ -55,7 +56,7 @@ class Copies:
             self._run.roster[worker].progressed = self._run.now
         if rank not in self._copies[worker]:
             self._copies[worker][rank] = Copy(self._run.now, background)
-            self._run.note("loading", worker=worker, rank=rank, background=background)
+            self._run.note(journal.RankLoading(worker, rank, background))
         copy = self._copies[worker][rank]
         copy.round, copy.ticket = round_, next(self._run.tickets)
         self._run.commands.append(Load(worker, rank, copy.ticket, background))
@@ -69,13 +70,8 @@ class Copies:
         if copy.loaded:
             return False
         copy.loaded = True
-        self._run.note(
-            "loaded",
-            worker=event.worker,
-            rank=event.rank,
-            seconds=self._run.now - copy.asked,
-            background=copy.background,
-        )
+        seconds = self._run.now - copy.asked
+        self._run.note(journal.RankLoaded(event.worker, event.rank, copy.background, seconds))
         return True
 
     def drop(self, worker: int, rank: int) -> None:
@@ -182,7 +178,7 @@ class ShardPlanner:
         loaded = self.copies.holders(loaded=True)
         ready = bool(self._standby) and all(len(loaded[rank]) > 1 for rank in range(self._ranks))
         if ready and not self._standby_ready:
-            self._run.note("standby_ready")
+            self._run.note(journal.StandbyReady())
         self._standby_ready = ready
 
     def lose(self, worker: int) -> Mapping[int, bool]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from regrow import phrases
+from regrow import journal, phrases
 from regrow.errors import ClusterError, RecoveryError, RegrowError
 from regrow.runtime.protocol import Command, Finish, Log, Release, WorkerEvent
 from regrow.runtime.scheduler.roster import Member, Policy, Roster
@@ -83,10 +83,6 @@ class Outage:
     ranks: set[int] = field(default_factory=set)
     rounds_redone: int = 0
 
-    def fields(self) -> dict[str, Any]:
-        cause = "; ".join(dict.fromkeys(self.reasons))
-        return {"cause": cause, "ranks": sorted(self.ranks), "planned": self.planned}
-
 
 def causes(faults: Iterable[FaultRecord]) -> str:
     return "; ".join(fault.cause for fault in faults)
@@ -105,13 +101,13 @@ class SchedulerState:
         self.commands: list[Command] = []
         self.outage: Outage | None = None
 
-    def note(self, kind: str, **fields: Any) -> None:
-        self.commands.append(Log(kind, fields))
+    def note(self, event: journal.JournalEvent) -> None:
+        self.commands.append(Log(event))
 
     def release(self, worker: int, reason: str) -> None:
         del self.roster[worker]
         self.commands.append(Release(worker))
-        self.note("worker_released", worker=worker, reason=reason)
+        self.note(journal.WorkerReleased(worker, reason))
 
     def missing(self, needed: int) -> str | None:
         """The workers that the run lacks, in words."""
@@ -199,7 +195,7 @@ class Job(ABC):
     def announce_halt(self, otherwise: str) -> None:
         """Say once what stopped the job, and what it waits for."""
         if self._unannounced and (outage := self.run.outage):
-            self._note_outage("halted", outage, waiting_for=self.shortage() or otherwise)
+            self.run.note(journal.RunHalted(*self._describe(outage), self.shortage() or otherwise))
         self._unannounced = False
 
     def resume(self) -> None:
@@ -207,10 +203,12 @@ class Job(ABC):
         self.run.budget.close_incident()
         if outage := self.run.outage:
             stalled = self.run.now - outage.since
-            redone = outage.rounds_redone
-            self._note_outage("resumed", outage, rounds_redone=redone, seconds_stalled=stalled)
+            self.run.note(
+                journal.RunResumed(*self._describe(outage), outage.rounds_redone, stalled)
+            )
         self.run.outage = None
 
-    def _note_outage(self, kind: str, outage: Outage, **fields: Any) -> None:
-        fields |= outage.fields()
-        self.run.note(kind, generation=self.generation_number, round=self.round, **fields)
+    def _describe(self, outage: Outage) -> tuple[int, int, str, list[int], bool]:
+        """Return the fields of `journal.Stall`."""
+        cause = "; ".join(dict.fromkeys(outage.reasons))
+        return self.generation_number, self.round, cause, sorted(outage.ranks), outage.planned

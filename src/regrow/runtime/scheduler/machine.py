@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from regrow import journal
 from regrow.errors import ClusterError
 from regrow.phrases import name_ranks
 from regrow.runtime import protocol
@@ -81,15 +82,14 @@ class Scheduler:
                 self._unsettle()
             case protocol.Joined():
                 run.roster.join(event.worker, event.node, event.node_bytes, run.now)
-                where = {"node": event.node, "host": event.host, "pid": event.pid}
-                run.note("worker_joined", worker=event.worker, **where)
+                run.note(journal.WorkerJoined(event.worker, event.node, event.host, event.pid))
                 self._unsettle()
             case protocol.StartFailed():
                 self._start_failed(event.cause)
             case protocol.Refused():
                 if event.reason not in self._refusals:
                     self._refusals.append(event.reason)
-                    run.note("warning", message=f"{event.reason} The run does not use it.")
+                    run.note(journal.Warned(f"{event.reason} The run does not use it."))
                 run.roster.coming = max(0, run.roster.coming - 1)
                 self._unsettle()
             case protocol.Closed():
@@ -108,7 +108,7 @@ class Scheduler:
                 self._lose(event.worker, event.cause, now)
             case protocol.Draining():
                 member.draining = True
-                self.run.note("worker_draining", worker=event.worker, reason="preemption notice")
+                self.run.note(journal.WorkerDraining(event.worker, "preemption notice"))
                 self._unsettle()
             case protocol.Failed():
                 if self.job and self.job.number == event.job:
@@ -120,7 +120,7 @@ class Scheduler:
         ranks = self.job.ranks_on(worker) if self.job else ()
         member = self.run.roster.pop(worker)
         self.run.commands.append(Release(worker, silent))
-        self.run.note("worker_lost", worker=worker, cause=cause, ranks=list(ranks))
+        self.run.note(journal.WorkerLost(worker, cause, list(ranks)))
         if self.job:
             who = f"worker {worker} ({name_ranks(ranks)})" if ranks else f"worker {worker}"
             fault = FaultRecord(f"{who} {cause}", since, worker, ranks, announced=member.draining)
@@ -134,7 +134,7 @@ class Scheduler:
             worker = FIRST_WORKERS if run.roster.coming else None
             self.job.charge([FaultRecord(f"a starting worker {cause}", run.now, worker)])
         else:
-            run.note("warning", message=f"A starting worker {cause}.")
+            run.note(journal.Warned(f"A starting worker {cause}."))
         run.roster.coming = max(0, run.roster.coming - 1)
         self._unsettle()
 
@@ -180,7 +180,7 @@ class Scheduler:
             and run.now >= self._short_since + QUIET_WAIT_SECONDS
         ):
             self._reported = shortage
-            run.note("waiting", reason=shortage, present=len(run.roster), wanted=run.policy.count)
+            run.note(journal.Waiting(shortage, len(run.roster), run.policy.count))
 
     def _is_working(self, worker: int) -> bool:
         return self.job is not None and self.job.is_working(worker)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from regrow import journal
 from regrow.errors import ClusterError, UserCodeError
 from regrow.phrases import in_units, name_ranks
 from regrow.runtime import protocol
@@ -80,13 +81,9 @@ class RankJob(Job):
                 self._break(generation, event.cause)
 
     def _begin(self, generation: Generation) -> None:
-        generation.phase, generation.since, generation.formed = (
-            GenerationPhase.RUNNING,
-            self.run.now,
-            True,
-        )
-        hosts = list(generation.hosts)
-        self.run.note("generation", generation=generation.number, round=self.round, hosts=hosts)
+        generation.phase, generation.since = GenerationPhase.RUNNING, self.run.now
+        generation.formed = True
+        self.run.note(journal.GenerationFormed(generation.number, self.round, [*generation.hosts]))
         self.resume()
         self.unsettled = True
 
@@ -224,7 +221,7 @@ class RankJob(Job):
         self.generation = None
         if generation.busy:
             seconds = [generation.busy.get(rank) for rank in range(self._order.ranks)]
-            self.run.note("busy", generation=generation.number, seconds=seconds)
+            self.run.note(journal.RanksBusy(generation.number, seconds))
         # A death explains any error, since a broken collective can return garbage.
         if generation.error is not None and not generation.deaths:
             self.fail(generation.error)
@@ -295,11 +292,9 @@ class RankJob(Job):
         watched = generation.phase is GenerationPhase.RUNNING and not generation.warned
         if watched and self.run.now >= generation.since + slow:
             generation.warned = True
-            self.run.note(
-                "warning",
-                message=f"Round {generation.reached} has taken {slow:.0f} s so far. "
-                f"It counts as stuck at {stuck:.0f} s (Recovery.round_seconds).",
-            )
+            so_far = f"Round {generation.reached} has taken {slow:.0f} s so far."
+            limit = f"It counts as stuck at {stuck:.0f} s (Recovery.round_seconds)."
+            self.run.note(journal.Warned(f"{so_far} {limit}"))
 
     @property
     def _has_lingered(self) -> bool:

@@ -1,0 +1,219 @@
+"""The journal's events, each defined once. `docs/run-directory.md` describes their stored form."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Literal, dataclass_transform
+
+EventDict = dict[str, Any]
+"""An event as it is stored, and as `on_event` receives it."""
+Scores = dict[str, dict[str, float]]
+"""One round's metrics, by evaluation set and by name."""
+
+_KINDS: dict[str, type[JournalEvent]] = {}
+
+
+@dataclass_transform(field_specifiers=(field,))
+class _Kind:
+    """Makes each subclass a dataclass, known by the `kind` under which it is stored."""
+
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls, kind: str = "") -> None:
+        cls.kind = kind
+        if kind and issubclass(cls, JournalEvent):
+            _KINDS[kind] = cls
+        dataclass(cls)
+
+
+class JournalEvent(_Kind):
+    """Something that happened to a run. `round` counts the rounds done, except in `RoundDone`."""
+
+    time: float = field(default=0.0, kw_only=True)
+
+    def as_dict(self) -> EventDict:
+        return {"time": self.time, "kind": self.kind} | vars(self)
+
+
+Listener = Callable[[JournalEvent], None]
+
+
+def parse(stored: EventDict) -> JournalEvent:
+    """Return the event as its type. One of a kind that this regrow lacks keeps only its time."""
+    kind = _KINDS.get(stored["kind"], JournalEvent)
+    return kind(**{each.name: stored[each.name] for each in fields(kind) if each.name in stored})
+
+
+class Started(JournalEvent, kind="started"):
+    """A driver has begun."""
+
+    rounds: int
+    workers: int
+    minimum: int
+    params: dict[str, Any]
+
+
+class DataRead(JournalEvent, kind="data"):
+    """The input has been scanned."""
+
+    rows: int
+    features: int
+    evals: dict[str, int]
+    ranks: int
+
+
+class Continuing(JournalEvent, kind="continuing"):
+    """The run directory held a checkpoint of this run."""
+
+    how: Literal["resumed", "extended", "finished"]
+    round: int
+
+
+class Waiting(JournalEvent, kind="waiting"):
+    """The run lacks machines."""
+
+    reason: str
+    present: int
+    wanted: int
+
+
+class WorkerJoined(JournalEvent, kind="worker_joined"):
+    """A worker has started."""
+
+    worker: int
+    node: str
+    host: str
+    pid: int
+
+
+class WorkerDraining(JournalEvent, kind="worker_draining"):
+    """A worker's node has a preemption notice."""
+
+    worker: int
+    reason: str
+
+
+class WorkerLost(JournalEvent, kind="worker_lost"):
+    """A worker has died or gone silent."""
+
+    worker: int
+    cause: str
+    ranks: list[int]
+
+
+class WorkerReleased(JournalEvent, kind="worker_released"):
+    """The run has let a worker go."""
+
+    worker: int
+    reason: str
+
+
+class RankLoading(JournalEvent, kind="loading"):
+    """A worker is building a rank's matrices."""
+
+    worker: int
+    rank: int
+    background: bool
+
+
+class RankLoaded(JournalEvent, kind="loaded"):
+    """A worker has built a rank's matrices."""
+
+    worker: int
+    rank: int
+    background: bool
+    seconds: float
+
+
+class StandbyReady(JournalEvent, kind="standby_ready"):
+    """Each rank has a second copy."""
+
+
+class GenerationFormed(JournalEvent, kind="generation"):
+    """The ranks are connected. `hosts` gives each rank's worker."""
+
+    generation: int
+    round: int
+    hosts: list[int]
+
+
+class RoundDone(JournalEvent, kind="round"):
+    """The driver holds this round, counted from 0."""
+
+    round: int
+    metrics: Scores
+
+
+class Stall(JournalEvent):
+    """What both ends of a stall say: a fault, or if `planned` a move of ranks."""
+
+    generation: int
+    round: int
+    cause: str
+    ranks: list[int]
+    planned: bool
+
+
+class RunHalted(Stall, kind="halted"):
+    """Training has stopped."""
+
+    waiting_for: str
+
+
+class RunResumed(Stall, kind="resumed"):
+    """Training goes on."""
+
+    rounds_redone: int
+    seconds_stalled: float
+
+
+class RanksBusy(JournalEvent, kind="busy"):
+    """Each rank's CPU time in a generation, or None for a dead one."""
+
+    generation: int
+    seconds: list[float | None]
+
+
+class CheckpointSaved(JournalEvent, kind="checkpoint"):
+    """A checkpoint is committed."""
+
+    round: int
+
+
+class FaultInjected(JournalEvent, kind="chaos"):
+    """A chaos plan has struck a worker."""
+
+    action: str
+    worker: int
+    phase: str
+
+
+class Warned(JournalEvent, kind="warning"):
+    """The run goes on, but the user should know this."""
+
+    message: str
+
+
+class RankMessage(JournalEvent, kind="message"):
+    """A rank gave `item` to `context().send`. It is the user's data, so it is never stored."""
+
+    rank: int
+    item: Any
+
+
+class RunFinished(JournalEvent, kind="finished"):
+    """The call has its model."""
+
+    rounds: int
+
+
+class RunFailed(JournalEvent, kind="failed"):
+    """The call raised. `error` is the exception's class."""
+
+    error: str
+    message: str
+
+
+class RunInterrupted(JournalEvent, kind="interrupted"):
+    """Ctrl-C or SIGTERM has ended the call."""
