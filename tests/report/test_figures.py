@@ -1,7 +1,9 @@
 import pytest
 
+from regrow.journal import RanksBusy
 from regrow.report import figures, words
 from regrow.report.html import charts
+from regrow.xgb.forest import total_gain
 from tests.report import models
 from tests.report.story import Story, eventful
 
@@ -13,14 +15,14 @@ from tests.report.story import Story, eventful
 @pytest.mark.filterwarnings("ignore:.*dart")
 def test_importance_is_xgboosts_total_gain(params, targets):
     booster = models.train(params, names=["é", "b", "c", "d"], targets=targets)
-    gains = figures.total_gain(models.as_checkpoint(booster).model)
+    gains = total_gain(models.as_checkpoint(booster).model)
     assert gains == pytest.approx(booster.get_score(importance_type="total_gain"), rel=1e-5)
     assert list(gains.values()) == sorted(gains.values(), reverse=True)
 
 
 def test_a_model_with_vector_leaves_has_gains_or_none():
     booster = models.train({"multi_strategy": "multi_output_tree"}, targets=2)
-    assert set(figures.total_gain(models.as_checkpoint(booster).model)) <= {"f0", "f1", "f2"}
+    assert set(total_gain(models.as_checkpoint(booster).model)) <= {"f0", "f1", "f2"}
 
 
 def test_the_checkpoint_fills_in_the_rounds_that_a_killed_driver_never_wrote():
@@ -46,7 +48,7 @@ def test_rounds_that_arrive_together_share_their_time():
 
 
 def test_ranks_are_compared_only_where_they_reported():
-    events = [{"kind": "busy", "seconds": seconds} for seconds in ([4, 4, None], [1, 1, 2])]
+    events = [RanksBusy(0, seconds) for seconds in ([4, 4, None], [1, 1, 2])]
     assert figures.rank_loads(events) == {2: 2, 0: 1, 1: 1}
 
 

@@ -1,4 +1,4 @@
-"""The report's numbers: learning curves, the ranks' loads and feature importance."""
+"""The report's numbers: learning curves, the rounds' times and the ranks' loads."""
 
 from __future__ import annotations
 
@@ -6,18 +6,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import median
 
-import numpy as np
-
+from regrow import journal
+from regrow.journal import JournalEvent
 from regrow.report.pace import Pace
-from regrow.rundir import Event
-from regrow.xgb import ubj
 
 Curve = dict[int, float]
 """A value for each number of rounds done."""
 
 
 def curves(
-    events: Sequence[Event], history: dict[str, dict[str, list[float]]], rounds: int
+    events: Sequence[JournalEvent], history: dict[str, dict[str, list[float]]], rounds: int
 ) -> dict[str, dict[str, Curve]]:
     """By metric and then by set. A checkpoint's `history` fills what a killed driver left out."""
     found: dict[str, dict[str, Curve]] = defaultdict(lambda: defaultdict(dict))
@@ -26,14 +24,14 @@ def curves(
             found[metric][name] = dict(enumerate(values[:rounds], 1))
     for event in events:
         # Rounds beyond these were lost with a driver, and have not been redone yet.
-        if event["kind"] == "round" and event["round"] < rounds:
-            for name, scores in event["metrics"].items():
+        if isinstance(event, journal.RoundDone) and event.round < rounds:
+            for name, scores in event.metrics.items():
                 for metric, value in scores.items():
-                    found[metric][name][event["round"] + 1] = value
+                    found[metric][name][event.round + 1] = value
     return found
 
 
-def round_seconds(events: Sequence[Event], rounds: int) -> Curve:
+def round_seconds(events: Sequence[JournalEvent], rounds: int) -> Curve:
     pace = Pace()
     for event in events:
         pace.apply(event)
@@ -45,14 +43,14 @@ def round_seconds(events: Sequence[Event], rounds: int) -> Curve:
     }
 
 
-def rank_loads(events: Sequence[Event]) -> dict[int, float]:
+def rank_loads(events: Sequence[JournalEvent]) -> dict[int, float]:
     """Each rank's CPU time as a multiple of the median rank's, slowest first.
 
     A rank that died reports nothing, so each is compared only where it did.
     """
     own: dict[int, float] = defaultdict(float)
     usual: dict[int, float] = defaultdict(float)
-    for seconds in (event["seconds"] for event in events if event["kind"] == "busy"):
+    for seconds in (event.seconds for event in events if isinstance(event, journal.RanksBusy)):
         known = {rank: cpu for rank, cpu in enumerate(seconds) if cpu is not None}
         middle = median(known.values()) if known else 0
         for rank, cpu in known.items():
@@ -60,21 +58,3 @@ def rank_loads(events: Sequence[Event]) -> dict[int, float]:
             usual[rank] += middle
     loads = [(rank, cpu / usual[rank]) for rank, cpu in own.items() if usual[rank]]
     return dict(sorted(loads, key=lambda load: -load[1]))
-
-
-def total_gain(model: bytes) -> dict[str, float]:
-    """Each feature that the model splits on, most important first."""
-    document = ubj.decode(model)
-    learner = document["learner"]
-    gains = np.zeros(int(learner["learner_model_param"]["num_feature"]))
-    for tree in ubj.tree_section(document).get("trees", ()):
-        # XGBoost 3.2 records no gains for trees with vector leaves.
-        if len(tree.get("loss_changes", ())):
-            splits = tree["left_children"] != -1
-            np.add.at(gains, tree["split_indices"][splits], tree["loss_changes"][splits])
-    names = learner.get("feature_names")
-    return {
-        names[index] if names else f"f{index}": float(gains[index])
-        for index in np.argsort(-gains, kind="stable")
-        if gains[index] > 0
-    }

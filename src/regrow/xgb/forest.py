@@ -18,79 +18,106 @@ Document = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Layer:
+class RoundTrees:
     """One round's trees, encoded without their numbers, and the output that each adds to."""
 
     trees: tuple[bytes, ...]
     outputs: tuple[int, ...]
-
-    def muted(self) -> Layer:
-        """Trees of the same kind that add nothing."""
-        return Layer(
-            tuple(ubj.encode(_zeroed(ubj.decode(tree))) for tree in self.trees), self.outputs
-        )
 
 
 @dataclass(frozen=True)
 class Forest:
     """A model as its header and its rounds of trees."""
 
-    head: Document
+    header: Document
     """XGBoost's model document, without trees, attributes, feature names or category lists."""
-    layers: tuple[Layer, ...] = ()
+    rounds: tuple[RoundTrees, ...] = ()
 
     @classmethod
     def of(cls, model: bytes | bytearray) -> Forest:
-        head = ubj.decode(model, closed_trees=True)
-        body = tree_section(head)
+        header = ubj.decode(model, closed_trees=True)
+        body = tree_section(header)
         trees = body["trees"]
         outputs = [int(output) for output in body["tree_info"]]
-        layers = tuple(
-            Layer(tuple(trees[start:stop]), tuple(outputs[start:stop]))
+        rounds = tuple(
+            RoundTrees(tuple(trees[start:stop]), tuple(outputs[start:stop]))
             for start, stop in itertools.pairwise(body["iteration_indptr"])
         )
         body.update(trees=[], tree_info=[], iteration_indptr=[0])
         if "cats" in body:
             body["cats"] = {key: value[:0] for key, value in body["cats"].items()}
-        head["learner"].update(attributes={}, feature_names=[], feature_types=[])
-        return cls(head, layers)
+        header["learner"].update(attributes={}, feature_names=[], feature_types=[])
+        return cls(header, rounds)
 
     @property
     def has_dropout(self) -> bool:
         """Whether its trees have weights, which every round may change."""
-        return any(len(part.get("weight_drop", ())) for part in _parts(self.head))
+        return any(len(part.get("weight_drop", ())) for part in _parts(self.header))
+
+    @property
+    def xgboost_version(self) -> str:
+        """Of the XGBoost that wrote it, in the form of `version.NUMBERS`."""
+        return ".".join(map(str, self.header["version"]))
 
     def then(self, later: Forest) -> Forest:
-        """With the rounds of a booster that went on from this one's margins."""
+        """Append the rounds of a booster that went on from this one's margins."""
         # That booster never learnt the intercept.
-        intercept = {"learner_model_param": self.head["learner"]["learner_model_param"]}
-        head = later.head | {"learner": later.head["learner"] | intercept}
-        return Forest(head, self.layers + later.layers)
+        intercept = {"learner_model_param": self.header["learner"]["learner_model_param"]}
+        header = later.header | {"learner": later.header["learner"] | intercept}
+        return Forest(header, self.rounds + later.rounds)
+
+    def placeholder(self) -> Forest:
+        """Return a model that has as many rounds as this one, and adds nothing to a margin.
+
+        XGBoost seeds sampling by the round number, so a resumed booster must count the same.
+        """
+        # XGBoost loads empty rounds only if the model has some tree.
+        *earlier, last = self.rounds
+        zeroed = RoundTrees(tuple(map(_zeroed, last.trees)), last.outputs)
+        return Forest(self.header, (RoundTrees((), ()),) * len(earlier) + (zeroed,))
 
     def digest(self) -> str:
-        """Of the splits alone, so it is the same whichever XGBoost wrote the model."""
+        """Hash the splits alone, which are the same whichever XGBoost wrote the model."""
         splits = hashlib.sha256()
-        for layer in self.layers:
-            for tree in map(ubj.decode, layer.trees):
+        for each in self.rounds:
+            for tree in map(ubj.decode, each.trees):
                 for field in ("split_indices", "split_conditions"):
                     splits.update(np.asarray(tree[field], ">f8").tobytes())
         return splits.hexdigest()[:16]
 
     def build(self, attributes: Mapping[str, str] | None = None) -> bytearray:
         """The model as XGBoost loads it."""
-        document = copy.deepcopy(self.head)
-        trees = [tree for layer in self.layers for tree in layer.trees]
+        document = copy.deepcopy(self.header)
+        trees = [tree for each in self.rounds for tree in each.trees]
         for part in _parts(document):
             if "weight_drop" in part:
                 part["weight_drop"] = part["weight_drop"][: len(trees)]
         body = tree_section(document)
         body["gbtree_model_param"]["num_trees"] = str(len(trees))
         body["trees"] = [_with_id(tree, number) for number, tree in enumerate(trees)]
-        body["tree_info"] = [output for layer in self.layers for output in layer.outputs]
-        sizes = (len(layer.trees) for layer in self.layers)
+        body["tree_info"] = [output for each in self.rounds for output in each.outputs]
+        sizes = (len(each.trees) for each in self.rounds)
         body["iteration_indptr"] = list(itertools.accumulate(sizes, initial=0))
         document["learner"]["attributes"] = dict(attributes or {})
         return bytearray(ubj.encode(document))
+
+
+def total_gain(model: bytes) -> dict[str, float]:
+    """Each feature that the model splits on, most important first."""
+    document = ubj.decode(model)
+    learner = document["learner"]
+    gains = np.zeros(int(learner["learner_model_param"]["num_feature"]))
+    for tree in tree_section(document).get("trees", ()):
+        # XGBoost 3.2 records no gains for trees with vector leaves.
+        if len(tree.get("loss_changes", ())):
+            splits = tree["left_children"] != -1
+            np.add.at(gains, tree["split_indices"][splits], tree["loss_changes"][splits])
+    names = learner.get("feature_names")
+    return {
+        names[index] if names else f"f{index}": float(gains[index])
+        for index in np.argsort(-gains, kind="stable")
+        if gains[index] > 0
+    }
 
 
 def _parts(document: Document) -> tuple[Document, Document]:
@@ -98,9 +125,10 @@ def _parts(document: Document) -> tuple[Document, Document]:
     return document["learner"]["gradient_booster"], tree_section(document)
 
 
-def _zeroed(tree: Document) -> Document:
+def _zeroed(encoded: bytes) -> bytes:
+    tree = ubj.decode(encoded)
     floats = (key for key, v in tree.items() if isinstance(v, np.ndarray) and v.dtype.kind == "f")
-    return tree | {key: np.zeros_like(tree[key]) for key in floats}
+    return ubj.encode(tree | {key: np.zeros_like(tree[key]) for key in floats})
 
 
 def _with_id(tree: bytes, number: int) -> ubj.Encoded:

@@ -6,12 +6,13 @@ import math
 import time
 from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from regrow.boosting.driver.request import Request
 from regrow.boosting.plan import TrainingPlan
 from regrow.boosting.snapshot import CallbackState, RoundResult, Scores, Snapshot
 from regrow.errors import RunDirError
+from regrow.journal import CheckpointSaved, Continuing
 from regrow.rundir import Checkpoint, RunDir
 from regrow.runtime.driver.journal import Journal
 from regrow.xgb import version
@@ -50,7 +51,7 @@ class CheckpointManager:
         )
         self.ranks: int = self._dir.settings["ranks"]
         self.threads: int = self._dir.settings.get("threads", threads)
-        self._dir.on_saved = lambda round_: journal.note("checkpoint", round=round_)
+        self._dir.on_saved = lambda round_: journal.note(CheckpointSaved(round_))
         journal.listeners.append(lambda _: self._dir.raise_if_lost())
         self._found: Checkpoint | None = None
         self._saved: tuple[int, bool] = 0, False
@@ -78,9 +79,10 @@ class CheckpointManager:
         stored = DataFingerprint(**found.state["basis"])
         self._require_same_data(stored, fingerprint)
         self._journal.store_in(self._dir.record)
+        how: Literal["resumed", "extended", "finished"]
         how = "extended" if _is_finished(found, found.state["rounds"]) else "resumed"
         how = "finished" if _is_finished(found, self._rounds) else how
-        self._journal.note("continuing", how=how, round=found.round)
+        self._journal.note(Continuing(how, found.round))
         state = _snapshot(found, start)
         if how != "finished" and (change := _change(state, stored, fingerprint)):
             self._journal.warn(
@@ -137,8 +139,8 @@ def _identity(request: Request) -> dict[str, Any]:
 
 def _change(state: Snapshot, stored: DataFingerprint, fingerprint: DataFingerprint) -> str | None:
     """Say why the stored trees may have been grown on other bins than the next will be."""
-    assert state.head is not None
-    writer = ".".join(map(str, state.head["version"]))
+    assert state.header is not None
+    writer = Forest(state.header).xgboost_version
     if writer != version.NUMBERS:
         return (
             f"The run directory was written with XGBoost {writer}, and this is XGBoost "
@@ -169,7 +171,7 @@ def _checkpoint(plan: TrainingPlan, fingerprint: DataFingerprint, state: Snapsho
 
 def _snapshot(checkpoint: Checkpoint, start: Forest | None) -> Snapshot:
     forest, document = Forest.of(checkpoint.model), checkpoint.state
-    layers = forest.layers[len(start.layers) if start else 0 :]
+    layers = forest.rounds[len(start.rounds) if start else 0 :]
     steps = tuple(
         RoundResult(layer, _scores(document["history"], len(layers) - index))
         for index, layer in enumerate(layers)
@@ -183,7 +185,7 @@ def _snapshot(checkpoint: Checkpoint, start: Forest | None) -> Snapshot:
         for callback_state in document["memos"]
     )
     threads = tuple(document.get("threads", ()))
-    return Snapshot(0, steps, forest.head, callback_states, document["stopped"], threads)
+    return Snapshot(0, steps, forest.header, callback_states, document["stopped"], threads)
 
 
 def _scores(history: dict[str, dict[str, list[float]]], back: int) -> Scores:
