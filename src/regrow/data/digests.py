@@ -44,6 +44,16 @@ class Digests:
             row += len(batch)
 
 
+class MissingFile(DataError):
+    """A file that was listed is gone. Its one argument is the path."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]} is not there. It was removed during the run, or this machine cannot "
+            "see it: every node needs the same path, on a shared disk or in an object store."
+        )
+
+
 def changed(name: str) -> DataError:
     return DataError(
         f"{name} changed during the run, or differs between machines. "

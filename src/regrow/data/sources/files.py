@@ -12,7 +12,7 @@ from typing import TypeVar
 import pyarrow as pa
 import pyarrow.fs
 
-from regrow.data.digests import changed
+from regrow.data.digests import MissingFile, changed
 from regrow.errors import DataError
 
 T = TypeVar("T")
@@ -62,10 +62,7 @@ class File:
     def _check_unchanged(self) -> None:
         now = self.filesystem.get_file_info(self.path)
         if now.type == pyarrow.fs.FileType.NotFound:
-            raise DataError(
-                f"{self.path} is not there. It was removed during the run, or this machine cannot "
-                "see it: every node needs the same path, on a shared disk or in an object store."
-            )
+            raise MissingFile(self.path)
         if now.size != self.size or self._is_newer(now.mtime_ns):
             raise changed(self.path)
 

@@ -100,8 +100,7 @@ def list_files(
 
     A relative path starts from the first of `bases` in which it finds files.
     """
-    if filesystem is not None and not isinstance(filesystem, FileSystem):
-        filesystem = pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(filesystem))
+    filesystem = as_store(filesystem)
     stores: dict[str, tuple[FileSystem, str]] = {}
     choices = [
         [_locate(os.fspath(path), base, filesystem, stores) for base in bases] for path in paths
@@ -117,6 +116,18 @@ def list_files(
     shared = set.intersection(*(set(each.path.split("/")) for each in found))
     outer = _folders("/".join(name for name in shared if not _GLOB.search(name)))
     return Listing(files, frozenset(outer))
+
+
+def as_store(filesystem: Any) -> FileSystem | None:
+    """The `filesystem` of a `Data` as one of Arrow's."""
+    if filesystem is None or isinstance(filesystem, FileSystem):
+        return filesystem
+    return pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(filesystem))
+
+
+def locate(path: str, filesystem: Any, base: str) -> tuple[FileSystem, str]:
+    """The store that holds a path or URI, and the path within it."""
+    return _locate(path, base, as_store(filesystem), {})
 
 
 def _locate(
