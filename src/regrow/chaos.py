@@ -80,7 +80,7 @@ class AtRandom:
     actions: Sequence[Action] = ("kill",)
 
     def __post_init__(self) -> None:
-        check_positive("AtRandom", seconds=self.seconds or 0)
+        check_positive("AtRandom.seconds", self.seconds)
         check_whole("AtRandom.seed", self.seed, least=0)
         listed = isinstance(self.actions, list | tuple) and self.actions
         if not listed or not all(action in get_args(Action) for action in self.actions):

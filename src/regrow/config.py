@@ -56,7 +56,8 @@ class Workers:
             check_whole("Workers.maximum", self.maximum, least=self.count)
         if self.ranks is not None:
             check_whole("Workers.ranks", self.ranks, least=1)
-        check_positive("Workers", cpus=self.cpus, memory=self.memory)
+        check_positive("Workers.cpus", self.cpus, optional=True)
+        check_positive("Workers.memory", self.memory, optional=True)
         if self.cpus is not None and self.cpus > 1 and self.cpus % 1:
             raise ConfigError(f"Workers.cpus above 1 must be a whole number, not {self.cpus}.")
         if self.standby and (self.maximum or self.count) + self.spares < 2:
@@ -82,7 +83,7 @@ class Workers:
         for name, amount in (self.resources or {}).items():
             if name in ("CPU", "GPU", "memory"):
                 raise ConfigError(f"Workers.resources is for custom resources, not {name!r}.")
-            check_positive("Workers", **{f"resources[{name!r}]": amount})
+            check_positive(f"Workers.resources[{name!r}]", amount)
 
     def _check_placement(self) -> None:
         if self.placement not in STRATEGIES and not hasattr(type(self.placement), "bundle_specs"):
@@ -94,7 +95,7 @@ class Workers:
 
 @dataclass(frozen=True, kw_only=True)
 class Recovery:
-    """How patient a run is.
+    """How many failures a run allows, and how long it waits.
 
     Args:
         max_failures: Faults allowed in a row with no round gained.
@@ -114,15 +115,8 @@ class Recovery:
     def __post_init__(self) -> None:
         check_whole("Recovery.max_failures", self.max_failures, least=0)
         for name in ("wait_seconds", "silence_seconds", "checkpoint_seconds"):
-            if getattr(self, name) is None:
-                raise ConfigError(f"Recovery.{name} must be a positive number, not None.")
-        check_positive(
-            "Recovery",
-            wait_seconds=self.wait_seconds,
-            silence_seconds=self.silence_seconds,
-            round_seconds=self.round_seconds,
-            checkpoint_seconds=self.checkpoint_seconds,
-        )
+            check_positive(f"Recovery.{name}", getattr(self, name))
+        check_positive("Recovery.round_seconds", self.round_seconds, optional=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,7 +169,8 @@ def check_whole(name: str, value: object, *, least: int, most: int | None = None
         raise ConfigError(f"{name} must be a whole number, {bounds}, not {value!r}.")
 
 
-def check_positive(owner: str, **values: object) -> None:
-    for name, value in values.items():
-        if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
-            raise ConfigError(f"{owner}.{name} must be a positive number, not {value!r}.")
+def check_positive(name: str, value: object, *, optional: bool = False) -> None:
+    """Raise `ConfigError` unless `value` is a finite number above 0."""
+    positive = isinstance(value, Real) and 0 < float(value) < math.inf
+    if not (positive or (optional and value is None)):
+        raise ConfigError(f"{name} must be a positive number, not {value!r}.")

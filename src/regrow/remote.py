@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import ray
 from ray.exceptions import RayError
 
-from regrow.cluster import connection, nodes, versions
+from regrow.cluster import connection, nodes, ray_compat, versions
 from regrow.cluster.termination import exit_on_sigterm
 from regrow.config import Recovery
 from regrow.errors import ClusterError, ConfigError, RegrowError
@@ -33,7 +33,7 @@ _CANCEL_SECONDS = 5
 def is_client() -> bool:
     if os.environ.get("RAY_ADDRESS", "").startswith("ray://"):
         connection.connect()
-    return connection.is_client()
+    return bool(ray_compat.is_client())
 
 
 def call(function: Callable[[], T], wait_seconds: float = Recovery.wait_seconds) -> T:

@@ -3,7 +3,7 @@
 import queue
 import time
 
-from regrow.rundir import Checkpoint, RunDir, claims, journal, saver
+from regrow.rundir import Checkpoint, RunDir, checkpoints, claims, journal
 
 IDENTITY = {"params": {"max_depth": 3}, "data": {"rows": 100, "digest": "abc"}}
 KEY, SECRET = "AKIDEXAMPLE", "hunter2hunter2"
@@ -13,8 +13,8 @@ PATIENCE = 30
 def hurry(patch):
     patch(claims, "BEAT_SECONDS", 0.05)
     patch(journal, "FLUSH_SECONDS", 0.01)
-    patch(saver, "RETRY_SECONDS", 0.01)
-    patch(saver, "LAST_RETRY_SECONDS", 0.01)
+    patch(checkpoints, "RETRY_SECONDS", 0.01)
+    patch(checkpoints, "LAST_RETRY_SECONDS", 0.01)
 
 
 def claim(location, *, identity=IDENTITY, settings=None, resume="auto", warn=None):

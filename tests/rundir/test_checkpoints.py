@@ -127,7 +127,7 @@ def test_a_store_that_stays_full_is_left_with_no_stump(location, store, full, mo
         before = store.names("checkpoints")
         full.set()
         run.save(lambda: checkpoint(2))
-    run._saver._thread.join(PATIENCE)
+    run._checkpoints._thread.join(PATIENCE)
     assert any(warning.startswith("Gave up writing the last checkpoint") for warning in warnings)
     assert store.names("checkpoints") == before
 

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from regrow import RunDirError
-from regrow.rundir import RunReader, claims, lease
+from regrow.rundir import RunReader, claims
 from tests.rundir.support import checkpoint, claim, forbid, save, until
 
 
@@ -70,13 +70,13 @@ def test_a_driver_that_died_on_another_host_is_replaced_once_it_is_silent(
 
 
 def test_a_paused_driver_learns_that_it_was_replaced_and_can_do_no_harm(location, monkeypatch):
-    awake, renew = threading.Event(), lease.Lease._renew
+    awake, renew = threading.Event(), claims.Lease._renew
 
     def renew_unless_paused(self, beat):
         if self.number > 1 or awake.is_set():
             renew(self, beat)
 
-    monkeypatch.setattr(lease.Lease, "_renew", renew_unless_paused)
+    monkeypatch.setattr(claims.Lease, "_renew", renew_unless_paused)
     monkeypatch.setattr(claims, "SILENCE_SECONDS", 0.2)
     with closing(claim(location)) as old, closing(claim(location)) as new:
         save(new, 5)

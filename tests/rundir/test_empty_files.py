@@ -1,5 +1,6 @@
 """Azure creates a file empty and then fills it, so a kill can leave any file empty."""
 
+import json
 from contextlib import closing
 
 import pytest
@@ -16,7 +17,7 @@ def test_an_empty_manifest_counts_as_unwritten(location, store):
     with pytest.raises(RunDirError, match="holds no run"):
         claim(location, resume="require")
     claim(location, resume="never").close()
-    assert RunReader(location).identity == IDENTITY
+    assert json.loads(store.read("run.json"))["identity"] == IDENTITY
 
 
 def test_checkpoints_beside_an_empty_manifest_are_neither_adopted_nor_lost(location, store):

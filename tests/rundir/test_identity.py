@@ -28,7 +28,7 @@ def test_values_that_json_changes_still_name_the_same_run(tmp_path):
     identity = {"eta": np.float32(0.1), "missing": np.nan, "signs": (1, -1), "by": {1: np.ones(2)}}
     claim(tmp_path, identity=identity).close()
     claim(tmp_path, identity=identity, resume="require").close()
-    assert RunReader(tmp_path).identity["signs"] == [1, -1]
+    assert json.loads((tmp_path / "run.json").read_text())["identity"]["signs"] == [1, -1]
 
 
 def test_a_resumed_run_adopts_the_recorded_settings(location):

@@ -64,7 +64,7 @@ def test_a_wrong_model_fails_the_soak_and_keeps_the_journal(ray_cluster):
     judge = Supervisor.__new__(Supervisor)
     judge._expected = {"job": "right"}
     with pytest.raises(RegrowError, match=r"another model.*kept in runs/3"):
-        judge._judge(Attempt(None, "job", "runs/3", 0), ray.put("wrong"))
+        judge._check_run(Attempt(None, "job", "runs/3", 0), ray.put("wrong"))
 
 
 def test_growth_in_descriptors_is_seen():

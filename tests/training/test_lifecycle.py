@@ -150,7 +150,7 @@ def test_a_janitor_that_never_hears_from_its_driver_removes_only_that_driver_s_g
     @ray.remote(num_cpus=0, max_concurrency=2)
     class Impatient(groups.RegrowJanitor):
         def __init__(self, prefix):
-            groups.UNHEARD_SECONDS = 0.1
+            groups.FIRST_CALL_SECONDS = 0.1
             super().__init__(prefix)
 
     before = holdings()

@@ -12,11 +12,11 @@ from importlib.metadata import version
 from cyclopts import App, CycloptsError, Parameter
 
 from regrow.cli.export import export
+from regrow.cli.output import echo
 from regrow.cli.predict import predict
 from regrow.cli.report import report
 from regrow.cli.soak import soak
 from regrow.cli.status import status
-from regrow.cli.terminal import tell
 from regrow.cli.train import train
 from regrow.cluster import termination
 from regrow.errors import RegrowError
@@ -38,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except RegrowError as error:
         # The report of a bug needs its traceback.
         if type(error) is RegrowError and not isinstance(error.__cause__, RegrowError | None):
-            tell("".join(traceback.format_exception(error.__cause__)).rstrip())
+            echo("".join(traceback.format_exception(error.__cause__)).rstrip())
         return _end(str(error), _FAILURE)
     except SystemExit as error:
         if error.code != termination.STATUS:
@@ -66,5 +66,5 @@ def _app() -> App:
 
 
 def _end(message: str, exit_status: int) -> int:
-    tell(f"regrow: {message}")
+    echo(f"regrow: {message}")
     return exit_status

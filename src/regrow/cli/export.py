@@ -1,7 +1,6 @@
 """`regrow export`"""
 
-from regrow.cli.output import Output
-from regrow.cli.terminal import tell
+from regrow.cli.output import Output, echo
 from regrow.errors import ConfigError, RunDirError
 from regrow.phrases import count
 from regrow.rundir import Checkpoint, RunReader
@@ -21,7 +20,7 @@ def export(run_dir: str, /, *, output: str = "model.ubj") -> None:
             "End --output in .ubj."
         )
     reader = RunReader(run_dir)
-    checkpoint = reader.latest(warn=tell)
+    checkpoint = reader.latest(warn=echo)
     if checkpoint is None:
         raise RunDirError(
             f"{reader.name} holds no good checkpoint, so there is no model to export. "
@@ -29,11 +28,11 @@ def export(run_dir: str, /, *, output: str = "model.ubj") -> None:
         )
     wanted = _rounds_wanted(reader, checkpoint)
     file.write(checkpoint.model)
-    tell(f"Wrote the model after {checkpoint.round:,} of {count(wanted, 'round')} to {file.name}.")
+    echo(f"Wrote the model after {checkpoint.round:,} of {count(wanted, 'round')} to {file.name}.")
     if checkpoint.state.get("stopped"):
-        tell("The run stopped early, so this is its final model.")
+        echo("The run stopped early, so this is its final model.")
     elif checkpoint.round < wanted:
-        tell("This is not the final model. `regrow status` tells where the run stands.")
+        echo("This is not the final model. `regrow status` tells where the run stands.")
 
 
 def _rounds_wanted(reader: RunReader, checkpoint: Checkpoint) -> int:

@@ -1,26 +1,31 @@
-"""The file that a command writes."""
+"""What a command puts out: its messages, and its file."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from pyarrow import fs
 
 from regrow.errors import ConfigError
-from regrow.rundir.location import FAILURES, Location
+from regrow.report import words
+from regrow.rundir import redact
+from regrow.rundir.location import Location
 
 
-class Output:
+def echo(message: str) -> None:
+    print(words.printable(redact(message)), file=sys.stderr)
+
+
+class Output(Location):
     """A path or URL. It is checked when made, so that a slip does not cost hours of training."""
 
     def __init__(self, location: str) -> None:
-        self._location = Location(location)
-        self.name = self._location.name
+        super().__init__(location)
         with self._failures():
-            self._files, self._path = self._location.resolve()
+            self._files, self._path = self.resolve()
             self._check()
 
     @property
@@ -41,11 +46,5 @@ class Output:
             if not os.access(path if path.exists() else path.parent, os.W_OK):
                 raise OSError("permission denied")
 
-    @contextmanager
-    def _failures(self) -> Iterator[None]:
-        try:
-            yield
-        except FAILURES as error:
-            cause = self._location.explain(error)
-            message = f"Cannot write {self.name}: {cause}. Choose another --output."
-            raise ConfigError(message) from None
+    def _failures(self) -> AbstractContextManager[None]:
+        return self.errors_as(ConfigError, f"Cannot write {self.name}", "Choose another --output.")

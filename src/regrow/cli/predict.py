@@ -3,8 +3,8 @@
 from typing import Literal
 
 import regrow
+from regrow.cli.output import echo
 from regrow.cli.reading import parse_csv, parse_missing
-from regrow.cli.terminal import tell
 
 
 def predict(
@@ -43,4 +43,4 @@ def predict(
         pred_contribs=kind == "contribs",
         pred_interactions=kind == "interactions",
     )
-    tell(f"Wrote the predictions to {output}.")
+    echo(f"Wrote the predictions to {output}.")

@@ -1,7 +1,6 @@
 """`regrow report`"""
 
-from regrow.cli.output import Output
-from regrow.cli.terminal import tell
+from regrow.cli.output import Output, echo
 from regrow.report.html import render
 from regrow.rundir import RunReader
 
@@ -16,4 +15,4 @@ def report(run_dir: str, /, *, output: str = "report.html") -> None:
     file = Output(output)
     # Names that came from a file system can hold lone surrogates.
     file.write(render(RunReader(run_dir)).encode(errors="replace"))
-    tell(f"Wrote {file.name}.")
+    echo(f"Wrote {file.name}.")

@@ -4,14 +4,13 @@ import math
 import os
 import shutil
 import tempfile
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
-from regrow.cli.output import Output
-from regrow.cli.terminal import tell
+from regrow.cli.output import Output, echo
 from regrow.config import check_positive, check_whole
 from regrow.errors import RegrowError
-from regrow.soak.tally import FaultCounts
+from regrow.soak.counts import FaultCounts
 
 
 def soak(
@@ -38,48 +37,30 @@ def soak(
     check_whole("--parents", parents, least=1)
     check_whole("--children", children, least=2)
     check_whole("--seed", seed, least=0)
-    check_positive("soak", seconds=seconds)
+    check_positive("--seconds", seconds, optional=True)
     if output is None and (named := os.environ.get("TEST_OUTPUT_JSON")):
         output = Path(named)
     if output:
         Output(str(output))
-    tally, folder = FaultCounts(seed), run_dir or tempfile.mkdtemp(prefix="regrow-soak-")
+    counts, folder = FaultCounts(seed), run_dir or tempfile.mkdtemp(prefix="regrow-soak-")
     try:
         with suppress(KeyboardInterrupt):
-            _iterate(parents, children, seed, folder, tally, seconds or math.inf, output)
+            from regrow.soak.supervisor import supervise  # It loads Ray and XGBoost.
+
+            with supervise(parents, children, seed, folder, counts) as supervisor:
+                while not counts.iteration or counts.elapsed < (seconds or math.inf):
+                    supervisor.iterate()
+                    print(counts, flush=True)
+                    if output:
+                        counts.write(output)
     except RegrowError as error:
         if output:
-            tally.write(output, str(error))
+            counts.write(output, str(error))
         raise RegrowError(f"The soak failed with --seed {seed}. {error}") from error
     if run_dir is None:
         shutil.rmtree(folder, ignore_errors=True)
-    tell(
-        f"No wrong model, hang or leak in {tally.models} runs."
-        if tally.models
+    echo(
+        f"No wrong model, hang or leak in {counts.models} runs."
+        if counts.models
         else "No run had finished."
     )
-
-
-def _iterate(
-    parents: int,
-    children: int,
-    seed: int,
-    folder: str,
-    tally: FaultCounts,
-    seconds: float,
-    output: Path | None,
-) -> None:
-    from regrow.soak.cluster import connected
-    from regrow.soak.job import CHILD_CPUS
-    from regrow.soak.supervisor import Supervisor
-
-    # Twice the need, since a frozen worker holds its share for a while after it is replaced.
-    with (
-        connected(2 * parents * children * CHILD_CPUS),
-        closing(Supervisor(parents, children, seed, folder, tally)) as supervisor,
-    ):
-        while not tally.iteration or tally.elapsed < seconds:
-            supervisor.iterate()
-            print(tally, flush=True)
-            if output:
-                tally.write(output)

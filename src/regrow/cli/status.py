@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from regrow.cli.terminal import tell
+from regrow.cli.output import echo
 from regrow.errors import RunDirError
 from regrow.phrases import count
 from regrow.report.status import Observer, Status
@@ -43,7 +43,7 @@ def _require_finished(last: Status, reader: RunReader) -> None:
         how = "failed" if last.state == "failed" else f"was {last.state}"
         raise RunDirError(f"The run {how} after {last.round:,} of {count(last.rounds, 'round')}.")
     # The checkpoint itself, and not the journal's word for it: that is what `export` will read.
-    checkpoint = reader.latest(warn=tell)
+    checkpoint = reader.latest(warn=echo)
     if (stored := checkpoint.round if checkpoint else 0) != last.round:
         raise RunDirError(
             f"The run finished after {count(last.round, 'round')}, but {reader.name} holds the "

@@ -10,9 +10,8 @@ from cyclopts import Group, Parameter
 
 import regrow
 from regrow.chaos import AtRandom, Exit, Fault, Freeze, Kill
-from regrow.cli.output import Output
+from regrow.cli.output import Output, echo
 from regrow.cli.reading import parse_csv, parse_missing
-from regrow.cli.terminal import tell
 from regrow.errors import ConfigError
 
 _DATA = Parameter(group=Group("Data", sort_key=1))
@@ -89,7 +88,7 @@ def train(
         params,
         data(path),
         rounds,
-        evals=[(data(source), name) for source, name in _named(evals or ())],
+        evals=[(data(each), f"valid{n if n > 1 else ''}") for n, each in enumerate(evals or (), 1)],
         early_stopping_rounds=early_stopping_rounds,
         verbose_eval=not quiet,
         workers=wanted,
@@ -99,7 +98,7 @@ def train(
     )
     file.write(bytes(result.booster.save_raw("json" if file.suffix == ".json" else "ubj")))
     if not quiet:
-        tell(f"Wrote {file.name}.")
+        echo(f"Wrote {file.name}.")
 
 
 def parse_params(pairs: Iterable[str]) -> dict[str, Any]:
@@ -139,10 +138,6 @@ def _value(text: str) -> Any:
         return json.loads(text)
     except ValueError:
         return text
-
-
-def _named(sources: Iterable[str]) -> list[tuple[str, str]]:
-    return [(source, f"valid{n if n > 1 else ''}") for n, source in enumerate(sources, 1)]
 
 
 def _workers(count: int | None, minimum: int | None, cpus: float | None) -> regrow.Workers | None:

@@ -23,14 +23,16 @@ _own_node: str | None = None
 
 
 def connect(cpus: float = 1) -> None:
-    """Make sure of a connection. A Ray started here has at least `cpus` logical CPUs."""
+    """Connect unless connected. A Ray started here has at least `cpus` logical CPUs."""
     with _lock:
         if ray.is_initialized():
             return
         # Ray's processes die with the thread that started them, so that thread must stay. And off
         # the main thread, Ray leaves the signal handlers alone and no signal breaks into its start.
         started: futures.Future[None] = futures.Future()
-        threading.Thread(target=_keep, args=(cpus, started), name="regrow-ray", daemon=True).start()
+        threading.Thread(
+            target=_init_and_stay, args=(cpus, started), name="regrow-ray", daemon=True
+        ).start()
         try:
             started.result()
         finally:
@@ -42,16 +44,6 @@ def connect(cpus: float = 1) -> None:
 def is_own() -> bool:
     """Whether the current Ray is the local one that `connect` started."""
     return _own_node is not None and _own_node == ray.get_runtime_context().get_node_id()
-
-
-def is_client() -> bool:
-    """Whether the connection is through Ray Client."""
-    return bool(ray_compat.is_client())
-
-
-def is_in_worker() -> bool:
-    """Whether the caller is a Ray task or actor."""
-    return bool(ray_compat.is_in_worker())
 
 
 def cores() -> int:
@@ -88,7 +80,7 @@ def _init(cpus: float) -> None:
     _own_node = ray.get_runtime_context().get_node_id()
 
 
-def _keep(cpus: float, started: futures.Future[None]) -> None:
+def _init_and_stay(cpus: float, started: futures.Future[None]) -> None:
     try:
         _init(cpus)
     except BaseException as error:

@@ -1,4 +1,4 @@
-"""A run's placement groups, which go with its driver however that ends.
+"""A run's placement groups, which are removed however its driver ends.
 
 Ray removes a group when its job ends. A driver in a task or an actor can die long before that, and
 its groups would keep the very room that the resumed run needs.
@@ -25,11 +25,15 @@ from ray.util import (
 )
 from ray.util.placement_group import PlacementGroup
 
-from regrow.cluster import connection, nodes
+from regrow.cluster import nodes, ray_compat
 from regrow.cluster.resources import ResourceSpec
 
-UNHEARD_SECONDS = 30
+FIRST_CALL_SECONDS = 30
 """A janitor that its driver has not called by then takes the driver for dead."""
+TIMEOUT_SECONDS = 2
+
+Sleep = Callable[[float], bool]
+"""Waits for up to so many seconds, and returns whether the run is over."""
 
 
 class PlacementGroups:
@@ -39,10 +43,10 @@ class PlacementGroups:
         self._prefix = f"regrow-{uuid.uuid4().hex[:12]}-"
         self._numbers = itertools.count()
         self._janitor: Any = None
-        self._loose: list[PlacementGroup] = []
+        self._owned: list[PlacementGroup] = []
 
     def make(self, bundles: Sequence[nodes.Resources], **options: Any) -> PlacementGroup:
-        if self._janitor is None and connection.is_in_worker():
+        if self._janitor is None and ray_compat.is_in_worker():
             self._janitor = _janitor.options(
                 num_cpus=0,
                 resources=nodes.on_head(),
@@ -53,22 +57,22 @@ class PlacementGroups:
             self._janitor.watch.remote([self._janitor.never_return.remote()])
         name = f"{self._prefix}{next(self._numbers)}"
         group: PlacementGroup = placement_group([dict(b) for b in bundles], name=name, **options)
-        self._loose.append(group)
+        self._owned.append(group)
         return group
 
     def hand_over(self) -> None:
         """Leave it to the caller to remove the groups made so far."""
-        self._loose = []
+        self._owned = []
 
-    def remove_loose(self) -> None:
+    def remove_owned(self) -> None:
         """Remove the groups that were not handed over. After an error, it can be called again."""
-        while self._loose:
-            remove_placement_group(self._loose[-1])
-            self._loose.pop()
+        while self._owned:
+            remove_placement_group(self._owned[-1])
+            self._owned.pop()
 
     def close(self) -> None:
         """Call it once the groups that were handed over have been removed."""
-        self.remove_loose()
+        self.remove_owned()
         if self._janitor is not None:
             ray.kill(self._janitor)
 
@@ -79,15 +83,15 @@ class RegrowJanitor:
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
         self._actor = ray.get_runtime_context().current_actor
-        self._unheard = threading.Timer(UNHEARD_SECONDS, self._sweep)
-        self._unheard.start()
+        self._timer = threading.Timer(FIRST_CALL_SECONDS, self._sweep)
+        self._timer.start()
 
     def never_return(self) -> None:
         threading.Event().wait()
 
     def watch(self, pending: list[Any]) -> None:
         """The driver owns the reference, so its death ends the wait."""
-        self._unheard.cancel()
+        self._timer.cancel()
         try:
             ray.get(pending)
         except ObjectLostError:
@@ -110,14 +114,8 @@ class RegrowJanitor:
 _janitor: Any = ray.remote(RegrowJanitor)
 
 
-TIMEOUT_SECONDS = 2
-
-Rest = Callable[[float], bool]
-"""Passes up to so many seconds, and says whether the run is over."""
-
-
 def admit(
-    spec: ResourceSpec, maker: PlacementGroups, rest: Rest, avoided: Collection[str]
+    spec: ResourceSpec, owner: PlacementGroups, sleep: Sleep, avoided: Collection[str]
 ) -> list[tuple[str, PlacementGroup]]:
     """Reserve a node and a group for each first worker, together or not at all.
 
@@ -125,23 +123,23 @@ def admit(
     other groups while it waits for them, and removing it kills the survivors. So the large group is
     only a gate: once it is placed, it is traded for one small group on each of its nodes.
     """
-    while not rest(0):
-        maker.remove_loose()
+    while not sleep(0):
+        owner.remove_owned()
         size = _size(spec, avoided)
         selectors = [nodes.other_than(avoided)] * size if avoided else None
-        gate = maker.make(
+        gate = owner.make(
             [spec.bundle] * size, strategy=spec.strategy.upper(), bundle_label_selector=selectors
         )
-        while not (placed := _wait([gate], TIMEOUT_SECONDS, rest)):
-            if rest(0) or _size(spec, avoided) < size:
+        while not (placed := _wait([gate], TIMEOUT_SECONDS, sleep)):
+            if sleep(0) or _size(spec, avoided) < size:
                 break
         places = placement_group_table(gate)["bundles_to_node_id"].values() if placed else []
-        maker.remove_loose()
-        groups = [(node, _pin(spec, maker, node)) for node in places if node]
+        owner.remove_owned()
+        groups = [(node, _pin(spec, owner, node)) for node in places if node]
         # Another run can slip in during the trade. Whoever gives up first lets the other through.
         timeout = (TIMEOUT_SECONDS + size / 20) * random.SystemRandom().uniform(1, 2)
-        if len(groups) == size and _wait([group for _, group in groups], timeout, rest):
-            maker.hand_over()
+        if len(groups) == size and _wait([group for _, group in groups], timeout, sleep):
+            owner.hand_over()
             return groups
     return []
 
@@ -154,16 +152,16 @@ def _size(spec: ResourceSpec, avoided: Collection[str]) -> int:
     return max(workers.minimum or workers.count, min(room, workers.count + workers.spares))
 
 
-def _pin(spec: ResourceSpec, maker: PlacementGroups, node: str) -> PlacementGroup:
-    return maker.make([spec.bundle], bundle_label_selector=[{nodes.LABEL: node}])
+def _pin(spec: ResourceSpec, owner: PlacementGroups, node: str) -> PlacementGroup:
+    return owner.make([spec.bundle], bundle_label_selector=[{nodes.LABEL: node}])
 
 
-def _wait(groups: Sequence[PlacementGroup], seconds: float, rest: Rest) -> bool:
+def _wait(groups: Sequence[PlacementGroup], seconds: float, sleep: Sleep) -> bool:
     deadline = time.monotonic() + seconds
     pause = 0.005
     for group in groups:
         while placement_group_table(group).get("state") != "CREATED":
-            if time.monotonic() > deadline or rest(pause):
+            if time.monotonic() > deadline or sleep(pause):
                 return False
             pause = min(pause * 1.5, 0.2)
     return True

@@ -13,6 +13,16 @@ from ray.exceptions import GetTimeoutError, RayError
 from regrow.cluster import ray_compat
 from regrow.errors import ClusterError
 
+SHORTEST_TRY_SECONDS = 0.25
+SLOW_BYTES_PER_SECOND = 10 * 2**20
+TRIES_PER_DOUBLING = 4
+GAP_SECONDS = 0.03
+ANSWER_SECONDS = 5
+FETCH_SECONDS = 300
+"""How long a fetch may take, beyond ten times what a slow network needs."""
+
+T = TypeVar("T")
+
 
 def fetch(reference: Any, seconds: float) -> Any:
     """Call `ray.get`, in such a way that another try after a timeout cannot hang.
@@ -29,23 +39,12 @@ def fetch(reference: Any, seconds: float) -> Any:
         raise
 
 
-SHORTEST_TRY_SECONDS = 0.25
-SLOW_BYTES_PER_SECOND = 10 * 2**20
-TRIES_PER_DOUBLING = 4
-GAP_SECONDS = 0.03
-ANSWER_SECONDS = 5
-FETCH_SECONDS = 300
-"""How long a fetch may take, beyond ten times what a slow network needs."""
-
-T = TypeVar("T")
-
-
 class Unfetched(ClusterError):
     """An object that did not arrive. Another worker may fare better."""
 
 
 class Shared(Generic[T]):
-    """Owned by the driver, so it outlives any worker. Each `get` gives a fresh copy."""
+    """A value that the driver owns, so that it outlives any worker. Each `get` gives a copy."""
 
     def __init__(self, value: T) -> None:
         self._ref = ray.put(value)
@@ -74,7 +73,7 @@ class Shared(Generic[T]):
 
 
 class PendingResult:
-    """What one worker was asked on behalf of another. It does not pass through the driver."""
+    """The result of a call to one worker, which another worker fetches directly."""
 
     def __init__(self, reference: Any) -> None:
         self._ref = reference

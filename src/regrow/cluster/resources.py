@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import ray
 from ray.util.placement_group import PlacementGroup
 
-from regrow.cluster import connection, nodes, trial, versions
+from regrow.cluster import connection, nodes, ray_compat, trial, versions
 from regrow.cluster.nodes import Resources
 from regrow.config import Workers
 from regrow.errors import ConfigError
@@ -51,13 +51,13 @@ class ResourceSpec:
 
 def resolve_resources(workers: Workers | None) -> ResourceSpec:
     """Connect to Ray, and fill in what the user left out."""
-    connection.connect(_headcount(workers) * (workers.cpus or 1) if workers else 1)
-    if connection.is_client():
+    connection.connect(_with_spares(workers) * (workers.cpus or 1) if workers else 1)
+    if ray_compat.is_client():
         raise ConfigError("Workers cannot reach a Ray Client. Make this call in a Ray job or task.")
-    if (workers is None or isinstance(workers.placement, str)) and (tuning := trial.current()):
-        return _within_trial(workers, tuning)
+    if (workers is None or isinstance(workers.placement, str)) and (current := trial.current()):
+        return _within_trial(workers, current)
     fits_cluster = workers is None or (not workers.cpus and isinstance(workers.placement, str))
-    refusals = versions.survey() if fits_cluster else {}
+    refusals = versions.check_nodes() if fits_cluster else {}
     if workers is None:
         workers = Workers(max(1, nodes.room(_reachable(refusals), {"CPU": 1}, "strict_spread")))
     spec = replace(_as_asked(workers), refusals=refusals)
@@ -82,7 +82,7 @@ def _as_asked(workers: Workers) -> ResourceSpec:
     return ResourceSpec(workers, bundle_of(workers), math.ceil(workers.cpus or 1))
 
 
-def _headcount(workers: Workers) -> int:
+def _with_spares(workers: Workers) -> int:
     return workers.count + workers.spares
 
 
@@ -95,7 +95,7 @@ def _largest(spec: ResourceSpec, places: Mapping[str, Resources]) -> int:
     most = int(max((resources.get("CPU", 0) for resources in places.values()), default=0))
     for cpus in range(most, 0, -1):
         room = nodes.room(places, {**spec.bundle, "CPU": cpus}, spec.strategy)
-        if room >= _headcount(spec.workers):
+        if room >= _with_spares(spec.workers):
             return cpus
     return 0
 
@@ -113,7 +113,7 @@ def _reachable(avoided: Collection[str]) -> dict[str, Resources]:
     """The nodes' resources, less those of the task or actor that is calling."""
     totals = {node: has for node, has in nodes.totals().items() if node not in avoided}
     context = ray.get_runtime_context()
-    if connection.is_in_worker() and (node := context.get_node_id()) in totals:
+    if ray_compat.is_in_worker() and (node := context.get_node_id()) in totals:
         held = context.get_assigned_resources()
         totals[node] = {name: total - held.get(name, 0) for name, total in totals[node].items()}
     return totals
@@ -123,23 +123,23 @@ def _on_own_ray(spec: ResourceSpec) -> ResourceSpec:
     """A local Ray cannot grow, so a run larger than the first reserves less than it uses."""
     workers = spec.workers
     if not workers.cpus:
-        spec = _with_cpus(spec, max(1, connection.cores() // _headcount(workers)))
+        spec = _with_cpus(spec, max(1, connection.cores() // _with_spares(workers)))
     total = sum(resources.get("CPU", 0) for resources in nodes.totals().values())
-    share = total / _headcount(workers)
+    share = total / _with_spares(workers)
     fitting = math.floor(share) if share >= 1 else math.floor(1000 / math.ceil(1 / share)) / 1000
     return replace(spec, bundle={**spec.bundle, "CPU": min(spec.bundle["CPU"], fitting)})
 
 
-def _within_trial(workers: Workers | None, tuning: trial.Trial) -> ResourceSpec:
+def _within_trial(workers: Workers | None, current: trial.Trial) -> ResourceSpec:
     """A Tune trial asks for nothing beyond its own group, since other trials may hold the rest."""
-    if spare := tuning.spare:
+    if spare := current.spare:
         workers = workers or Workers(len(spare), gpus=int(all("GPU" in each for each in spare)))
-        return _within_group(_as_asked(replace(workers, placement=tuning.group)), spare)
-    workers = replace(workers or Workers(1), placement=tuning.group)
+        return _within_group(_as_asked(replace(workers, placement=current.group)), spare)
+    workers = replace(workers or Workers(1), placement=current.group)
     if workers.gpus:
         raise ConfigError("Reserve a trial's GPUs with regrow.tune.resources(workers).")
     # The trial's function holds all that there is, and only waits. The workers use it in its stead.
-    threads = math.ceil(workers.cpus or max(1, tuning.own.get("CPU", 1) // workers.count))
+    threads = math.ceil(workers.cpus or max(1, current.own.get("CPU", 1) // workers.count))
     return ResourceSpec(workers, {"CPU": 0}, threads)
 
 

@@ -18,11 +18,11 @@ def exit_on_sigterm() -> Iterator[None]:
     if not (_on_main_thread() and _is_replaceable(previous)):
         yield
         return
-    heard = False
+    received = False
 
     def terminate(*_: object) -> None:
-        nonlocal heard
-        heard = True
+        nonlocal received
+        received = True
         raise SystemExit(STATUS)
 
     # This also displaces Ray's native handler, which aborts a process that takes 3 s to end.
@@ -32,7 +32,7 @@ def exit_on_sigterm() -> Iterator[None]:
     finally:
         if _on_main_thread() and signal.getsignal(signal.SIGTERM) is terminate:
             signal.signal(signal.SIGTERM, previous)
-        if heard:  # Inside Ray or XGBoost, the exception may have become another, or been lost.
+        if received:  # Inside Ray or XGBoost, the exception may have become another, or been lost.
             raise SystemExit(STATUS)
 
 

@@ -13,12 +13,12 @@ from ray.exceptions import RayError
 from regrow.cluster import nodes
 from regrow.cluster.installation import Installation, agree, installation
 
-POLL_SECONDS = 5
+PROBE_SECONDS = 5
 REMEDY = "Install the same regrow and XGBoost on every node."
 
 ours = functools.cache(installation)
 probe: Any = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy="DEFAULT")(installation)
-_surveyed: set[str] = set()
+_matching_nodes: set[str] = set()
 
 
 def summary() -> str:
@@ -44,7 +44,7 @@ def refusal(node: str, host: str, theirs: Installation) -> str | None:
     return unfit and f"The node {host} ({node[:8]}) {unfit}."
 
 
-def survey() -> dict[str, str]:
+def check_nodes() -> dict[str, str]:
     """Return the refusal of each node that differs, so that a run's size can leave it out.
 
     A node that is slow to answer is judged when its worker starts, as every worker is.
@@ -54,19 +54,21 @@ def survey() -> dict[str, str]:
         for node in ray.nodes()
         if node["Alive"] and node["Resources"].get("CPU")
     }
-    if len(hosts) < 2 or not (unknown := hosts.keys() - _surveyed):
+    if len(hosts) < 2 or not (unknown := hosts.keys() - _matching_nodes):
         return {}
     asked = {probe.options(label_selector={nodes.LABEL: node}).remote(): node for node in unknown}
-    answered, late = ray.wait(list(asked), num_returns=len(asked), timeout=POLL_SECONDS)
-    for question in late:
-        ray.cancel(question)
+    answered, late = ray.wait(list(asked), num_returns=len(asked), timeout=PROBE_SECONDS)
+    for reference in late:
+        ray.cancel(reference)
     refusals = {}
     for answer in answered:
         with suppress(RayError):
             node = asked[answer]
-            if reason := refusal(node, hosts[node], ray.get(answer, timeout=POLL_SECONDS)):
+            if reason := refusal(node, hosts[node], ray.get(answer, timeout=PROBE_SECONDS)):
                 refusals[node] = reason
-    _surveyed.update(unknown - refusals.keys())  # One that differs may be mended by the next run.
+    _matching_nodes.update(
+        unknown - refusals.keys()
+    )  # One that differs may be mended by the next run.
     return refusals
 
 

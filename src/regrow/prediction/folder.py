@@ -6,7 +6,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from pyarrow import fs
 
 from regrow.errors import ConfigError, DataError, RegrowError
 from regrow.prediction.predictor import Predicted
-from regrow.rundir.location import FAILURES, OBJECT_STORES, Location
+from regrow.rundir.location import OBJECT_STORES, Location
 
 COLUMN = "prediction"
 
@@ -96,17 +96,12 @@ class Folder:
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}"
 
-    @contextmanager
     def _failures(
         self,
         remedy: str = "Check the path or URL, and the permissions.",
         kind: type[RegrowError] = DataError,
-    ) -> Iterator[None]:
-        try:
-            yield
-        except FAILURES as error:
-            reason = self._location.explain(error)
-            raise kind(f"{self} cannot be written: {reason}. {remedy}") from None
+    ) -> AbstractContextManager[None]:
+        return self._location.errors_as(kind, f"{self} cannot be written", remedy)
 
 
 def _table(values: np.ndarray, kept: pa.Table | None) -> pa.Table:

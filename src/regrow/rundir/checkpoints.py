@@ -8,14 +8,20 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from regrow.rundir.claims import Lease
 from regrow.rundir.store import Store
 
 FOLDER = "checkpoints"
 KEEP = 3
+RETRY_SECONDS = 5.0
+LAST_RETRY_SECONDS = 1.0
+"""Between tries once the run has ended, and its caller waits."""
 
 _NAME = re.compile(r"(\d+)-(\d+)\.(?:ubj|([0-9a-f]{16})\.json)")
 
@@ -43,12 +49,101 @@ class CheckpointId(NamedTuple):
 class _File(NamedTuple):
     """A checkpoint's model or record, as it was listed."""
 
-    slot: CheckpointId
+    id: CheckpointId
     name: str
     checksum: str  # Empty for a model.
 
 
-def write(store: Store, slot: CheckpointId, checkpoint: Checkpoint) -> None:
+class CheckpointWriter:
+    """A thread that writes the newest checkpoint handed to it, and retries until a newer comes."""
+
+    def __init__(
+        self,
+        store: Store,
+        lease: Lease,
+        warn: Callable[[str], None],
+        on_saved: Callable[[int], None],
+    ) -> None:
+        self._store = store
+        self._lease = lease
+        self._warn = warn
+        self._on_saved = on_saved
+        self._id = CheckpointId(lease.number, 1)
+        self._failing = False
+        self._changed = threading.Condition()
+        self._pending: Callable[[], Checkpoint] | None = None
+        self._closing = False
+        self._given_up = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="regrow-checkpoints", daemon=True)
+        self._thread.start()
+
+    def save(self, make: Callable[[], Checkpoint]) -> None:
+        with self._changed:
+            self._pending = make
+            self._changed.notify()
+
+    def close(self, seconds: float) -> bool:
+        """Keep trying what is pending for this long. False if it is still unwritten."""
+        with self._changed:
+            self._closing = True
+            self._changed.notify()
+        try:
+            self._thread.join(seconds)
+            return not self._thread.is_alive()
+        finally:
+            self._given_up.set()
+
+    def _run(self) -> None:
+        unwritten: Checkpoint | None = None
+        last = False
+        while not last:
+            make, last = self._next(None if unwritten is None else RETRY_SECONDS)
+            if make is not None:
+                unwritten = self._make(make) or unwritten
+            if unwritten and self._try_write(unwritten):
+                unwritten = None
+        while unwritten and not self._given_up.wait(LAST_RETRY_SECONDS):
+            if self._try_write(unwritten):
+                return
+
+    def _next(self, seconds: float | None) -> tuple[Callable[[], Checkpoint] | None, bool]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._pending is not None or self._closing, seconds)
+            make, self._pending = self._pending, None
+            return make, self._closing
+
+    def _make(self, make: Callable[[], Checkpoint]) -> Checkpoint | None:
+        try:
+            return make()
+        except Exception as error:
+            self._warn(f"Could not prepare a checkpoint: {self._store.explain(error)}.")
+            return None
+
+    def _try_write(self, checkpoint: Checkpoint) -> bool:
+        """Write it, unless another driver has taken over. False if it needs another try."""
+        if self._lease.lost.is_set():
+            return True
+        try:
+            _write(self._store, self._id, checkpoint)
+        except Exception as error:
+            if not self._failing:
+                self._warn(
+                    f"Could not write the checkpoint of round {checkpoint.round} to "
+                    f"{self._store.name}: {self._store.explain(error)}. "
+                    "The last good one stays, and regrow keeps trying."
+                )
+            self._failing = True
+            return False
+        # What is not pruned now is pruned after the next checkpoint.
+        with suppress(OSError):
+            _prune(self._store, self._id)
+        self._id = CheckpointId(self._id.claim, self._id.serial + 1)
+        self._failing = False
+        self._on_saved(checkpoint.round)
+        return True
+
+
+def _write(store: Store, id: CheckpointId, checkpoint: Checkpoint) -> None:
     record = json.dumps(
         {
             "round": checkpoint.round,
@@ -56,17 +151,17 @@ def write(store: Store, slot: CheckpointId, checkpoint: Checkpoint) -> None:
             "state": checkpoint.state,
         }
     ).encode()
-    store.write(f"{slot.stem}.ubj", checkpoint.model)
-    store.write(f"{slot.stem}.{_sha256(record)[:16]}.json", record)
+    store.write(f"{id.stem}.ubj", checkpoint.model)
+    store.write(f"{id.stem}.{_sha256(record)[:16]}.json", record)
 
 
-def prune(store: Store, newest: CheckpointId) -> None:
+def _prune(store: Store, newest: CheckpointId) -> None:
     """Delete what is older than the last few up to `newest`, and models that nothing commits."""
-    files = [file for file in _list(store) if file.slot <= newest]
-    kept = sorted({file.slot for file in files if file.checksum})[-KEEP:]
+    files = [file for file in _list(store) if file.id <= newest]
+    kept = sorted({file.id for file in files if file.checksum})[-KEEP:]
     # Records go first, so that a kill in between leaves no record without its model.
     for file in sorted(files, key=lambda file: not file.checksum):
-        if file.slot not in kept:
+        if file.id not in kept:
             store.delete(file.name)
 
 
@@ -80,7 +175,7 @@ def read_latest(store: Store, warn: Callable[[str], None]) -> Checkpoint | None:
         if checkpoint := _read(store, newest):
             return checkpoint
         if newest in _list(store):
-            warn(f"Skipped the checkpoint {store.name}/{newest.slot.stem}: it is torn or corrupt.")
+            warn(f"Skipped the checkpoint {store.name}/{newest.id.stem}: it is torn or corrupt.")
     return None
 
 
@@ -89,7 +184,7 @@ def _read(store: Store, file: _File) -> Checkpoint | None:
     if raw is None or not _sha256(raw).startswith(file.checksum):
         return None
     record = json.loads(raw)
-    model = store.read(f"{file.slot.stem}.ubj")
+    model = store.read(f"{file.id.stem}.ubj")
     if model is None or _sha256(model) != record["model_sha256"]:
         return None
     return Checkpoint(record["round"], model, record["state"])

@@ -1,4 +1,8 @@
-"""Claim files, and telling from them whether a driver lives.
+"""One driver at a time, on stores that have no locks and no conditional writes.
+
+A contender writes a claim numbered one above the newest, and then lists the claims. Of two that
+race, at least one sees the other and withdraws. The winner's number goes into the name of all
+that it writes, so a driver that was replaced cannot touch its successor's files.
 
 Hosts' clocks are never compared. A driver lives if its claim changes while we watch.
 """
@@ -7,13 +11,18 @@ from __future__ import annotations
 
 import json
 import os
+import random
 import re
+import secrets
 import socket
+import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from regrow.errors import RunDirError
 from regrow.rundir.store import Store
 
 FOLDER = "claims"
@@ -21,7 +30,9 @@ BEAT_SECONDS = 2.0
 SILENCE_SECONDS = 10.0
 
 _NAME = re.compile(r"(\d+)-\w+\.json")
-_LOOKS_PER_BEAT = 8
+_POLLS_PER_BEAT = 8
+_CLAIM_TRIES = 10
+_BACK_OFF_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -33,47 +44,47 @@ class ClaimStatus:
 
 
 class ClaimWatcher:
-    """Watches the newest claim. It remembers, so only the first look has to wait."""
+    """Watches the newest claim. It remembers, so only the first call has to wait."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._seen: dict[str, bytes] | None = None
         self._since = 0.0
-        self._moved = False
+        self._renewed = False
 
-    def look(self) -> ClaimStatus:
-        """Takes up to a beat if the driver lives, and the whole silence if it died elsewhere."""
-        while (sighting := self._glance()) is None:
-            time.sleep(BEAT_SECONDS / _LOOKS_PER_BEAT)
-        return sighting
+    def status(self) -> ClaimStatus:
+        """Watch for up to a beat if the driver lives, or the whole silence if it died elsewhere."""
+        while (status := self._poll()) is None:
+            time.sleep(BEAT_SECONDS / _POLLS_PER_BEAT)
+        return status
 
-    def _glance(self) -> ClaimStatus | None:
+    def _poll(self) -> ClaimStatus | None:
         asked = time.monotonic()
         number, files = self._newest()
         if files != self._seen:
-            self._moved = any(
+            self._renewed = any(
                 files.get(name, raw) != raw for name, raw in (self._seen or {}).items()
             )
             self._seen, self._since = files, time.monotonic()
         holders = [claim for claim in map(_parse, files.values()) if not _is_over(claim)]
         if not holders or asked - self._since >= SILENCE_SECONDS:
             return ClaimStatus(number)
-        return ClaimStatus(number, _describe(holders[0])) if self._moved else None
+        return ClaimStatus(number, _describe(holders[0])) if self._renewed else None
 
     def _newest(self) -> tuple[int, dict[str, bytes]]:
-        numbers = list_claims(self._store)
+        numbers = _list(self._store)
         top = max(numbers.values(), default=0)
         files = {name: self._store.read(name) for name in numbers if numbers[name] == top}
         return top, {name: raw for name, raw in files.items() if raw is not None}
 
 
-def list_claims(store: Store) -> dict[str, int]:
+def _list(store: Store) -> dict[str, int]:
     """Each claim file's number, by its name in the store."""
     matches = filter(None, map(_NAME.fullmatch, store.names(FOLDER)))
     return {f"{FOLDER}/{match[0]}": int(match[1]) for match in matches}
 
 
-def encode(beat: int, *, released: bool = False) -> bytes:
+def _encode(beat: int, *, released: bool = False) -> bytes:
     """This process's claim."""
     claim = {"host": socket.gethostname(), "pid": os.getpid(), "pid_space": _pid_space()}
     return json.dumps(claim | {"beat": beat, "released": released}).encode() + b"\n"
@@ -112,3 +123,62 @@ def _exists(pid: int) -> bool:
     except OSError as error:
         return not isinstance(error, ProcessLookupError)
     return True
+
+
+class Lease:
+    """A claim that was won, kept alive by a thread of its own so that no upload delays it."""
+
+    def __init__(self, store: Store, number: int, name: str) -> None:
+        self.number = number
+        self.lost = threading.Event()
+        self._store = store
+        self._name = name
+        self._releasing = threading.Event()
+        self._thread = threading.Thread(target=self._hold, name="regrow-lease", daemon=True)
+        self._thread.start()
+
+    def release(self, seconds: float) -> None:
+        self._releasing.set()
+        self._thread.join(seconds)
+
+    def _hold(self) -> None:
+        beat = 0
+        # A store that fails is reported by the journal, and an unreleased claim runs out.
+        while not self.lost.is_set() and not self._releasing.wait(BEAT_SECONDS):
+            beat += 1
+            with suppress(OSError):
+                self._renew(beat)
+        with suppress(OSError):
+            self._store.write(self._name, _encode(beat, released=True))
+
+    def _renew(self, beat: int) -> None:
+        if any(number > self.number for number in _list(self._store).values()):
+            self.lost.set()
+        else:
+            self._store.write(self._name, _encode(beat))
+
+
+def acquire(store: Store) -> Lease:
+    """Take the lease, or raise `RunDirError` if a live driver has it."""
+    for _ in range(_CLAIM_TRIES):
+        status = ClaimWatcher(store).status()
+        if status.driver is not None:
+            raise RunDirError(
+                f"{store.name} is in use by another driver ({status.driver}). "
+                "Stop that one first, or choose another run directory."
+            )
+        if lease := _contend(store, status.number + 1):
+            return lease
+        # Not the global generator: two drivers of one script have seeded that alike.
+        time.sleep(random.SystemRandom().uniform(0, _BACK_OFF_SECONDS))
+    raise RunDirError(f"Other drivers keep claiming {store.name}. Start only one at a time.")
+
+
+def _contend(store: Store, number: int) -> Lease | None:
+    name = f"{FOLDER}/{number:06}-{secrets.token_hex(8)}.json"
+    store.write(name, _encode(beat=0))
+    rivals = _list(store)
+    if any(other >= number for rival, other in rivals.items() if rival != name):
+        store.delete(name)
+        return None
+    return Lease(store, number, name)

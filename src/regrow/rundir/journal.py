@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from regrow.journal import EventDict
-from regrow.rundir.lease import Lease
+from regrow.rundir.claims import Lease
 from regrow.rundir.redaction import storable
 from regrow.rundir.store import Store
 
@@ -27,7 +27,7 @@ _NAME = re.compile(r"(\d+)-(\d+)\.jsonl")
 class JournalWriter:
     """A thread that writes the recorded events, and keeps them while the store fails."""
 
-    def __init__(self, store: Store, lease: Lease, *, warn: Callable[[str], None]) -> None:
+    def __init__(self, store: Store, lease: Lease, warn: Callable[[str], None]) -> None:
         self._store = store
         self._lease = lease
         self._warn = warn
@@ -63,7 +63,13 @@ class JournalWriter:
         try:
             self._flush()
         except OSError as error:
-            self._report(error)
+            if not self._failing:
+                self._warn(
+                    f"Could not write the journal to {self._store.name}: "
+                    f"{self._store.explain(error)}. "
+                    "Its events are kept in memory, and regrow keeps trying."
+                )
+            self._failing = True
             return False
         return True
 
@@ -80,14 +86,6 @@ class JournalWriter:
         if len(self._segment) >= SEGMENT_BYTES:
             self._serial += 1
             self._segment.clear()
-
-    def _report(self, error: OSError) -> None:
-        if not self._failing:
-            self._failing = True
-            self._warn(
-                f"Could not write the journal to {self._store.name}: {self._store.explain(error)}. "
-                "Its events are kept in memory, and regrow keeps trying."
-            )
 
 
 class JournalReader:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow
 from pyarrow import fs
 
+from regrow.errors import RegrowError
 from regrow.rundir.redaction import redact, redact_location
-
-FAILURES = (OSError, pyarrow.ArrowException, ImportError)
-"""What a store raises when it cannot be reached, read or written."""
 
 OBJECT_STORES = ("s3", "gcs", "abfs")
 """These publish a file only once it is whole, and for them a rename is a second copy."""
@@ -27,7 +27,7 @@ class Location:
         self.name = self.name.replace("://", ":/", self._mangled)
 
     def resolve(self) -> tuple[fs.FileSystem, str]:
-        """The file system, and the path within it. Raises one of `FAILURES`."""
+        """The file system, and the path within it. Call it inside `errors_as`."""
         text = self._text
         if self._mangled:
             raise OSError(
@@ -44,6 +44,14 @@ class Location:
             return fs.LocalFileSystem(), str(Path(text).expanduser().absolute())
         files, path = fs.FileSystem.from_uri(text)
         return files, path
+
+    @contextmanager
+    def errors_as(self, kind: type[RegrowError], problem: str, remedy: str) -> Iterator[None]:
+        """Turn the file system's errors into one of regrow's, which shows no credentials."""
+        try:
+            yield
+        except (OSError, pyarrow.ArrowException, ImportError) as error:
+            raise kind(f"{problem}: {self.explain(error)}. {remedy}") from None
 
     def explain(self, error: Exception) -> str:
         """The error's text as part of a sentence."""

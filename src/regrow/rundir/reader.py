@@ -12,6 +12,8 @@ from regrow.rundir.checkpoints import Checkpoint
 from regrow.rundir.journal import JournalReader
 from regrow.rundir.store import Store
 
+_RUN_FILES = {manifest.FILE, checkpoints.FOLDER}
+
 
 class RunReader:
     """Reads a run directory and never writes to it."""
@@ -20,16 +22,11 @@ class RunReader:
         self._store = Store(location)
         self.name = self._store.name
         with self._store.failures("read"):
-            stored = manifest.read(self._store)
-            # Checkpoints are worth reading even if nothing says any more which run made them.
-            if stored is None and {manifest.FILE, checkpoints.FOLDER} <= set(self._store.names()):
-                stored = manifest.Manifest({}, {})
-        if stored is None:
-            raise RunDirError(f"{self.name} holds no run. Check the path or URL.")
-        self.identity = stored.identity
-        self.settings = stored.settings
+            # Checkpoints are worth reading even if the manifest is empty.
+            if not manifest.read(self._store) and not _RUN_FILES.issubset(self._store.names()):
+                raise RunDirError(f"{self.name} holds no run. Check the path or URL.")
         self._journal = JournalReader(self._store)
-        self._watch = claims.ClaimWatcher(self._store)
+        self._watcher = claims.ClaimWatcher(self._store)
 
     def new_events(self) -> list[EventDict]:
         """The journal's events since the last call. The first call returns them all."""
@@ -44,4 +41,4 @@ class RunReader:
     def driver(self) -> str | None:
         """Names the live driver, if there is one. The first call may watch for some seconds."""
         with self._store.failures("read"):
-            return self._watch.look().driver
+            return self._watcher.status().driver

@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 
 from pyarrow import fs
 
 from regrow.errors import RunDirError
-from regrow.rundir.location import FAILURES, OBJECT_STORES, Location
+from regrow.rundir.location import OBJECT_STORES, Location
 
 _PARTIAL = ".partial"
 
 
-class Store:
+class Store(Location):
     """Reads and writes by relative name. A failure is an `OSError`."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         text = os.fspath(location) if isinstance(location, str | os.PathLike) else None
         if not isinstance(text, str) or not text:
             raise RunDirError(f"The run directory must be a path or a URL, not {location!r}.")
-        self._location = Location(text)
-        self.name, self.explain = self._location.name, self._location.explain
+        super().__init__(text)
         with self.failures("open"):
-            self._files, root = self._location.resolve()
+            self._files, root = self.resolve()
         self._root = root.rstrip("/")
 
     def names(self, folder: str = "") -> list[str]:
@@ -75,16 +73,10 @@ class Store:
             if name.endswith(_PARTIAL):
                 self.delete(f"{folder}/{name}")
 
-    @contextmanager
-    def failures(self, verb: str) -> Iterator[None]:
-        """Turn the store's errors into a `RunDirError` that shows no credentials."""
-        try:
-            yield
-        except FAILURES as error:
-            raise RunDirError(
-                f"Cannot {verb} the run directory {self.name}: {self.explain(error)}. "
-                "Check the path or URL, and the permissions."
-            ) from None
+    def failures(self, verb: str) -> AbstractContextManager[None]:
+        """Turn the store's errors into a `RunDirError`."""
+        problem = f"Cannot {verb} the run directory {self.name}"
+        return self.errors_as(RunDirError, problem, "Check the path or URL, and the permissions.")
 
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}"

@@ -10,12 +10,10 @@ from typing import Any
 from regrow.errors import ConfigError, RunDirError
 from regrow.journal import EventDict
 from regrow.rundir import checkpoints, claims, journal, manifest
-from regrow.rundir.checkpoints import Checkpoint
+from regrow.rundir.checkpoints import Checkpoint, CheckpointWriter
 from regrow.rundir.journal import JournalWriter
-from regrow.rundir.lease import Lease, acquire
 from regrow.rundir.manifest import Manifest
 from regrow.rundir.redaction import storable
-from regrow.rundir.saver import Saver
 from regrow.rundir.store import Store
 
 CHECKPOINT_SECONDS = 60.0
@@ -28,7 +26,11 @@ class RunDir:
     """A claimed run directory. `warn` and `on_saved` are called from its threads."""
 
     def __init__(
-        self, store: Store, lease: Lease, settings: dict[str, Any], warn: Callable[[str], None]
+        self,
+        store: Store,
+        lease: claims.Lease,
+        settings: dict[str, Any],
+        warn: Callable[[str], None],
     ) -> None:
         self.name = store.name
         self.settings = settings
@@ -36,8 +38,8 @@ class RunDir:
         self._store = store
         self._lease = lease
         self._warn = warn
-        self._journal = JournalWriter(store, lease, warn=warn)
-        self._saver = Saver(store, lease, warn=warn, on_saved=lambda round: self.on_saved(round))
+        self._journal = JournalWriter(store, lease, warn)
+        self._checkpoints = CheckpointWriter(store, lease, warn, lambda round: self.on_saved(round))
 
     @staticmethod
     def check(location: str | os.PathLike[str], *, resume: str) -> None:
@@ -62,7 +64,7 @@ class RunDir:
         with store.failures("use"):
             # Once before the lease, so that a mistaken call leaves the directory untouched.
             _find(store, wanted, resume)
-            lease = acquire(store)
+            lease = claims.acquire(store)
             try:
                 stored = _open(store, wanted, resume)
             except BaseException:
@@ -81,7 +83,7 @@ class RunDir:
 
     def save(self, make: Callable[[], Checkpoint]) -> None:
         """Have `make` called, and its checkpoint written, unless a newer one comes first."""
-        self._saver.save(make)
+        self._checkpoints.save(make)
 
     def raise_if_lost(self) -> None:
         if self._lease.lost.is_set():
@@ -94,7 +96,7 @@ class RunDir:
         """Write what is pending and release the lease, in bounded time."""
         deadline, left = time.monotonic() + CHECKPOINT_SECONDS, 0.0
         try:
-            if not self._saver.close(CHECKPOINT_SECONDS):
+            if not self._checkpoints.close(CHECKPOINT_SECONDS):
                 self._warn(f"{self._gave_up('the last checkpoint')} The last good one stays.")
             left = deadline - time.monotonic()  # After Ctrl-C, none is left.
         finally:

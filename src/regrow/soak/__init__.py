@@ -1,1 +1,1 @@
-"""Training runs under a hail of faults, each compared with the undisturbed model."""
+"""Training runs under random faults, each compared with the undisturbed model."""

@@ -1,4 +1,4 @@
-"""The run that every parent trains, and the faults that it suffers."""
+"""The run that every parent trains, and the faults that are injected into it."""
 
 from __future__ import annotations
 
@@ -38,16 +38,16 @@ class SoakJob:
         return self._train(workers=Workers(1, ranks=self._ranks, cpus=CHILD_CPUS))
 
     def disturbed(self, run_dir: str, fault_seed: int) -> str:
-        dice = random.Random(fault_seed)
+        rng = random.Random(fault_seed)
         workers = Workers(
             self.children,
             minimum=(self.children + 1) // 2 if self.elastic else None,
-            standby=self.elastic and dice.random() < 0.5,
+            standby=self.elastic and rng.random() < 0.5,
             ranks=self._ranks,
             cpus=CHILD_CPUS,
         )
         faults: list[chaos.Fault] = [
-            self._fault(dice) for _ in range(FAULTS_PER_CHILD * self.children)
+            self._fault(rng) for _ in range(FAULTS_PER_CHILD * self.children)
         ]
         faults.append(chaos.AtRandom(40, seed=fault_seed, actions=get_args(chaos.Action)))
         return self._train(workers=workers, run_dir=run_dir, chaos=faults, recovery=_RECOVERY)
@@ -56,14 +56,14 @@ class SoakJob:
     def _ranks(self) -> int:
         return self.children + 2 * self.elastic
 
-    def _fault(self, dice: random.Random) -> chaos.Planned:
-        kind, rank = dice.choice(_KINDS), dice.randrange(self.children)
-        if dice.random() < 0.4:
-            return kind(rank, round=dice.randrange(ROUNDS))
-        return kind(rank, phase=dice.choice(get_args(chaos.Phase)))
+    def _fault(self, rng: random.Random) -> chaos.Planned:
+        kind, rank = rng.choice(_KINDS), rng.randrange(self.children)
+        if rng.random() < 0.4:
+            return kind(rank, round=rng.randrange(ROUNDS))
+        return kind(rank, phase=rng.choice(get_args(chaos.Phase)))
 
     def _train(self, **options: Any) -> str:
-        """A digest of all that faults must not change."""
+        """Train, and return a digest of the model and its history."""
         rng = np.random.default_rng(self.seed)
         features = rng.normal(size=(5000, 8)).astype(np.float32)
         labels = features[:, 0] * features[:, 1] + rng.normal(size=len(features)) > 0

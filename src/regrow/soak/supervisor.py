@@ -1,26 +1,32 @@
-"""Keeps the parents at work, kills some, and judges what they return."""
+"""Runs the soak: gives training runs to parent actors, kills some, and checks the models."""
 
 from __future__ import annotations
 
+import logging
 import math
+import os
 import random
+import signal
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import ray
+from ray.cluster_utils import Cluster
 from ray.exceptions import RayActorError, RayError, RayTaskError
 
+from regrow.cluster import connection
 from regrow.errors import RegrowError
 from regrow.rundir import RunReader
 from regrow.rundir.store import Store
 from regrow.runtime.driver import handle
-from regrow.soak.job import SoakJob
+from regrow.soak.counts import FaultCounts
+from regrow.soak.job import CHILD_CPUS, SoakJob
 from regrow.soak.leaks import ResourceUsage, leftovers
-from regrow.soak.parent import Parent
-from regrow.soak.tally import FaultCounts
 
 HANG_SECONDS = 900
 """A run that takes this long counts as hung."""
@@ -28,6 +34,18 @@ RELEASE_SECONDS = 60
 PARENT_KILL_CHANCE = 0.55
 FIRST_RUN_SECONDS = 30
 """How long a run is expected to take, until one has finished."""
+
+
+class Parent:
+    """The actor that drives one run after another."""
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        logging.getLogger("regrow").setLevel(logging.ERROR)  # The journal has every fault.
+        return function(*arguments)
+
+    def die(self) -> None:
+        os.kill(os.getpid(), signal.SIGKILL)
+
 
 _parent: Any = ray.remote(Parent).options(
     num_cpus=0, max_concurrency=2, scheduling_strategy="SPREAD"
@@ -39,7 +57,7 @@ class ParentSlot:
     """One parent, and whoever replaces it."""
 
     actor: Any
-    vitals: ResourceUsage | None = None
+    usage: ResourceUsage | None = None
     """After its first run."""
     spared: bool = False
     """Never killed, so that a slow leak has the time to show."""
@@ -61,22 +79,22 @@ class Supervisor:
     """Gives jobs to the parents, kills them, and checks their models."""
 
     def __init__(
-        self, parents: int, children: int, seed: int, folder: str, tally: FaultCounts
+        self, parents: int, children: int, seed: int, folder: str, counts: FaultCounts
     ) -> None:
         handle.hush_all()
-        self._dice = random.Random(seed)
+        self._random = random.Random(seed)
         self._folder = f"{folder.rstrip('/')}/soak-{uuid.uuid4().hex[:8]}"
-        self._tally = tally
+        self._counts = counts
         self._slots = [ParentSlot(_parent.remote(), spared=n == 1) for n in range(parents)]
         self._run_seconds: float = FIRST_RUN_SECONDS
-        self._vitals: ResourceUsage | None = None
+        self._usage: ResourceUsage | None = None
         jobs = [SoakJob(seed, children, elastic) for elastic in (False, True)]
-        digests = [_answer(self._slots[0].actor.undisturbed.remote(job)) for job in jobs]
+        digests = [_answer(self._slots[0].actor.call.remote(job.undisturbed)) for job in jobs]
         self._expected = dict(zip(jobs, digests, strict=True))
 
     def iterate(self) -> None:
-        """Each parent's place finishes one run. Raises if anything is amiss."""
-        jobs, iteration = list(self._expected), self._tally.iteration
+        """Finish one run in each slot. Raise on a wrong model, a hang or a leak."""
+        jobs, iteration = list(self._expected), self._counts.iteration
         running = dict(
             self._start(slot, jobs[(iteration + n) % 2], f"{self._folder}/{iteration}-{n}")
             for n, slot in enumerate(self._slots)
@@ -84,7 +102,7 @@ class Supervisor:
         while running:
             for done in ray.wait(list(running), timeout=0.1)[0]:
                 attempt = running.pop(done)
-                if not self._judge(attempt, done):
+                if not self._check_run(attempt, done):
                     running.update([self._start(attempt.slot, attempt.job, attempt.run_dir)])
             for attempt in running.values():
                 if time.monotonic() > attempt.began + HANG_SECONDS:
@@ -93,7 +111,7 @@ class Supervisor:
                     attempt.killed = True
                     attempt.slot.actor.die.remote()
         self._check_for_leaks()
-        self._tally.end_iteration()
+        self._counts.end_iteration()
 
     def close(self) -> None:
         for slot in self._slots:
@@ -101,15 +119,16 @@ class Supervisor:
 
     def _start(self, slot: ParentSlot, job: SoakJob, run_dir: str) -> tuple[Any, Attempt]:
         attempt = Attempt(slot, job, run_dir, time.monotonic())
-        if self._dice.random() < PARENT_KILL_CHANCE and not slot.spared:
-            attempt.kill_at = attempt.began + self._dice.uniform(0, 0.7) * self._run_seconds
-        return slot.actor.disturbed.remote(job, run_dir, self._dice.randrange(2**32)), attempt
+        if self._random.random() < PARENT_KILL_CHANCE and not slot.spared:
+            attempt.kill_at = attempt.began + self._random.uniform(0, 0.7) * self._run_seconds
+        fault_seed = self._random.randrange(2**32)
+        return slot.actor.call.remote(job.disturbed, run_dir, fault_seed), attempt
 
-    def _judge(self, attempt: Attempt, call: Any) -> bool:
+    def _check_run(self, attempt: Attempt, call: Any) -> bool:
         """Whether the run has finished. If not, its parent was killed and has been replaced."""
         if attempt.killed:
-            attempt.slot.actor, attempt.slot.vitals = _parent.remote(), None
-            self._tally.kinds["parent"] += 1
+            attempt.slot.actor, attempt.slot.usage = _parent.remote(), None
+            self._counts.kinds["parent"] += 1
         try:
             digest = ray.get(call)
         except RayTaskError as error:
@@ -122,20 +141,39 @@ class Supervisor:
             raise _failure(attempt, "returned another model than the undisturbed one")
         if attempt.slot.spared:
             self._run_seconds = time.monotonic() - attempt.began
-        self._tally.count_run(RunReader(attempt.run_dir).new_events())
+        self._counts.count_run(RunReader(attempt.run_dir).new_events())
         Store(attempt.run_dir).delete_all()
         return True
 
     def _check_for_leaks(self) -> None:
-        if not _comes_true(lambda: not leftovers()):
+        if not _wait_until(lambda: not leftovers()):
             raise RegrowError(f"The runs have ended, and left {' and '.join(leftovers())}.")
-        self._vitals = _steady(ResourceUsage.here, self._vitals, "the soak's own process")
+        self._usage = _check_usage(ResourceUsage.here, self._usage, "the soak's own process")
         for slot in self._slots:
-            slot.vitals = _steady(_asker(slot.actor), slot.vitals, "a parent")
+            slot.usage = _check_usage(partial(_usage_of, slot.actor), slot.usage, "a parent")
 
 
-def _asker(actor: Any) -> Callable[[], Any]:
-    return lambda: _answer(actor.vitals.remote())
+@contextmanager
+def supervise(
+    parents: int, children: int, seed: int, folder: str, counts: FaultCounts
+) -> Iterator[Supervisor]:
+    """Start the parents on the cluster at RAY_ADDRESS, or else on two nodes on this machine."""
+    with ExitStack() as stack:
+        if ray.is_initialized() or os.environ.get("RAY_ADDRESS"):
+            connection.connect()
+        else:
+            stack.callback((cluster := Cluster()).shutdown)
+            stack.callback(ray.shutdown)
+            # Twice the need: a frozen worker keeps its share for a while after it is replaced.
+            cpus = math.ceil(parents * children * CHILD_CPUS)
+            cluster.add_node(num_cpus=cpus, include_dashboard=False)
+            cluster.add_node(num_cpus=cpus)
+            ray.init(address=cluster.address, logging_level=logging.ERROR, log_to_driver=False)
+        yield stack.enter_context(closing(Supervisor(parents, children, seed, folder, counts)))
+
+
+def _usage_of(parent: Any) -> Any:
+    return _answer(parent.call.remote(ResourceUsage.here))
 
 
 def _answer(call: Any) -> Any:
@@ -145,17 +183,17 @@ def _answer(call: Any) -> Any:
         raise RegrowError(f"An undisturbed parent failed, or did not answer: {error}") from error
 
 
-def _steady(
+def _check_usage(
     measure: Callable[[], ResourceUsage], first: ResourceUsage | None, whose: str
 ) -> ResourceUsage:
     if first is None:
         return measure()
-    if not _comes_true(lambda: not measure().growth_since(first)):
+    if not _wait_until(lambda: not measure().growth_since(first)):
         raise RegrowError(f"In {whose}, {' and '.join(measure().growth_since(first))}.")
     return first
 
 
-def _comes_true(condition: Callable[[], bool]) -> bool:
+def _wait_until(condition: Callable[[], bool]) -> bool:
     deadline = time.monotonic() + RELEASE_SECONDS
     while not condition():
         if time.monotonic() > deadline:
