@@ -16,7 +16,7 @@ Phase = Literal["starting", "loading", "forming", "recovering"]
 
 
 @dataclass(frozen=True)
-class Planned:
+class PlannedFault:
     """Strikes the worker of one rank, once.
 
     Args:
@@ -46,19 +46,19 @@ class Planned:
         return f"{self.action}:{self.rank}@{self.phase or self.round}"
 
 
-class Kill(Planned):
+class Kill(PlannedFault):
     """SIGKILL, as when a machine is taken away."""
 
     action = "kill"
 
 
-class Exit(Planned):
+class Exit(PlannedFault):
     """The process exits with status 1."""
 
     action = "exit"
 
 
-class Freeze(Planned):
+class Freeze(PlannedFault):
     """SIGSTOP, as when a machine hangs. It is found after `Recovery.silence_seconds`."""
 
     action = "freeze"
@@ -88,10 +88,10 @@ class AtRandom:
             raise ConfigError(f"AtRandom.actions must be some of {actions}, not {self.actions!r}.")
 
 
-Fault = Planned | AtRandom
+Fault = PlannedFault | AtRandom
 
 
-def checked(faults: Sequence[Fault] | None) -> Sequence[Fault]:
+def check_faults(faults: Sequence[Fault] | None) -> Sequence[Fault]:
     if not isinstance(faults, list | tuple | None) or not all(
         isinstance(fault, Fault) for fault in faults or ()
     ):

@@ -7,8 +7,7 @@ import os
 import queue
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import ray
 from ray.exceptions import RayError
@@ -45,66 +44,53 @@ def follow(function: Callable[[Relay], T], listener: Relay, wait_seconds: float)
     """Call `function` inside the cluster. The events that it passes on reach `listener` here."""
     timeout = max(wait_seconds, _LEAST_WAIT_SECONDS)
     try:
-        with exit_on_sigterm(), _started(function, timeout) as (driver, ending):
+        with exit_on_sigterm(), _started(function, timeout) as (driver, outcome):
             ended = False
             while not ended:
-                ended = _is_ready(ending, 0)
-                news = driver.news.remote(0 if ended else _POLL_SECONDS)
-                for event in ray.get(news, timeout=timeout):
+                ended = _is_ready(outcome, 0)
+                events = driver.poll.remote(0 if ended else _POLL_SECONDS)
+                for event in ray.get(events, timeout=timeout):
                     listener(event)
-            outcome: _Outcome = ray.get(ending, timeout=timeout)
+            value, failure = ray.get(outcome, timeout=timeout)
     except (RayError, ConnectionError) as error:
         raise ClusterError(
             f"The driver on the cluster's head could not start, or was lost: {error}\n"
             "The cluster needs regrow and your own modules installed. With a run_dir, "
             "the same call goes on from the last checkpoint."
         ) from error
-    result: T = outcome.unwrap()
-    return result
+    if failure:
+        raised = failure.error()
+        raised.booster = value
+        raise raised
+    return cast(T, value)
 
 
 @contextmanager
 def _started(function: Callable[[Relay], Any], timeout: float) -> Iterator[tuple[Any, Any]]:
     """A driver that runs the function, and a reference to its outcome."""
     resources = nodes.on_head()
-    heads = ray.get(versions.probe.options(resources=resources).remote(), timeout=timeout)
-    if unfit := versions.difference(heads, "this client"):
+    installed = ray.get(versions.probe.options(resources=resources).remote(), timeout=timeout)
+    if unfit := versions.difference(installed, "this client"):
         raise ClusterError(f"The cluster's head {unfit}. {versions.REMEDY}")
     driver = _remote_driver.options(num_cpus=0, resources=resources, max_concurrency=3).remote()
-    ending = None
+    outcome = None
     try:
         try:
-            ending = driver.run.remote(function)
+            outcome = driver.run.remote(function)
         except TypeError as error:
             raise ConfigError(f"The cluster needs a copy of every argument: {error}") from error
-        yield driver, ending
+        yield driver, outcome
     finally:
         # Once its connection is broken, Ray Client raises errors of many kinds.
         with suppress(Exception):
-            if ending is not None and not _is_ready(ending, 0):
+            if outcome is not None and not _is_ready(outcome, 0):
                 driver.cancel.remote()  # So that it writes a checkpoint and lets its run go.
-                _is_ready(ending, _CANCEL_SECONDS)
+                _is_ready(outcome, _CANCEL_SECONDS)
             ray.kill(driver)
 
 
 def _is_ready(reference: Any, seconds: float) -> bool:
     return bool(ray.wait([reference], timeout=seconds)[0])
-
-
-@dataclass(frozen=True)
-class _Outcome:
-    """How a call on the head node ended."""
-
-    value: Any
-    """The result, or after a failure the model so far."""
-    failure: Failure | None = None
-
-    def unwrap(self) -> Any:
-        if self.failure is None:
-            return self.value
-        error = self.failure.error()
-        error.booster = self.value
-        raise error
 
 
 class _Cancelled(BaseException):
@@ -119,16 +105,17 @@ class RegrowDriver:
         self._cancelled = False
         logging.getLogger("regrow").disabled = True  # The client says it all, from the events.
 
-    def run(self, function: Callable[[Relay], Any]) -> _Outcome | None:
+    def run(self, function: Callable[[Relay], Any]) -> tuple[Any, Failure | None] | None:
+        """Return the function's result, or else the model so far and the failure."""
         try:
-            return _Outcome(function(self._pass_on))
+            return function(self._pass_on), None
         except _Cancelled:
             return None
         except Exception as error:
             booster = error.booster if isinstance(error, RegrowError) else None
-            return _Outcome(booster, Failure.of(error))
+            return booster, Failure.of(error)
 
-    def news(self, seconds: float) -> list[EventDict]:
+    def poll(self, seconds: float) -> list[EventDict]:
         """The events since the last call. It waits so long for the first."""
         return drain(self._events, seconds)
 

@@ -49,7 +49,7 @@ def test_ctrl_c_ends_the_tries_and_releases_the_claim(tmp_path, monkeypatch, fol
     late_tries = itertools.count()
 
     def fails(number):
-        if run._saver._closing and next(late_tries) == 20:
+        if run._checkpoints._closing and next(late_tries) == 20:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return True
 

@@ -111,7 +111,7 @@ def test_an_object_that_never_arrives_costs_the_worker_and_is_not_the_users_faul
     monkeypatch.setattr(objects, "FETCH_SECONDS", -2)
     shared = objects.Shared(None)
     shared._ref = ray.remote(resources={"absent": 1})(lambda: None).remote()
-    with pytest.raises(objects.Unfetched) as caught, user_code("fn"):
+    with pytest.raises(objects.FetchTimeout) as caught, user_code("fn"):
         shared.get()
     ray.cancel(shared._ref)
     assert ends_worker(caught.value).startswith("could not fetch an object from the driver")

@@ -43,7 +43,7 @@ class TuneReportCheckpointCallback(TrainingCallback):
         self._unsaved: Metrics | None = None
 
     def after_iteration(self, model: xgboost.Booster, epoch: int, evals_log: Any) -> bool:
-        values = {name: history[-1] for name, history in trial.flat(evals_log).items()}  # type: ignore[index]
+        values = {name: history[-1] for name, history in trial.flatten(evals_log).items()}  # type: ignore[index]
         chosen = {key: values[name] for key, name in self._names.items()} or values
         due = self._frequency and (epoch + 1) % self._frequency == 0
         self._send(self._postprocess(chosen), model if due else None)

@@ -39,7 +39,7 @@ def fetch(reference: Any, seconds: float) -> Any:
         raise
 
 
-class Unfetched(ClusterError):
+class FetchTimeout(ClusterError):
     """An object that did not arrive. Another worker may fare better."""
 
 
@@ -67,7 +67,7 @@ class Shared(Generic[T]):
             except GetTimeoutError:
                 if time.monotonic() > began + timeout:
                     cause = f"could not fetch an object from the driver in {timeout:.0f} s"
-                    raise Unfetched(cause) from None
+                    raise FetchTimeout(cause) from None
                 time.sleep(GAP_SECONDS)
         return value
 

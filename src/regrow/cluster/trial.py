@@ -36,7 +36,7 @@ def current() -> Trial | None:
     return Trial(group, own, bundles)
 
 
-def flat(scores: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+def flatten(scores: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
     """One round's metrics, named as Tune's own XGBoost callback names them."""
     return {f"{name}-{key}": value for name, each in scores.items() for key, value in each.items()}
 
@@ -52,5 +52,5 @@ class Reporter:
             from ray import tune
 
             self._open = False  # A report after the stop would wait for ever.
-            tune.report(flat(event.metrics))
+            tune.report(flatten(event.metrics))
             self._open = True

@@ -14,7 +14,7 @@ from ray.exceptions import ObjectLostError, ObjectStoreFullError, RayTaskError
 
 from regrow import errors
 from regrow.cluster import versions
-from regrow.cluster.objects import Unfetched
+from regrow.cluster.objects import FetchTimeout
 from regrow.errors import ClusterError, DataError, RegrowError, UserCodeError
 from regrow.xgb.errors import explain, is_native, is_out_of_memory
 
@@ -56,7 +56,7 @@ def ends_worker(error: BaseException) -> str | None:
         return f"exited with status {error.code}"
     if isinstance(error, MemoryError) or is_out_of_memory(error):
         return "ran out of memory"
-    if isinstance(error, Unfetched):
+    if isinstance(error, FetchTimeout):
         return str(error)
     return None
 

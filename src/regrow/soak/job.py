@@ -56,7 +56,7 @@ class SoakJob:
     def _ranks(self) -> int:
         return self.children + 2 * self.elastic
 
-    def _fault(self, rng: random.Random) -> chaos.Planned:
+    def _fault(self, rng: random.Random) -> chaos.PlannedFault:
         kind, rank = rng.choice(_KINDS), rng.randrange(self.children)
         if rng.random() < 0.4:
             return kind(rank, round=rng.randrange(ROUNDS))

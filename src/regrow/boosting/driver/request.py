@@ -12,7 +12,7 @@ from xgboost.callback import EarlyStopping, TrainingCallback
 from regrow.boosting import devices
 from regrow.boosting.plan import UserCode
 from regrow.boosting.rank import callbacks
-from regrow.chaos import Fault, checked
+from regrow.chaos import Fault, check_faults
 from regrow.config import Network, Recovery, Workers, as_workers, check_kind, check_whole
 from regrow.data import Data
 from regrow.errors import ConfigError
@@ -49,7 +49,7 @@ class Request:
     def __post_init__(self) -> None:
         self._check_kinds()
         self.rounds = int(self.num_boost_round)
-        self.faults = checked(self.chaos)
+        self.faults = check_faults(self.chaos)
         self.eval_sets = _eval_sets(self.evals)
         self.user_code = UserCode(self.obj, self.custom_metric, self._all_callbacks())
         self.start = None if self.xgb_model is None else open_model(self.xgb_model)

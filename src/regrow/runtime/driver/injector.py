@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Callable, Sequence
 
-from regrow.chaos import Action, AtRandom, Fault, Planned
+from regrow.chaos import Action, AtRandom, Fault, PlannedFault
 from regrow.journal import FaultInjected, GenerationFormed, WorkerJoined, WorkerLost
 from regrow.runtime import protocol
 from regrow.runtime.driver.journal import Journal
@@ -33,7 +33,7 @@ class FaultInjector:
         tell: Callable[[int, protocol.Command], None],
         journal: Journal,
     ) -> None:
-        self.unfired = [fault for fault in faults if isinstance(fault, Planned)]
+        self.unfired = [fault for fault in faults if isinstance(fault, PlannedFault)]
         self._random = [_RandomFaults(fault) for fault in faults if isinstance(fault, AtRandom)]
         self._tell = tell
         self._journal = journal
@@ -91,7 +91,7 @@ class FaultInjector:
                 self._fire(fault, worker, phase)
                 return
 
-    def _fire(self, fault: Planned, worker: int, phase: str) -> None:
+    def _fire(self, fault: PlannedFault, worker: int, phase: str) -> None:
         if worker in self._alive:
             self.unfired.remove(fault)
             self._inject(fault.action, worker, phase)
