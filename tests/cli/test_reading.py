@@ -17,7 +17,6 @@ def test_the_flags_describe_the_data(tmp_path, monkeypatch, command, text, missi
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(regrow, command.split()[0], stop)
-    monkeypatch.setattr("regrow.cli.train.interrupt_on_sigterm", lambda: None)
     flags = r"--csv delimiter=\t --csv decimal=, --csv skip_rows=2 --csv names=1,y --missing"
     with pytest.raises(ReachedError) as reached:
         main([*command.split(), *flags.split(), text])

@@ -4,7 +4,6 @@ import socket
 import threading
 
 import pytest
-import xgboost
 
 import regrow
 from regrow.xgb import sockets
@@ -52,6 +51,6 @@ def test_fewer_worker_ports_than_ranks_end_the_run(ray_cluster, taken):
 
 
 def test_worker_ports_are_refused_where_xgboost_is_too_old(monkeypatch):
-    monkeypatch.setattr(xgboost, "__version__", "3.2.0")
+    monkeypatch.setattr("regrow.xgb.version.TAKES_WORKER_PORT", False)
     with pytest.raises(regrow.ConfigError, match=r"worker_ports needs XGBoost 3\.3"):
         runs.train(network=regrow.Network(worker_ports=range(9100, 9104)))
