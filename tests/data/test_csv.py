@@ -10,8 +10,7 @@ from numpy.testing import assert_array_equal
 
 from regrow import ConfigError, DataError
 from regrow.data import Data
-from regrow.data.sources import csv as csv_source
-from regrow.data.sources import csv_text
+from regrow.data.sources import records
 from tests.data.helpers import fit, for_prediction, frame, gather, load, read
 
 TABLE = frame(60)
@@ -46,8 +45,8 @@ def path(tmp_path):
 
 @pytest.fixture
 def tiny_blocks(monkeypatch):
-    monkeypatch.setattr(csv_text, "BLOCK_BYTES", 200)
-    monkeypatch.setattr(csv_source, "SPAN_BYTES", 500)
+    monkeypatch.setattr(records, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(records, "SPAN_BYTES", 500)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -86,7 +85,7 @@ def test_compressed_files_are_read_and_their_truncation_is_named(tmp_path, suffi
         (b"x,y\n1,\n", r"Row 1 of .*a\.csv has a null or NaN label"),
         (b"x,y\n", "no rows"),
         (b"", "empty"),
-        (b"\x89PNG\x00\x01", "neither Parquet nor text"),
+        (b"\x89PNG\x00\x01", r"is a binary \.csv file"),
     ],
 )
 def test_what_is_ambiguous_or_broken_gets_its_cause(path, contents, message):
@@ -122,8 +121,8 @@ def test_flags_are_numbers(path):
 @settings(max_examples=25, deadline=None, suppress_health_check=list(HealthCheck), database=None)
 @given(st.lists(st.text('a,"\n\r', max_size=9), min_size=1, max_size=20), st.integers(5, 60))
 def test_a_file_is_never_cut_inside_quotes(path, monkeypatch, cells, size):
-    monkeypatch.setattr(csv_text, "BLOCK_BYTES", size)
-    monkeypatch.setattr(csv_source, "SPAN_BYTES", 2 * size)
+    monkeypatch.setattr(records, "BLOCK_BYTES", size)
+    monkeypatch.setattr(records, "SPAN_BYTES", 2 * size)
     words, text = [f"b{cell}b" for cell in cells], io.StringIO()
     csv.writer(text).writerows([("x", "y"), *((word, n) for n, word in enumerate(words))])
     path.write_bytes(text.getvalue().encode())
@@ -138,7 +137,7 @@ def test_a_quote_inside_a_cell_is_plain_text(path, tiny_blocks):
 
 
 def test_an_overlong_row_is_refused(path, monkeypatch, tiny_blocks):
-    monkeypatch.setattr(csv_text, "LONGEST_RECORD", 1000)
+    monkeypatch.setattr(records, "LONGEST_RECORD", 1000)
     path.write_text("x,y\n" + "a" * 5000 + ",1\n")
     with pytest.raises(DataError, match="longer than the limit"):
         read(path)
@@ -151,6 +150,79 @@ def test_prediction_reads_by_the_models_types_and_keeps_identifiers(path):
     [batch] = ready.split(1)[0].batches()
     assert_array_equal(batch.features, [[0, 5], [np.nan, np.nan]])
     assert batch.kept.to_pylist()[0] == {"id": "007", "n": 1, "day": "2020-01-01"}
+
+
+def cells_of(source, partitions=3, **options):
+    prepared = load(Data(source, "y", categorical="x", **options))
+    codes = gather(prepared.inputs[0], partitions=partitions)[:, 0].astype(int)
+    return prepared.encoding.categories[0].take(codes).to_pylist()
+
+
+def as_spark_writes(cell):
+    if not set(cell).intersection(',"\r\n'):
+        return cell
+    return '"' + cell.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+@settings(max_examples=40, deadline=None, suppress_health_check=list(HealthCheck), database=None)
+@given(st.lists(st.text('a,"\\\n', max_size=6), max_size=9), st.integers(5, 60), st.booleans())
+def test_quotes_escaped_either_way_give_the_cells(path, monkeypatch, cells, size, spark):
+    monkeypatch.setattr(records, "BLOCK_BYTES", size)
+    monkeypatch.setattr(records, "SPAN_BYTES", 2 * size)
+    words, text = [*(f"b{cell}".strip() for cell in cells), '15"', "C:\\"], io.StringIO()
+    csv.writer(text).writerows((word, n) for n, word in enumerate(words))
+    rows = "".join(f"{as_spark_writes(word)},{n}\n" for n, word in enumerate(words))
+    path.write_text("x,y\n" + (rows if spark else text.getvalue()))
+    assert cells_of(path) == words
+
+
+@pytest.mark.parametrize("cell", ['15"', 'a "b" c', '"', 'a",b', 'a"\nb'])
+@pytest.mark.parametrize("line", ["{0},{1},{2}", "{1},{2},{0}", '{1},{0},"{2}"'])
+def test_sparks_quotes_in_an_ignored_column_lose_no_row(path, cell, line):
+    rows = [line.format(as_spark_writes(cell), n, n % 2) for n in range(100)]
+    path.write_text("\n".join([line.format("note", "x", "y"), *rows]))
+    assert_array_equal(read(path, ignore=["note"])[:, 0], range(100))
+
+
+def test_a_folder_from_spark_has_one_dialect(tmp_path, tiny_blocks):
+    (tmp_path / "part-0.csv").write_text('x,y\n"a\\\\b,c",1\n')
+    assert cells_of(tmp_path) == ["a\\\\b,c"]
+    assert cells_of(tmp_path, csv={"escape": "\\"}) == ["a\\b,c"]
+    (tmp_path / "part-1.csv").write_text("x,y\n" + "u,0\n" * 300 + '"15\\"",1\n')
+    (tmp_path / "part-2.csv").touch()
+    assert cells_of(tmp_path) == ["a\\b,c", *["u"] * 300, '15"']
+
+
+def test_a_header_may_have_sparks_quotes(path):
+    path.write_text('"size\\"",y\n1,0\n2,1\n')
+    assert load(Data(path, "y")).encoding.names == ['size"']
+
+
+def test_stray_quotes_do_not_join_rows(path):
+    path.write_text('x,y\n"5 inch,1\nrod,2\n"6 inch,3\n')
+    with pytest.raises(DataError, match=r"quote that is never closed.*5 inch"):
+        read(path)
+    path.write_text('x,y\n"Big" apple,1\n"a" ,2\n')
+    assert cells_of(path) == ["Big apple", "a"]
+
+
+@pytest.mark.parametrize(
+    "columns", [["size", "city", "count"], ["city"], ["city", "town"], ["flag", "count"]]
+)
+@pytest.mark.parametrize("first", [0, 1])
+def test_prediction_by_position_never_takes_a_row_for_the_header(path, columns, first):
+    table = TABLE.assign(town=TABLE.city + "s", flag=TABLE.y > 1)[columns]
+    encoding = load(Data(table, TABLE.y)).encoding.by_position()
+    table = table[first:].replace({"Bern": "unseen"})
+    expected = gather(for_prediction(Data(table), encoding))
+    table.to_csv(path, index=False, header=False)
+    with pytest.raises(DataError, match=r"looks like data.*csv=\{'names'"):
+        for_prediction(Data(path), encoding)
+    named = Data(path, csv={"names": columns})
+    assert_array_equal(gather(for_prediction(named, encoding)), expected)
+    renamed = [name.upper() for name in columns] if "count" in columns else True
+    table.to_csv(path, index=False, header=renamed)
+    assert_array_equal(gather(for_prediction(Data(path), encoding)), expected)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 from regrow import DataError
 from regrow.data import Data, open_input, spool
 from regrow.data.sources import files, parquet
+from regrow.data.sources.listing import list_files
 from tests.data.helpers import (
     PicklingRunner,
     boost,
@@ -24,6 +25,7 @@ from tests.data.helpers import (
     matrix_of,
     read,
 )
+from tests.data.store import LISTING, Store
 
 
 def write(path, row_group_size=None, **columns):
@@ -211,6 +213,18 @@ def test_globs(tmp_path, pattern, labels):
         write(tmp_path / f"{name}.parquet", x=[0], y=[label])
     assert_array_equal(read(f"{tmp_path}/{pattern}", "label"), labels)
     assert_array_equal(read(f"file://{tmp_path}/{pattern}", "label"), labels)
+
+
+def test_a_glob_over_many_folders_costs_a_store_few_requests(tmp_path):
+    for day in range(10, 70):
+        for name in "a.csv", "_temporary/a.csv", "b.txt":
+            (path := tmp_path / f"t/day={day}/{name}").parent.mkdir(exist_ok=True, parents=True)
+            path.touch()
+    with Store(tmp_path) as store:
+        for pattern, count in ("day=*/*.csv", 60), ("day=1[12]/*.csv", 2), ("**/a.csv", 60):
+            store.requests.clear()
+            assert len(list_files([store.url(f"t/{pattern}")], None, [""]).files) == count
+            assert store.requests[LISTING] <= 10
 
 
 def test_a_list_keeps_its_order_and_relative_paths_are_resolved(tmp_path, monkeypatch):

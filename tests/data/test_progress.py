@@ -5,7 +5,7 @@ import pytest
 
 from regrow.data import Data, open_input
 from regrow.data.columns import layout
-from regrow.data.sources import csv_text
+from regrow.data.sources import records
 from regrow.data.sources.base import ColumnRequest
 from regrow.progress import on_progress
 from tests.data.helpers import PicklingRunner, frame, load
@@ -16,7 +16,7 @@ TABLE = frame(1000).assign(q=np.arange(1000) % 3)
 @pytest.fixture
 def notes(monkeypatch):
     monkeypatch.setattr(layout.Layout, "batch_rows", 50)
-    monkeypatch.setattr(csv_text, "BLOCK_BYTES", 500)
+    monkeypatch.setattr(records, "BLOCK_BYTES", 500)
     noted = []
     token = on_progress.set(lambda: noted.append(1))
     yield noted

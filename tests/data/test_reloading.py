@@ -14,7 +14,7 @@ from regrow import DataError
 from regrow.data import Data, open_input, prepare, spool
 from regrow.data.columns import layout
 from regrow.data.digests import digest
-from regrow.data.sources import csv_text, files
+from regrow.data.sources import files, records
 from tests.data.helpers import PicklingRunner, for_prediction, frame, gather, load, matrix_of
 
 ROWS = 1000
@@ -32,7 +32,7 @@ TABLE = pd.DataFrame(
 @pytest.fixture(autouse=True)
 def small_batches_and_old_files(monkeypatch):
     monkeypatch.setattr(layout.Layout, "batch_rows", 64)
-    monkeypatch.setattr(csv_text, "BLOCK_BYTES", 2000)
+    monkeypatch.setattr(records, "BLOCK_BYTES", 2000)
     monkeypatch.setattr(files, "_CLOCK_SLACK_SECONDS", 0)
 
 

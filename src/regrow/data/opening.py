@@ -13,10 +13,12 @@ from regrow.config import Recovery
 from regrow.data.arrays import dense_column
 from regrow.data.columns.schema import require_column
 from regrow.data.sources.base import Source
+from regrow.data.sources.columnar import ColumnarSource, IpcReader, OrcReader
 from regrow.data.sources.csv import CsvSource
-from regrow.data.sources.csv_text import COMPRESSED
-from regrow.data.sources.files import File
-from regrow.data.sources.listing import list_files
+from regrow.data.sources.formats import format_of
+from regrow.data.sources.jsonl import JsonSource
+from regrow.data.sources.libsvm import LibsvmSource
+from regrow.data.sources.listing import Listing, list_files
 from regrow.data.sources.memory import MemorySource, as_array, is_instance, numbers
 from regrow.data.sources.parquet import ParquetSource
 from regrow.data.spec import ROLES, Data, base_folders
@@ -55,6 +57,10 @@ def open_input(
     Without `need_label` the input is for prediction, and of the roles only `base_margin` is read.
     `wait_seconds` is how long to wait for the next object reference to become ready.
     """
+    source = None
+    if _all(_items(data.source), _is_path):  # LIBSVM has roles of its own
+        source = _open_source(data, training=need_label, wait_seconds=wait_seconds)
+        data = source.with_roles(data) if isinstance(source, LibsvmSource) else data
     if need_label and data.label is None and data.label_lower_bound is None:
         raise DataError("The data has no label. Name its column, as in Data(source, label='y').")
     roles, arrays = {}, {}
@@ -64,7 +70,7 @@ def open_input(
         roles[role] = column_names(value) or (f"<{role}>",)
         if not column_names(value):
             arrays[f"<{role}>"] = _role_array(role, value)
-    source = _open_source(data, training=need_label, wait_seconds=wait_seconds)
+    source = source or _open_source(data, training=need_label, wait_seconds=wait_seconds)
     if need_label and (names := source.names()):
         for role in roles:
             for name in column_names(getattr(data, role)):
@@ -85,11 +91,9 @@ def _open_source(data: Data, *, training: bool, wait_seconds: float) -> Source:
     items = _items(source)
     if not items:
         raise DataError("The list of sources is empty.")
-    if _all(items, lambda item: isinstance(item, str | os.PathLike)):
+    if _all(items, _is_path):
         listing = list_files(items, data.filesystem, base_folders(data))
-        if _is_parquet(listing.files):
-            return ParquetSource(listing)
-        return CsvSource(listing, data, training=training)
+        return _open_files(listing, data, training=training)
     if _is_dataset(source) or _all(items, _is_reference):
         from regrow.data.sources import objects
 
@@ -101,23 +105,19 @@ def _open_source(data: Data, *, training: bool, wait_seconds: float) -> Source:
     return MemorySource(items)
 
 
-def _is_parquet(files: Sequence[File]) -> bool:
-    formats = {_format(file.path): file for file in files}
-    if "Parquet" in formats and "CSV" in formats:
-        raise DataError(
-            f"The input mixes Parquet ({formats['Parquet'].path}) with CSV "
-            f"({formats['CSV'].path}). Choose one with a glob, such as '*.parquet'."
-        )
-    if set(formats) != {None}:
-        return "Parquet" in formats
-    return bool(files[0].fetch(lambda handle: handle.read(4)) == b"PAR1")
-
-
-def _format(path: str) -> str | None:
-    suffixes = [suffix for suffix in path.lower().split(".") if suffix not in COMPRESSED]
-    if suffixes[-1] in ("parquet", "parq", "pq"):
-        return "Parquet"
-    return "CSV" if suffixes[-1] in ("csv", "tsv") else None
+def _open_files(listing: Listing, data: Data, *, training: bool) -> Source:
+    match format_of(listing.files, data):
+        case "Parquet":
+            return ParquetSource(listing)
+        case "ORC":
+            return ColumnarSource(listing, OrcReader)
+        case "Arrow IPC":
+            return ColumnarSource(listing, IpcReader)
+        case "JSON Lines":
+            return JsonSource(listing, data)
+        case "LIBSVM":
+            return LibsvmSource(listing, data)
+    return CsvSource(listing, data, training=training)
 
 
 def _role_array(role: str, value: Any) -> pa.Array:
@@ -148,6 +148,10 @@ def _items(source: Any) -> Sequence[Any]:
 
 def _all(items: Sequence[Any], test: Callable[[Any], bool]) -> bool:
     return bool(items) and all(map(test, items))
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
 
 
 def _is_dataset(value: Any) -> bool:

@@ -38,7 +38,8 @@ class Data(_Placed):
     array with a value for each row. For several outputs, give a list of names or a 2-D array.
 
     Args:
-        source: Parquet or CSV (a file, folder, glob or URI, or a list of those), a NumPy array,
+        source: Parquet, CSV, JSON Lines, ORC, Arrow IPC or LIBSVM
+            (a file, folder, glob or URI, or a list of those), a NumPy array,
             a SciPy sparse matrix, a pandas, Polars or Arrow table, a Ray Dataset, or a list of
             tables, arrays or Ray object references.
         where: A SQL condition. Only the rows for which it is true are read.
@@ -50,7 +51,7 @@ class Data(_Placed):
             numbers or identifiers. Other text and `category` columns need no mention.
         missing: A number that stands for a missing feature value, or a word that does in CSV.
         feature_weights: For each feature, its weight in column sampling.
-        csv: How to read CSV: `delimiter`, `decimal`, `encoding`, `skip_rows` and `names`.
+        csv: How to read CSV: `delimiter`, `decimal`, `encoding`, `escape`, `skip_rows` and `names`.
         filesystem: The `pyarrow.fs` or fsspec file system that holds the paths.
     """
 
@@ -115,6 +116,7 @@ class CsvOptions:
     encoding: str = "utf-8"
     skip_rows: int = 0
     names: Sequence[str] | None = None
+    escape: str | None = None
 
     @classmethod
     def of(cls, data: Data) -> CsvOptions:
@@ -129,6 +131,10 @@ class CsvOptions:
             raise ConfigError(f"The CSV delimiter must be one character, not {self.delimiter!r}.")
         if self.decimal not in (".", ","):
             raise ConfigError(f"The CSV decimal mark must be '.' or ',', not {self.decimal!r}.")
+        if self.escape not in (None, '"', "\\"):
+            raise ConfigError(
+                f"The CSV escape must be a quote or a backslash, not {self.escape!r}."
+            )
         if not isinstance(self.skip_rows, int) or self.skip_rows < 0:
             raise ConfigError(f"skip_rows must be a number of lines, not {self.skip_rows!r}.")
         try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import secrets
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from numbers import Integral
 
 import numpy as np
@@ -74,7 +74,7 @@ class Predictor:
         self._seed = secrets.randbits(31)
         try:
             encoding = model_encoding(model)
-            self.encoding = encoding if by_name else replace(encoding, names=None)
+            self.encoding = encoding if by_name else encoding.by_position()
             self._booster = without_categories(model)
             # In place, a linear model cannot predict, and dart gets a base margin wrong.
             trees = setting(self._booster, "booster") == "gbtree"

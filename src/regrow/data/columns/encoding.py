@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +27,10 @@ class Encoding:
     names: list[str] | None = None
     types: list[str] | None = None
     categories: dict[int, pa.Array] = field(default_factory=dict)
+    unmatched: tuple[str, ...] = ()  # the names, where columns are matched by position instead
+
+    def by_position(self) -> Encoding:
+        return replace(self, names=None, unmatched=tuple(self.names or ()))
 
     def check_takes_matrix(self) -> None:
         """A matrix may hold categories or their codes. Only if they are equal is it safe."""

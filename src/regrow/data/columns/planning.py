@@ -61,6 +61,7 @@ def _needs(opened: Opened, known: Encoding | None, keep: Sequence[str]) -> Colum
         text=frozenset(text),
         verbatim=frozenset(roles.get("qid", ())),
         kept=frozenset(keep),
+        model=known,
     )
 
 

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from regrow.data.columns.encoding import Encoding
 from regrow.data.digests import Digests
 from regrow.data.runner import Runner
 from regrow.progress import note_progress
@@ -127,6 +128,8 @@ class ColumnRequest:
     text: frozenset[str] = frozenset()  # a model's text features
     verbatim: frozenset[str] = frozenset()  # query ids
     kept: frozenset[str] = frozenset()  # passed on beside the predictions
+    classes: frozenset[str] = frozenset()  # a classifier's label, where text is as written
+    model: Encoding | None = None  # the features that the input must fit
 
     def __contains__(self, name: str) -> bool:
         listed = (self.only is None or name in self.only) and name not in self.ignored

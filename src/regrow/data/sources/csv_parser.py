@@ -1,140 +1,205 @@
-"""Parses runs of whole CSV records."""
+"""Finds a CSV file's header, and parses runs of whole records."""
 
 from __future__ import annotations
 
+import csv
 import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.csv
 
+from regrow.data.sources import csv_types
 from regrow.data.sources.base import copy_name
-from regrow.data.sources.csv_text import SKIP_TITLE, Header
-from regrow.data.sources.csv_types import (
-    FALSE,
-    NULLS,
-    TRUE,
-    CellCounts,
-    as_written,
-    clean,
-    convert,
-    tally_exact,
-    tally_text,
-)
+from regrow.data.sources.csv_types import FALSE, NULLS, TRUE, CellCounts, clean
+from regrow.data.sources.records import Parser, one_batch
+from regrow.data.sources.text import LONGEST_RECORD, Text
+from regrow.data.spec import CsvOptions
 from regrow.errors import DataError
 
-Types = Mapping[str, pa.DataType]
+Tallies = dict[str, CellCounts]
+
+_DELIMITERS = b",;\t|"
+# A quoted cell, for each way to escape a quote. `_` stands for the delimiter. Arrow lets text
+# follow the closing quote. After a line break or \" that means that rows were run together.
+_QUOTED = {
+    '"': rb'"(?:[^"]++|"")*+" *+(?![^_\r\n])|"(?:[^"\\\r\n]++|\\(?!")|"")*+"',
+    "\\": rb'"(?:[^"\\]++|\\(?s:.))*+" *+(?![^_\r\n])',
+}
+
+
+class DialectError(DataError):
+    """The rows do not fit the header, or the quotes do not pair, with this way to escape them."""
 
 
 @dataclass(frozen=True)
-class Parser:
+class CsvParser(Parser[Tallies]):
     """Parses the records of one CSV file."""
 
-    header: Header
+    names: tuple[str, ...]
+    delimiter: str
+    escape: str
     decimal: str
     blanks: tuple[str, ...]  # the cells that are missing in any column
     drop_empty_rows: bool
+    surveyed: tuple[str, ...] = ()
+    verbatim: frozenset[str] = frozenset()  # surveyed as text, since 01 is not 1
     categorical: frozenset[str] = frozenset()  # where NA and the like are categories
     untidy: frozenset[str] = frozenset()  # cleaned later, when the categories are known
     kept: frozenset[str] = frozenset()  # read also as a faithful copy
 
-    @property
-    def path(self) -> str:
-        return self.header.text.file.path
-
     def nulls(self, name: str) -> tuple[str, ...]:
         return self.blanks if name in self.categorical else (*NULLS, *self.blanks)
 
-    def typed(self, data: bytes, types: Types) -> pa.RecordBatch:
-        copies = self._copies(data)
-        columns = {name: cells.cast(types[name]) for name, cells in copies.items() if name in types}
-        if others := {name: kind for name, kind in types.items() if name not in copies}:
-            columns |= self._converted(data, others)
-        return pa.record_batch(columns)
+    def whole(self, data: bytes, most: bytes = b"") -> int:
+        if b'"' not in data and not most:
+            return super().whole(data)
+        # A quote opens a cell only at its start: 5" is plain text.
+        record = rb'(?:[^"\r\n]++|(?<=[^_\r\n])"|%b)*+[\r\n]' % _QUOTED[self.escape]
+        match = self._pattern(b"(?:%b){0,%b}+" % (record, most)).match(data)
+        return match.end() if match else 0
+
+    def unfinished(self, data: bytes) -> DataError:
+        if b'"' not in data:
+            return super().unfinished(data)
+        return DialectError(
+            f"{self.path} has a quote that is never closed, or not at the end of its cell within "
+            f"{LONGEST_RECORD >> 20} MiB, in the row that starts "
+            f"{data[:40].decode(errors='replace')!r}. The file may be truncated."
+            + (r" If \" stands for a quote, pass csv={'escape': '\\'}." if b'\\"' in data else "")
+        )
+
+    def survey(self, data: bytes, above: int) -> tuple[int, Tallies]:
+        data = self.standard(data)
+        batch = self.parse(
+            data, {n: pa.string() if n in self.verbatim else None for n in self.surveyed}
+        )
+        tallies = {n: csv_types.tally_numbers(batch[n]) for n in self.surveyed}
+        others = {name: pa.string() for name, tally in tallies.items() if tally is None}
+        if any(batch[name].type != pa.string() for name in others):
+            batch = self.parse(data, others)
+        return len(batch), {
+            name: tally
+            or csv_types.tally_text(clean(batch[name], self.nulls(name)), self.decimal, self.path)
+            for name, tally in tallies.items()
+        } | {name: csv_types.tally_exact(cells) for name, cells in self._copies(data).items()}
+
+    def merge(self, first: Tallies, second: Tallies, rows: int) -> Tallies:
+        return first | {n: first.get(n, CellCounts()).then(t, rows) for n, t in second.items()}
+
+    def decode(self, data: bytes, schema: pa.Schema) -> pa.RecordBatch:
+        data = self.standard(data)
+        columns = self._copies(data)
+        if types := {field.name: field.type for field in schema if field.name not in columns}:
+            try:
+                batch = self.parse(data, types)
+            except DataError:  # a padded "NA", for one
+                batch = self.parse(data, dict.fromkeys(types, pa.string()))
+            for name, cells in zip(types, batch.columns, strict=True):
+                if cells.type == pa.string() and name not in self.untidy:
+                    cells = csv_types.convert(
+                        clean(cells, self.nulls(name)), types[name], self.decimal
+                    )
+                columns[name] = cells
+        return pa.record_batch([columns[name] for name in schema.names], schema)
+
+    def standard(self, data: bytes) -> bytes:
+        """The records with their quotes doubled, and without empty rows if those are dropped."""
+        cell = rb"(?<![^_\r\n])(?:%b)"
+        if self.escape == "\\" and b"\\" in data:
+            # Arrow's own escapes also act outside quotes, where Spark's backslashes are plain text.
+            data = self._pattern(cell % _QUOTED["\\"]).sub(_double_quotes, data)
+        empty = self.delimiter.encode() * (len(self.names) - 1)
+        found = data.startswith(empty) or b"\n" + empty in data or b"\r" + empty in data
+        if self.drop_empty_rows and empty and found:
+            row = rb"(%b)|(?<![^\r\n])_{%d}(?![^\r\n])" % (cell % _QUOTED['"'], len(empty))
+            data = self._pattern(row).sub(rb"\1", data)
+        return data + b"\n"
+
+    def parse(self, data: bytes, types: Mapping[str, pa.DataType | None]) -> pa.RecordBatch:
+        """These columns of standard records. A type of None is inferred."""
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(data),
+                pyarrow.csv.ReadOptions(
+                    column_names=self.names, use_threads=False, block_size=len(data)
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.delimiter,
+                    newlines_in_values=True,
+                    invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
+                ),
+                pyarrow.csv.ConvertOptions(
+                    include_columns=list(types),
+                    column_types={name: kind for name, kind in types.items() if kind is not None},
+                    null_values=(*NULLS, *self.blanks),
+                    true_values=TRUE,
+                    false_values=FALSE,
+                    decimal_point=self.decimal,
+                ),
+            )
+        except pa.ArrowInvalid as error:
+            if "UTF8" in str(error):
+                data.decode()
+            raise self.misfit(re.sub(r"^CSV parse error: (Row #\d+: )?", "", str(error))) from None
+        return one_batch(table)
+
+    def misfit(self, problem: str) -> DialectError:
+        start = self.delimiter.join(filter(None, self.names))[:60]
+        return DialectError(
+            f"{self.path} starts with {start!r}, and has a row that does not fit its header. "
+            f"{problem}. The file may be truncated, or a cell may need quotes. If there is a title "
+            "above the header, pass csv={'skip_rows': N}. For another separator, pass "
+            "csv={'delimiter': ...}."
+        )
 
     def _copies(self, data: bytes) -> dict[str, pa.Array]:
-        if not self.kept:
-            return {}
-        batch = self._parse(data, dict.fromkeys(self.kept, pa.string()))
-        return {copy_name(name): as_written(batch[name]) for name in self.kept}
+        batch = self.parse(data, dict.fromkeys(self.kept, pa.string())) if self.kept else {}
+        return {copy_name(name): csv_types.as_written(batch[name]) for name in self.kept}
 
-    def _converted(self, data: bytes, types: Types) -> dict[str, pa.Array]:
-        try:
-            batch = self._parse(data, types)
-        except pa.ArrowInvalid:  # a padded "NA", for one
-            batch = self._parse(data, dict.fromkeys(types, pa.string()))
-        return {
-            name: convert(clean(column, self.nulls(name)), kind, self.decimal)
-            if column.type == pa.string() and name not in self.untidy
-            else column
-            for column, (name, kind) in zip(batch.columns, types.items(), strict=True)
-        }
+    def _pattern(self, pattern: bytes) -> re.Pattern[bytes]:
+        return re.compile(pattern.replace(b"_", re.escape(self.delimiter.encode())))
 
-    def tally(
-        self, data: bytes, columns: Sequence[str], verbatim: Collection[str]
-    ) -> tuple[int, dict[str, CellCounts]]:
-        """The number of rows, and what each column holds."""
-        text = self.categorical.union(verbatim)
-        try:
-            return self._tally(data, {c: pa.string() if c in text else None for c in columns})
-        except pa.ArrowInvalid as error:
-            data.decode()  # the cause, if it fails
-            problem = re.sub(r"^CSV parse error: (Row #\d+: )?", "", str(error))
-            raise DataError(
-                f"{self.path} has a row that does not fit its header. {problem}\n"
-                f"The file may be truncated, or a cell may need quotes. {SKIP_TITLE}"
-            ) from None
 
-    def _tally(self, data: bytes, types: Types) -> tuple[int, dict[str, CellCounts]]:
-        batch = self._parse(data, types)
-        tallies, others = {}, []
-        for name, column in zip(types, batch.columns, strict=True):
-            if column.type in (pa.null(), pa.int64(), pa.float64()):
-                filled = len(column) - column.null_count
-                tallies[name] = CellCounts(filled, filled * (column.type == pa.int64()), filled)
-            else:
-                others.append(name)
-        if any(batch.schema.field(name).type != pa.string() for name in others):
-            batch = self._parse(data, dict.fromkeys(others, pa.string()))
-        for name in others:
-            cells = clean(batch[name], self.nulls(name))
-            tallies[name] = tally_text(cells, self.decimal, self.path)
-        tallies |= {name: tally_exact(cells) for name, cells in self._copies(data).items()}
-        return len(batch), tallies
+def _double_quotes(cell: re.Match[bytes]) -> bytes:
+    return b"\\".join(run.replace(b'\\"', b'""') for run in cell[0].split(b"\\\\"))
 
-    def _parse(self, data: bytes, types: Types) -> pa.RecordBatch:
-        """A type of None is inferred."""
-        names = [name or f"<unnamed {i}>" for i, name in enumerate(self.header.names)]
-        data = self._without_empty_rows(data) + b"\n"
-        table = pyarrow.csv.read_csv(
-            pa.py_buffer(data),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data)),
-            pyarrow.csv.ParseOptions(
-                delimiter=self.header.delimiter,
-                newlines_in_values=True,
-                invalid_row_handler=_skip_spaces,
-            ),
-            pyarrow.csv.ConvertOptions(
-                include_columns=list(types),
-                column_types={name: kind for name, kind in types.items() if kind is not None},
-                null_values=(*NULLS, *self.blanks),
-                true_values=TRUE,
-                false_values=FALSE,
-                decimal_point=self.decimal,
-            ),
+
+def read_header(
+    text: Text,
+    start: int,
+    head: bytes,
+    options: CsvOptions,
+    blanks: tuple[str, ...],
+    training: bool,
+) -> CsvParser | None:
+    """The parser of the records below the header, or None for a file with nothing in it."""
+    lines, skip = head.splitlines(keepends=True), options.skip_rows
+    while skip < len(lines) and not lines[skip].strip(b" \t\r\n,;") and not options.names:
+        skip += 1
+    if skip >= len(lines):
+        return None
+    start, head = start + sum(map(len, lines[:skip])), b"".join(lines[skip:])
+    bare = (
+        re.sub(b'"[^"]*"', b"", line) for line in lines[skip : skip + (1 if options.names else 9)]
+    )
+    first = next((line for line in bare if any(mark in line for mark in _DELIMITERS)), b"")
+    delimiter = options.delimiter or chr(max(_DELIMITERS, key=first.count))
+    # A row of empty cells has no label to train on, but it does get a prediction.
+    names, escape = tuple(options.names or ()), options.escape or '"'
+    parser = CsvParser(text, start, names, delimiter, escape, options.decimal, blanks, training)
+    if options.names:
+        return parser
+    if not (end := parser.whole(head + b"\n", b"1")):
+        raise parser.unfinished(head)
+    with text.explained():
+        cells = next(
+            csv.reader([parser.standard(head[:end]).decode().strip("\r\n")], delimiter=delimiter)
         )
-        return pa.record_batch([c.combine_chunks() for c in table.columns], schema=table.schema)
-
-    def _without_empty_rows(self, data: bytes) -> bytes:
-        delimiter = self.header.delimiter.encode()
-        empty = delimiter * (len(self.header.names) - 1)
-        found = data.startswith(empty) or b"\n" + empty in data or b"\r" + empty in data
-        if not (self.drop_empty_rows and empty and found):
-            return data
-        quoted = rb'(?<![^%b\r\n])"[^"]*+(?:""[^"]*+)*+"' % re.escape(delimiter)
-        return re.sub(rb"(%b)|(?<![^\r\n])%b(?![^\r\n])" % (quoted, re.escape(empty)), rb"\1", data)
-
-
-def _skip_spaces(row: pyarrow.csv.InvalidRow) -> str:
-    return "error" if row.text.strip() else "skip"
+        names, head = tuple(name.strip() for name in cells), head[end:]
+        parser = replace(parser, start=start + end, names=names)
+        if sum(map(bool, names)) < (2 if len(names) > 2 else 1):
+            raise parser.misfit("The other names are empty")
+        parser.parse(parser.standard(head[: parser.whole(head, b"16")]), {names[0]: pa.binary()})
+    return parser

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,8 +29,15 @@ _DATE = (
 )
 
 
-@dataclass(frozen=True)
-class NonNumericCell:
+_KINDS = {
+    "whole": r"^-?\d{1,18}$",
+    "flag": f"^({'|'.join(TRUE + FALSE)})$",
+    "date": _DATE,
+    "padded": r"^(0\d+|\d{19,})$",  # digits that a number would not keep: 007, or too many
+}
+
+
+class NonNumericCell(NamedTuple):
     """A cell that is not a number."""
 
     value: str
@@ -40,52 +49,35 @@ class NonNumericCell:
 class CellCounts:
     """How many of a column's cells are of each kind."""
 
-    filled: int = 0
-    whole: int = 0
-    numbers: int = 0  # the whole ones too
-    dressed: int = 0
-    flags: int = 0
-    dates: int = 0
-    padded: int = 0  # digits that a number would not keep: 007, or too many
-    inexact: bool = False  # whether int64 would change a cell's text. See `tally_exact`.
+    kinds: Counter[str] = field(default_factory=Counter)
     stray: NonNumericCell | None = None
 
-    def __add__(self, other: CellCounts) -> CellCounts:
-        return CellCounts(
-            self.filled + other.filled,
-            self.whole + other.whole,
-            self.numbers + other.numbers,
-            self.dressed + other.dressed,
-            self.flags + other.flags,
-            self.dates + other.dates,
-            self.padded + other.padded,
-            self.inexact or other.inexact,
-            self.stray or other.stray,
-        )
-
-    def below(self, rows: int) -> CellCounts:
-        """The tally of cells that have this many rows above them."""
-        stray = self.stray and replace(self.stray, row=self.stray.row + rows)
-        return replace(self, stray=stray)
+    def then(self, other: CellCounts, rows: int) -> CellCounts:
+        """Add the cells that follow these, which fill this many rows."""
+        later = other.stray and other.stray._replace(row=other.stray.row + rows)
+        return CellCounts(self.kinds + other.kinds, self.stray or later)
 
     @property
     def type(self) -> pa.DataType:
-        kinds = (0, pa.null()), (self.whole, pa.int64()), (self.numbers, pa.float64())
-        counted = (*kinds, (self.flags, pa.bool_()))
-        return next((kind for count, kind in counted if count == self.filled), pa.string())
+        types = {"none": pa.null(), "whole": pa.int64(), "number": pa.float64(), "flag": pa.bool_()}
+        return next((types[k] for k in types if self.kinds[k] == self.kinds["filled"]), pa.string())
 
     @property
     def exact_type(self) -> pa.DataType:
         """The type that keeps every cell's text."""
-        return pa.int64() if self.filled and not self.inexact else pa.string()
+        return pa.int64() if self.kinds["filled"] and not self.kinds["inexact"] else pa.string()
 
     @property
     def mostly_dates(self) -> bool:
-        return 2 * self.dates > self.filled
+        return 2 * self.kinds["date"] > self.kinds["filled"]
 
     @property
     def mostly_numbers(self) -> bool:
-        return 2 * (self.numbers + self.dressed + self.flags) >= self.filled
+        return 2 * self._numeric >= self.kinds["filled"]
+
+    @property
+    def _numeric(self) -> int:
+        return self.kinds["number"] + self.kinds["dressed"] + self.kinds["flag"]
 
     def check(self, name: str, *, numeric: bool) -> None:
         """Refuse a column that would become categories by accident."""
@@ -101,9 +93,9 @@ class CellCounts:
             )
         if not numeric and not self.mostly_numbers:
             return
-        if not (self.numbers or self.dressed or self.flags):
+        if not self._numeric:
             raise DataError(f"{where}, and must hold numbers. For a label, number the classes.")
-        if self.dressed:
+        if self.kinds["dressed"]:
             raise DataError(
                 f"{where}, which is not a plain number. For decimal commas, pass "
                 "csv={'decimal': ','}. Remove thousands separators, units and currency signs, "
@@ -135,43 +127,38 @@ def as_written(cells: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(cells, ""), None, cells)
 
 
-def are_numbers(cells: Sequence[str], decimal: str) -> bool:
-    filled = [cell for cell in cells if cell not in NULLS]
-    number = re.compile(_NUMBER.format(f"[{decimal}]"))
-    return bool(filled) and all(map(number.match, filled))
+def count_words(cells: Sequence[str], decimal: str, blanks: tuple[str, ...]) -> int:
+    """How many of the cells only a column of text could hold."""
+    number, values = re.compile(_NUMBER.format(f"[{decimal}]")), {*NULLS, *TRUE, *FALSE, *blanks}
+    return sum(cell not in values and not number.match(cell) for cell in cells)
 
 
 def tally_exact(cells: pa.Array) -> CellCounts:
     """Enough for `exact_type`."""
-    return CellCounts(len(cells) - cells.null_count, inexact=not spells_integers(cells))
+    filled = len(cells) - cells.null_count
+    return CellCounts(Counter(filled=filled, inexact=int(not spells_integers(cells))))
+
+
+def tally_numbers(cells: pa.Array) -> CellCounts | None:
+    """None unless Arrow found only numbers."""
+    filled = len(cells) - cells.null_count
+    counts = Counter(filled=filled, number=filled, whole=filled * (cells.type == pa.int64()))
+    return CellCounts(counts) if cells.type in (pa.null(), pa.int64(), pa.float64()) else None
 
 
 def tally_text(cells: pa.Array, decimal: str, path: str) -> CellCounts:
-    encoded = cells.dictionary_encode()
-    values, counts = encoded.dictionary, pc.value_counts(encoded.indices.drop_null()).field(1)
-
-    def count(chosen: pa.Array) -> int:
-        return int(pc.sum(counts.filter(chosen)).as_py() or 0)
-
-    def matching(pattern: str) -> pa.Array:
-        return pc.match_substring_regex(values, pattern)
-
-    numbers = matching(_NUMBER.format(f"[{decimal}]"))
-    flags = pc.is_in(values, pa.array(TRUE + FALSE))
-    plain = numbers if count(numbers) >= count(flags) else flags
-    strays = values.filter(pc.invert(plain))[:1].to_pylist()
-    return CellCounts(
-        filled=len(cells) - cells.null_count,
-        whole=count(matching(r"^-?\d{1,18}$")),
-        numbers=count(numbers),
-        dressed=count(pc.and_not(matching(_DRESSED), numbers)),
-        flags=count(flags),
-        dates=count(matching(_DATE)),
-        padded=count(matching(r"^(0\d+|\d{19,})$")),
-        stray=NonNumericCell(strays[0], path, pc.index(cells, strays[0]).as_py() + 1)
-        if strays
-        else None,
+    values, counts = pc.value_counts(cells.drop_null()).flatten()
+    patterns = _KINDS | {"number": _NUMBER.format(f"[{decimal}]"), "dressed": _DRESSED}
+    chosen = {kind: pc.match_substring_regex(values, regex) for kind, regex in patterns.items()}
+    chosen["dressed"] = pc.and_not(chosen["dressed"], chosen["number"])
+    kinds = Counter(
+        {kind: pc.sum(counts.filter(mask)).as_py() or 0 for kind, mask in chosen.items()}
     )
+    kinds["filled"] = len(cells) - cells.null_count
+    plain = chosen["number" if kinds["number"] >= kinds["flag"] else "flag"]
+    for value in values.filter(pc.invert(plain))[:1].to_pylist():
+        return CellCounts(kinds, NonNumericCell(value, path, pc.index(cells, value).as_py() + 1))
+    return CellCounts(kinds)
 
 
 def convert(cells: pa.Array, kind: pa.DataType, decimal: str) -> pa.Array:

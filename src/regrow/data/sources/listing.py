@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
+from itertools import takewhile
 from typing import Any
 from urllib.parse import unquote
 
@@ -133,6 +134,7 @@ def locate(path: str, filesystem: Any, base: str) -> tuple[FileSystem, str]:
 def _locate(
     path: str, base: str, given: FileSystem | None, stores: dict[str, tuple[FileSystem, str]]
 ) -> tuple[FileSystem, str]:
+    path = path.removesuffix("?format=libsvm")  # as XGBoost's users write it
     scheme, is_uri, rest = path.partition("://")
     if given is not None and not isinstance(given, pyarrow.fs.LocalFileSystem):
         return given, (rest if is_uri else path).rstrip("/")
@@ -175,40 +177,47 @@ def _expand(store: FileSystem, path: str) -> Found:
         fixed = next((i for i, name in enumerate(names) if _GLOB.search(name)), -1)
         if fixed < 0:
             raise DataError(f"There is no file or folder {path}.")
-    folder = "/".join(names[:fixed]) or "/"
-    seen: list[FileInfo] = []
-    infos = _walk(store, folder, names[fixed:], seen)
-    if not infos:
+    folder, pattern = "/".join(names[:fixed]) or "/", names[fixed:]
+    seen = {info.path: info for info in _walk(store, folder, pattern)}
+    files = [
+        info
+        for name, info in sorted(seen.items())
+        if info.is_file and _matches(name[len(folder) :].strip("/").split("/"), pattern)
+    ]
+    if not files:
         raise DataError(f"There are no data files in {path}.")
-    files = sorted({info.path: info for info in infos}.values(), key=lambda info: info.path)
-    return Found(store, path, files, folder, seen)
+    return Found(store, path, files, folder, list(seen.values()))
 
 
-def _walk(
-    store: FileSystem, folder: str, pattern: Sequence[str], seen: list[FileInfo]
-) -> list[FileInfo]:
-    """The data files that match the pattern, or lie in a folder that does. All go into `seen`."""
-    deep = not pattern or pattern[0] == "**"
-    infos = store.get_file_info(FileSelector(folder, allow_not_found=True, recursive=deep))
-    seen += infos
-    found = []
-    for info in infos:
-        names = info.path[len(folder) :].strip("/").split("/")
-        if any(map(_is_hidden, names)) and names != list(pattern[:1]):
-            continue
-        if info.type == FileType.File and _matches(names, pattern):
-            found.append(info)
-        elif info.type == FileType.Directory and not deep and fnmatchcase(names[0], pattern[0]):
-            found += _walk(store, info.path, pattern[1:], seen)
-    return found
+def _walk(store: FileSystem, folder: str, pattern: Sequence[str]) -> Iterator[FileInfo]:
+    """List, a level at a time, the folders in which the pattern may match."""
+    folders = [folder]
+    for name in takewhile(lambda name: name != "**", pattern):
+        yield from (infos := _list(store, folders, recursive=False))
+        inner = [info for info in infos if info.type == FileType.Directory]
+        chosen = [info.path for info in inner if _matches([info.base_name], [name])]
+        # A store lists a whole tree in a request for each 1,000 files, however many its folders.
+        if store.type_name != "local" and 2 * len(chosen) > len(inner) + REQUESTS.workers:
+            break
+        folders = chosen
+    yield from _list(store, folders, recursive=True)
+
+
+def _list(store: FileSystem, folders: Sequence[str], *, recursive: bool) -> list[FileInfo]:
+    selectors = [FileSelector(f, allow_not_found=True, recursive=recursive) for f in folders]
+    return [info for infos in REQUESTS.map(store.get_file_info, selectors) for info in infos]
 
 
 def _matches(names: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Whether the path, or a folder above it, fits. A hidden name fits only if it is spelt out."""
     if not pattern or not names:
-        return not pattern
+        return not pattern and not any(map(_is_hidden, names))
+    fits = fnmatchcase(names[0], pattern[0]) and (
+        names[0] == pattern[0] or not _is_hidden(names[0])
+    )
     if pattern[0] == "**":
-        return any(_matches(names[skip:], pattern[1:]) for skip in range(len(names)))
-    return fnmatchcase(names[0], pattern[0]) and _matches(names[1:], pattern[1:])
+        return _matches(names, pattern[1:]) or (fits and _matches(names[1:], pattern))
+    return fits and _matches(names[1:], pattern[1:])
 
 
 def _is_hidden(name: str) -> bool:

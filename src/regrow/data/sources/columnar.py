@@ -1,0 +1,156 @@
+"""ORC and Arrow IPC files, which are read a stripe or a record batch at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+import pyarrow as pa
+
+from regrow.data.digests import changed
+from regrow.data.runner import Runner
+from regrow.data.sources.base import PART_ROWS, ColumnRequest, Part, SourceContents, window
+from regrow.data.sources.files import File
+from regrow.data.sources.formats import require_known
+from regrow.data.sources.listing import REQUESTS, Listing
+from regrow.data.sources.memory import index_columns
+from regrow.progress import note_progress
+
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
+
+class Reader(Protocol):
+    """An open file."""
+
+    schema: pa.Schema
+    seekable: bool  # whether a chunk can be read without those before it
+
+    def __init__(self, file: File, handle: pa.NativeFile) -> None: ...
+
+    def chunks(self, columns: Sequence[int], first: int) -> Iterator[pa.RecordBatch]:
+        """These columns, which are in the file's order, of each chunk from number `first` on."""
+
+
+class OrcReader:
+    """An ORC file. Its chunks are stripes."""
+
+    seekable = True
+
+    def __init__(self, file: File, handle: pa.NativeFile) -> None:
+        from pyarrow.orc import ORCFile
+
+        self._file = ORCFile(handle)
+        self.schema = self._file.schema
+
+    def chunks(self, columns: Sequence[int], first: int) -> Iterator[pa.RecordBatch]:
+        names = [self.schema.field(index).name for index in columns]
+        return (self._file.read_stripe(n, names) for n in range(first, self._file.nstripes))
+
+
+class IpcReader:
+    """An Arrow IPC file or stream. Its chunks are record batches."""
+
+    def __init__(self, file: File, handle: pa.NativeFile) -> None:
+        self._size, self._handle = file.size, handle
+        start = handle.read_at(min(file.size, 64), 0)
+        require_known(file.path, start)
+        self.seekable = start.startswith(b"ARROW1")
+        self.schema = self._open([]).schema
+
+    def chunks(self, columns: Sequence[int], first: int) -> Iterator[pa.RecordBatch]:
+        reader = self._open(columns)
+        if self.seekable:
+            yield from map(reader.get_batch, range(first, reader.num_record_batches))
+            return
+        yield from reader
+        # Arrow stops without a word where a writer was killed, and at the first of several streams.
+        end = self._handle.tell()
+        if end != self._size or self._handle.read_at(8, end - 8) != _END_OF_STREAM:
+            raise pa.ArrowInvalid("the stream's end mark is missing, or is not at the file's end")
+
+    def _open(self, columns: Sequence[int]) -> pa.ipc.RecordBatchFileReader:
+        self._handle.seek(0)
+        options = pa.ipc.IpcReadOptions(included_fields=list(columns), use_threads=False)
+        opener = pa.ipc.open_file if self.seekable else pa.ipc.open_stream
+        return opener(self._handle, options=options)
+
+
+class ColumnarSource:
+    """Reads every schema at once, so that a bad file is found before any worker starts."""
+
+    in_driver = False
+
+    def __init__(self, listing: Listing, reader: type[Reader]) -> None:
+        self._listing, self._reader = listing, reader
+        schemas = REQUESTS.map(partial(_schema, reader), listing.files)
+        self._schemas = {f.path: schema for f, schema in zip(listing.files, schemas, strict=True)}
+
+    def names(self) -> list[str]:
+        stored = {name: None for schema in self._schemas.values() for name in schema.names}
+        return [*stored, *self._listing.keys]
+
+    def scan(self, runner: Runner, needs: ColumnRequest) -> SourceContents:
+        files = runner.map(partial(_parts, self._reader), self._listing.files)
+        contents = SourceContents(
+            {path: schema.remove_metadata() for path, schema in self._schemas.items()},
+            [part for parts in files for part in parts],
+            frozenset(name for s in self._schemas.values() for name in index_columns(s.metadata)),
+        )
+        return self._listing.with_folders(contents, needs)
+
+
+@dataclass(frozen=True)
+class _Chunks:
+    """A block of rows in an ORC or Arrow IPC file."""
+
+    reader: type[Reader]
+    file: File
+    first: int
+    rows: Sequence[int]  # of each chunk
+
+    def read(
+        self, columns: Sequence[str], start: int, stop: int, size: int
+    ) -> Iterator[pa.RecordBatch]:
+        return self.file.stream(
+            lambda handle: window(self._decode(handle, columns), start, stop, size)
+        )
+
+    def _decode(self, handle: pa.NativeFile, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        reader = self.reader(self.file, handle)
+        indices = sorted(map(reader.schema.get_field_index, columns)) or [0]
+        if indices[0] < 0:
+            raise changed(self.file.path)
+        chunks = reader.chunks(indices, self.first)
+        for rows in self.rows:
+            if (chunk := next(chunks, None)) is None or len(chunk) != rows:
+                raise changed(self.file.path)
+            chunk.validate(full=True)  # Arrow trusts a file's offsets, and would crash on bad ones
+            yield chunk.select(columns)
+
+
+def _schema(reader: type[Reader], file: File) -> pa.Schema:
+    return file.fetch(lambda handle: reader(file, handle).schema)
+
+
+def _parts(kind: type[Reader], file: File) -> list[Part]:
+    """Arrow tells a chunk's length only by reading it, so one column is read."""
+
+    def count(handle: pa.NativeFile) -> tuple[list[int], bool]:
+        reader, lengths = kind(file, handle), []
+        for chunk in reader.chunks([0], 0) if reader.schema.names else ():
+            lengths.append(len(chunk))
+            note_progress()
+        return lengths, reader.seekable
+
+    lengths, seekable = file.fetch(count)
+    parts: list[Part] = []
+    first = first_row = rows = 0
+    for end, length in enumerate(lengths, 1):
+        rows += length
+        if end == len(lengths) or (rows >= PART_ROWS and seekable):
+            block = _Chunks(kind, file, first, lengths[first:end])
+            parts.append(Part(file.path, block, 0, rows, first_row))
+            first, first_row, rows = end, first_row + rows, 0
+    return parts
