@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from ray.util.placement_group import PlacementGroup
 
 STRATEGIES = ("spread", "pack", "strict_spread", "strict_pack")
+PROCESS_BYTES = 200 << 20
+"""About what a worker's process takes before it holds a row."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,11 @@ class Workers:
             check_whole("Workers.ranks", self.ranks, least=1)
         check_positive("Workers.cpus", self.cpus, optional=True)
         check_positive("Workers.memory", self.memory, optional=True)
+        if self.memory is not None and self.memory < PROCESS_BYTES:
+            raise ConfigError(
+                f"Workers.memory is in bytes, and {self.memory:,.0f} is less than the "
+                f"{PROCESS_BYTES >> 20} MiB that an idle worker takes. For 20 GiB, pass 20 * 2**30."
+            )
         if self.cpus is not None and self.cpus > 1 and self.cpus % 1:
             raise ConfigError(f"Workers.cpus above 1 must be a whole number, not {self.cpus}.")
         if self.standby and (self.maximum or self.count) + self.spares < 2:

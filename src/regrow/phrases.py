@@ -19,4 +19,7 @@ def name_ranks(ranks: Iterable[int]) -> str:
 
 
 def in_units(size: float) -> str:
-    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.0f} MiB"
+    for unit, name in (2**40, "TiB"), (2**30, "GiB"):
+        if size >= unit:
+            return f"{size / unit:,.1f} {name}"
+    return f"{size / 2**20:,.0f} MiB"

@@ -3,10 +3,13 @@ import pickle
 import subprocess
 import sys
 
+import dask.array
+import dask.dataframe
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.dataset
 import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
@@ -109,6 +112,38 @@ def test_bad_input_gets_its_cause(data, message):
 
 def test_an_ignored_column_may_hold_anything():
     assert_array_equal(read(TABLE.assign(junk=[1, object()] * 100), ignore="junk"), read(TABLE))
+
+
+@pytest.mark.parametrize("kind", [pl.DataFrame, pl.LazyFrame])
+def test_a_polars_column_that_arrow_lacks_can_be_ignored(kind):
+    table = kind({"x": [3], "big": pl.Series([1], dtype=pl.Int128), "y": [0]})
+    assert_array_equal(read(table, ignore=["big"]), [[3]])
+    with pytest.raises(DataError, match=r"ignore=\['big'\]"):
+        read(table)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: dask.dataframe.from_pandas(TABLE, 2), r"a dask DataFrame.*to_parquet"),
+        (lambda: dask.array.ones((4, 2)), r"a dask Array.*compute"),
+        (lambda: pyarrow.dataset.dataset(pa.table(TABLE)), r"a pyarrow \w+Dataset.*to_table"),
+        (lambda: pa.chunked_array([[1]]), "a pyarrow ChunkedArray"),
+        (lambda: {"y": [1]}, r"a dict.*pyarrow\.table"),
+    ],
+)
+def test_what_is_not_read_is_refused_by_its_true_name(make, message):
+    with pytest.raises(DataError, match=message):
+        read(make())
+
+
+def test_the_advice_on_infinity_can_be_followed():
+    rows = np.array([[-np.inf], [np.inf]])
+    with pytest.raises(DataError, match=r"Row 1 .*missing=float\('-inf'\)"):
+        read(rows[:1], label=[0])
+    assert np.isnan(read(rows[:1], label=[0], missing=-np.inf))
+    with pytest.raises(DataError, match=r"Row 1 .*with NaN: missing takes one value, and is inf"):
+        read(rows, label=[0, 1], missing=np.inf)
 
 
 def test_an_evaluation_set_must_match_the_training_data():

@@ -1,5 +1,6 @@
 """What is predicted. Small inputs in memory take the same path as the workers, with no cluster."""
 
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -185,6 +186,15 @@ def test_a_call_that_fails_midway_leaves_no_files(model, tmp_path):
 def test_bad_arguments_are_refused(model, frame, options, message):
     with pytest.raises(regrow.ConfigError, match=message):
         regrow.predict(model, frame, **options)
+
+
+@pytest.mark.parametrize("name", ["model.pkl", "model.ubj", "model.json", None])
+def test_a_pickle_is_named_and_never_loaded(model, frame, tmp_path, name):
+    source = pickle.dumps(model)
+    if name:
+        (source := tmp_path / name).write_bytes(pickle.dumps(model))
+    with pytest.raises(regrow.ConfigError, match="it is a pickle"):
+        regrow.predict(source, frame)
 
 
 def test_an_untrained_model_and_the_wrong_width_are_refused(model):

@@ -27,6 +27,12 @@ def test_a_running_run_says_when_it_will_end(tmp_path):
     assert "running: about 1 min 20 s left" in status.as_table()
 
 
+def test_spares_are_not_shown_as_three_of_two(tmp_path):
+    status = replace(look(Story().start().train(1), tmp_path, alive=True), workers=3)
+    assert "2 of 2, and 1 more" in status.as_table()
+    assert " 3 workers" in status.as_line()
+
+
 def test_a_waiting_run_says_what_died_and_what_it_waits_for(tmp_path):
     status = look(Story().start().train(10).kill(1), tmp_path, alive=True)
     assert (status.state, status.workers, status.seconds_left) == ("waiting", 1, None)

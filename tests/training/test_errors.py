@@ -115,7 +115,8 @@ def test_a_slow_round_is_no_fault():
     assert not train({}, DATA, 3, workers=2, callbacks=[pause], recovery=recovery).recoveries
 
 
-def test_data_that_cannot_fit_is_refused_with_the_figure_and_the_remedy():
+def test_data_that_cannot_fit_is_refused_with_the_figure_and_the_remedy(monkeypatch):
+    monkeypatch.setattr("regrow.config.PROCESS_BYTES", 0)
     events = Events()
     with pytest.raises(regrow.ClusterError, match=r"needs about \d+ MiB.*external_memory"):
         train({}, support.binary(200_000), 3, workers=Workers(1, memory=2**22), on_event=events)

@@ -26,11 +26,12 @@ def predict(
 
     Args:
         model: An XGBoost model file.
-        path: Parquet or CSV: a file, a folder or a glob, as a path or a URL.
+        path: A file, a folder or a glob, as a path or a URL. Parquet, CSV, JSON Lines, ORC,
+            Arrow IPC or LIBSVM.
         output: A new or empty folder for the Parquet files: a path or a URL.
         keep: An input column to write beside the predictions. Repeat for more.
-        csv: How to read CSV, as KEY=VALUE: delimiter, decimal, encoding, skip_rows, or names
-            with commas between them. Repeat for more.
+        csv: How to read CSV, as KEY=VALUE: delimiter, decimal, encoding, escape, skip_rows, or
+            names with commas between them. Repeat for more.
         missing: A number that stands for a missing feature value, or a word that does in CSV.
         where: A SQL condition. Only the rows for which it is true are read.
         derive: A new column as NAME=SQL, such as 'weekday=dayofweek(day)'. Repeat for more.

@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from cyclopts import Group, Parameter
+from cyclopts import CycloptsError, Group, Parameter
 
 import regrow
 from regrow.chaos import AtRandom, Exit, Fault, Freeze, Kill
 from regrow.cli.output import Output, echo
 from regrow.cli.reading import parse_csv, parse_derive, parse_missing
-from regrow.errors import ConfigError
+from regrow.data import open_input
+from regrow.errors import ConfigError, DataError
 
 _DATA = Parameter(group=Group("Data", sort_key=1))
 _MODEL = Parameter(group=Group("Model", sort_key=2))
@@ -23,7 +24,7 @@ def train(
     path: str,
     /,
     *,
-    label: Annotated[str, _DATA],
+    label: Annotated[str | None, _DATA] = None,
     weight: Annotated[str | None, _DATA] = None,
     qid: Annotated[str | None, _DATA] = None,
     ignore: Annotated[list[str] | None, _DATA] = None,
@@ -49,14 +50,15 @@ def train(
     """Train a model on the Ray cluster at RAY_ADDRESS, or else on this machine.
 
     Args:
-        path: Parquet or CSV: a file, a folder or a glob, as a path or a URL.
-        label: The column to predict.
+        path: A file, a folder or a glob, as a path or a URL. Parquet, CSV, JSON Lines, ORC,
+            Arrow IPC or LIBSVM.
+        label: The column to predict. Only LIBSVM needs none.
         weight: The column of weights.
         qid: The column of query ids, for ranking.
         ignore: A column that is no feature. Repeat for more.
         categorical: A column of categories that look like numbers or ids. Repeat for more.
-        csv: How to read CSV, as KEY=VALUE: delimiter, decimal, encoding, skip_rows, or names
-            with commas between them. Repeat for more.
+        csv: How to read CSV, as KEY=VALUE: delimiter, decimal, encoding, escape, skip_rows, or
+            names with commas between them. Repeat for more.
         missing: A number that stands for a missing feature value, or a word that does in CSV.
         where: A SQL condition. Only the rows for which it is true are read.
         derive: A new column as NAME=SQL, such as 'weekday=dayofweek(day)'. Repeat for more.
@@ -91,6 +93,8 @@ def train(
         missing=parse_missing(missing),
         derive=parse_derive(derive or ()),
     )
+    if label is None:
+        _require_own_label(data(path))
     result = regrow.train(
         params,
         data(path, where=where, version=table_version),
@@ -145,6 +149,15 @@ def _value(text: str) -> Any:
         return json.loads(text)
     except ValueError:
         return text
+
+
+def _require_own_label(data: regrow.Data) -> None:
+    try:
+        open_input(data)
+    except DataError as error:
+        raise CycloptsError(
+            msg=f"--label is required, unless the input is LIBSVM. {error}"
+        ) from None
 
 
 def _workers(count: int | None, minimum: int | None, cpus: float | None) -> regrow.Workers | None:

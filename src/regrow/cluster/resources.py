@@ -12,11 +12,14 @@ from ray.util.placement_group import PlacementGroup
 
 from regrow.cluster import connection, nodes, ray_compat, trial, versions
 from regrow.cluster.nodes import Resources
-from regrow.config import Workers
+from regrow.config import PROCESS_BYTES, Workers
 from regrow.errors import ConfigError
+from regrow.phrases import count, in_units
 
 REPORT_LAG_SECONDS = 0.3
 """How long Ray may take to show resources as free, for instance after the previous run."""
+MOST_THREADS_A_CORE = 4
+"""A local run with more gets a warning. A few small workers on a laptop are a fair trial."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class ResourceSpec:
     threads: int
     refusals: Mapping[str, str] = field(default_factory=dict)
     """The nodes that are known to differ from the driver, each with the reason."""
+    warning: str | None = None
 
     @property
     def strategy(self) -> str:
@@ -44,8 +48,10 @@ class ResourceSpec:
         if "GPU" in self.bundle:
             words.append("1 GPU")
         if "memory" in self.bundle:
-            words.append(f"{self.bundle['memory'] / 2**30:.3g} GiB of memory")
-        words += [f"{amount:g} {name}" for name, amount in (self.workers.resources or {}).items()]
+            words.append(f"{in_units(self.bundle['memory']).replace('.0 ', ' ')} of memory")
+        words += [
+            f"{amount:,.15g} {name}" for name, amount in (self.workers.resources or {}).items()
+        ]
         return " and ".join(words)
 
 
@@ -127,7 +133,20 @@ def _on_own_ray(spec: ResourceSpec) -> ResourceSpec:
     total = sum(resources.get("CPU", 0) for resources in nodes.totals().values())
     share = total / _with_spares(workers)
     fitting = math.floor(share) if share >= 1 else math.floor(1000 / math.ceil(1 / share)) / 1000
-    return replace(spec, bundle={**spec.bundle, "CPU": min(spec.bundle["CPU"], fitting)})
+    bundle = {**spec.bundle, "CPU": min(spec.bundle["CPU"], fitting)}
+    return replace(spec, bundle=bundle, warning=_overload(spec, connection.cores()))
+
+
+def _overload(spec: ResourceSpec, cores: int) -> str | None:
+    processes = _with_spares(spec.workers)
+    if spec.workers.count * spec.threads <= MOST_THREADS_A_CORE * cores:
+        return None
+    return (
+        f"No Ray cluster was given, so {count(processes, 'worker')} of "
+        f"{count(spec.threads, 'thread')} will share this machine's {count(cores, 'core')}, and "
+        f"take about {in_units(processes * PROCESS_BYTES)} before any data. "
+        "Ask for fewer, or set RAY_ADDRESS to a cluster."
+    )
 
 
 def _within_trial(workers: Workers | None, current: trial.Trial) -> ResourceSpec:

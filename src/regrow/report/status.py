@@ -52,7 +52,7 @@ class Status:
     def as_line(self) -> str:
         parts = [self.state, f"{self.round:,}/{self.rounds:,} rounds"]
         if self.live:
-            parts += [f"{self.workers}/{self.workers_wanted} workers", self.activity or ""]
+            parts += [words.headcount(self.workers, self.workers_wanted), self.activity or ""]
         if self.recoveries:
             parts.append(words.recoveries(self.recoveries))
         return words.printable(f"{', '.join(parts)}  {words.scores(self.metrics)}".rstrip())
@@ -68,7 +68,9 @@ class Status:
         yield "Rounds", f"{self.round:,} of {self.rounds:,}"
         yield "Metrics", words.scores(self.metrics)
         if self.live:
-            yield "Workers", f"{self.workers} of {self.workers_wanted}"
+            more = self.workers - self.workers_wanted
+            present = f"{min(self.workers, self.workers_wanted)} of {self.workers_wanted}"
+            yield "Workers", f"{present}, and {more} more" if more > 0 else present
         if self.rows is not None:
             sizes = {"row": self.rows, "feature": self.features, "rank": self.ranks}
             yield "Data", ", ".join(count(n or 0, noun) for noun, n in sizes.items())

@@ -61,7 +61,12 @@ def position(state: RunState) -> str:
 
 
 def presence(state: RunState) -> str:
-    return f"{len(state.driver.workers)}/{state.driver.wanted} workers"
+    return headcount(len(state.driver.workers), state.driver.wanted)
+
+
+def headcount(present: int, wanted: int) -> str:
+    """Spares, and a run that has grown, make more workers than were asked for."""
+    return f"{present}/{wanted} workers" if present <= wanted else f"{present} workers"
 
 
 def recoveries(number: int) -> str:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,9 +17,11 @@ from regrow import remote
 from regrow.cluster import connection
 from regrow.data import Data, LocalRunner, materialized, needs_ray, open_input
 from regrow.data.arrays import cast_column
+from regrow.data.columns.layout import Rows
 from regrow.data.columns.schema import Columns
 from regrow.data.opening import column_names
 from regrow.data.sources.base import PART_ROWS, ColumnRequest
+from regrow.data.sources.memory import CHUNKS, as_array
 from regrow.errors import DataError
 
 
@@ -32,14 +35,32 @@ def numbered(data: Data, classes: np.ndarray | None) -> tuple[Data, np.ndarray]:
         return _numbered_column(data, classes)
     if column_names(data.label) and _names_columns(data):
         return data, np.arange(2)
-    labels = np.asarray(data.label.toarray() if hasattr(data.label, "toarray") else data.label)
-    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+    labels = _label_array(data.label)
     classes = _classes(labels) if classes is None else classes
     return replace(data, label=_codes(labels, classes)), classes
 
 
 def is_plain(classes: np.ndarray) -> bool:
     return classes.dtype.kind in "biuf" and np.array_equal(classes, np.arange(len(classes)))
+
+
+def _label_array(given: Any) -> np.ndarray:
+    try:
+        labels = as_array(given.toarray() if hasattr(given, "toarray") else given)
+    except ValueError as error:
+        raise DataError(f"The labels must be one array: {error}.") from None
+    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+    if labels.ndim == 1:
+        with suppress(pa.ArrowException, OverflowError):  # `_classes` reports mixed types
+            # NumPy has made the word "nan" of a NaN in a list of text.
+            column = pa.array(given if isinstance(given, list) else labels, from_pandas=True)
+            _check_present(column, lambda row, what: DataError(f"Row {row + 1} has {what}"))
+    return labels
+
+
+def _check_present(labels: pa.Array, error: Callable[[int, str], DataError]) -> None:
+    if (row := pc.index(labels.is_null(nan_is_null=True), True).as_py()) >= 0:
+        raise error(row, "a null or NaN label. Correct it, or remove such rows.")
 
 
 def _names_columns(data: Data) -> bool:
@@ -58,7 +79,9 @@ def _numbered_column(data: Data, classes: np.ndarray | None) -> tuple[Data, np.n
     codes, classes = remote.call(read) if remote.is_client() else read()
     if codes is None:
         return data, classes
-    return replace(data, label=codes, ignore=(*data.ignore, str(data.label))), classes
+    name = str(data.label)
+    categorical = [other for other in data.categorical if other != name]
+    return replace(data, label=codes, ignore=(*data.ignore, name), categorical=categorical), classes
 
 
 def _read_column(data: Data, classes: np.ndarray | None) -> tuple[np.ndarray | None, np.ndarray]:
@@ -66,17 +89,27 @@ def _read_column(data: Data, classes: np.ndarray | None) -> tuple[np.ndarray | N
     name = str(data.label)
     if needs_ray(data):
         connection.connect()
-    only = replace(data, features=[name], categorical=(), missing=None, base_margin=None)
+    # An evaluation set may hold only those of the text classes that look like numbers.
+    is_text = classes is not None and classes.dtype.kind in "OU" and isinstance(classes[0], str)
+    declared = [name] if is_text or name in data.categorical else []
+    only = replace(data, features=[name], categorical=declared, base_margin=None)
     source = open_input(only, need_label=False).source
-    contents = source.scan(LocalRunner(pa.cpu_count()), ColumnRequest(only=frozenset([name])))
+    contents = source.scan(
+        LocalRunner(pa.cpu_count()),
+        ColumnRequest(only=frozenset([name]), classes=frozenset([name])),
+    )
     columns = Columns(contents.schemas)
     columns.require(name, "the label")
-    kind = columns.type(name)
+    kind = pa.string() if is_text else columns.type(name)
 
     def labels() -> Iterator[pa.Array]:
         for part in contents.parts:
+            row = part.first_row + part.start
             for batch in part.read([name], PART_ROWS):
-                yield cast_column(batch, name, kind)
+                column = cast_column(batch, name, kind)
+                _check_present(column, Rows(batch, part.name, row).error)
+                row += len(batch)
+                yield column
 
     if classes is None:
         distinct = pc.unique(pa.chunked_array(map(pc.unique, labels()), kind))
@@ -96,7 +129,7 @@ def _classes(labels: np.ndarray) -> np.ndarray:
     if kind not in ("binary", "multiclass"):
         raise DataError(f"Unknown label type: {kind}. Give classes, or use a regressor.")
     if labels.ndim > 1 and len(classes) > 2:
-        raise DataError("With several labels a row, each can have only two classes.")
+        raise DataError(f"With several labels a row, each can have only two classes. {CHUNKS}.")
     return classes
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -96,9 +97,26 @@ def open_model(model: StartModel) -> Booster:
     source = bytearray(model) if isinstance(model, bytes) else model
     try:
         return Booster(model_file=source)
-    except XGBoostError as error:
+    except (XGBoostError, UnicodeDecodeError) as error:  # its message may quote the file's bytes
         what = "the model's bytes" if isinstance(source, bytearray) else f"the model {source}"
-        raise ConfigError(f"Cannot load {what}: {explain(error).splitlines()[0]}") from None
+        cause = explain(error).splitlines()[0] if isinstance(error, XGBoostError) else _NOT_A_MODEL
+        raise ConfigError(
+            f"Cannot load {what}: {_PICKLE if _is_pickle(source) else cause}"
+        ) from None
+
+
+_NOT_A_MODEL = "it is neither JSON nor UBJ, as save_model writes them."
+_PICKLE = "it is a pickle. If you trust it, load it with pickle or joblib, and pass the model."
+
+
+def _is_pickle(source: bytearray | str | os.PathLike[str]) -> bool:
+    if isinstance(source, bytearray):
+        return source.startswith(pickle.PROTO)
+    if not os.path.isfile(source):
+        return False
+    with open(source, "rb") as file:
+        # joblib may compress what it saves.
+        return file.read(1) == pickle.PROTO or os.fspath(source).endswith(".joblib")
 
 
 def setting(booster: Booster, name: str) -> str:

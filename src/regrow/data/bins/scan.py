@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -146,10 +147,11 @@ def _check_finite(layout: Layout, rows: Rows, features: Any) -> None:
         entries, first = features.tocoo(), infinite.argmax()
         row, column = entries.row[first], entries.col[first]
     name = repr(layout.features[column]) if layout.form == "columns" else column
+    remedy = f"Replace it, or pass missing=float('{features[row, column]}')."
+    if not math.isnan(layout.missing):
+        remedy = f"Replace it with NaN: missing takes one value, and is {layout.missing:g} already."
     raise rows.error(
-        row,
-        f"a value in column {name} that is infinite, or too large for float32. "
-        "Replace it, or pass missing=float('inf').",
+        row, f"a value in column {name} that is infinite, or too large for float32. {remedy}"
     )
 
 

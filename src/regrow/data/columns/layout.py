@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from regrow.data import arrays
 from regrow.data.arrays import cast_column, column_of, floats
+from regrow.data.columns import spark
 from regrow.data.columns.encoding import Encoding, codes
 from regrow.data.sources.base import PART_ROWS, Part, Tidy
 from regrow.errors import DataError
@@ -145,7 +146,11 @@ class Layout:
             return self._gather(rows)
         if self.form == "vector":
             return self._blank(_vectors(rows, self.features[0], self.encoding.width))
-        matrix = arrays.sparse_matrix(rows.batch.column(self.features[0]), self.encoding.width)
+        column = column_of(rows.batch, self.features[0])
+        if spark.is_spark_vector(column.type):
+            matrix = spark.as_sparse(column, self.encoding.width, rows.error)
+        else:
+            matrix = arrays.sparse_matrix(column, self.encoding.width)
         matrix.data = self._blank(matrix.data)
         return matrix
 
@@ -171,6 +176,8 @@ class Layout:
 
 def _vectors(rows: Rows, name: str, width: int) -> np.ndarray:
     column = column_of(rows.batch, name)
+    if spark.is_spark_vector(column.type):
+        return np.asarray(spark.as_sparse(column, width, rows.error).toarray())
     lengths = floats(pc.list_value_length(column))
     if (wrong := np.flatnonzero(lengths != width)).size:
         length = np.nan_to_num(lengths[wrong[0]])
@@ -181,7 +188,7 @@ def _vectors(rows: Rows, name: str, width: int) -> np.ndarray:
 
 
 def _role(rows: Rows, name: str, role: Role) -> np.ndarray:
-    if arrays.is_list(column_of(rows.batch, role.columns[0]).type):
+    if pa.types.is_nested(column_of(rows.batch, role.columns[0]).type):
         values = _vectors(rows, role.columns[0], role.width)
     else:
         values = np.column_stack([floats(column_of(rows.batch, c)) for c in role.columns])

@@ -13,6 +13,7 @@ from regrow.data.arrays import cast_column, column_of, is_number, is_text, spars
 from regrow.data.columns.encoding import CATEGORICAL, NUMERIC, Encoding
 from regrow.data.columns.layout import Form, Layout, Role
 from regrow.data.columns.schema import Columns, is_scalar, is_vector
+from regrow.data.columns.spark import is_spark_vector, vector_size
 from regrow.data.opening import Opened, column_names
 from regrow.data.runner import Runner
 from regrow.data.sources.base import ColumnRequest, Part, SourceContents
@@ -20,6 +21,7 @@ from regrow.data.spec import ROLES, missing_number
 from regrow.errors import DataError
 
 MOST_FEATURES = 1_000_000
+_SPARK_ROW_VALUES = 1024  # a guess at how many a sparse vector stores, to size the batches
 
 
 @dataclass(frozen=True)
@@ -173,6 +175,8 @@ class _Planner:
         if shape := self._sparse_shape(features[0]):
             return "sparse", *shape
         width = self._length(features[0]) or (known.width if known else 0)
+        if missing_number(self._data) == 0 and is_spark_vector(self._type(features[0])):
+            return "sparse", width, min(width, _SPARK_ROW_VALUES)
         return "vector", width, width
 
     def _sparse_shape(self, name: str) -> tuple[int, int] | None:
@@ -189,7 +193,7 @@ class _Planner:
             [batch] = part.cut(0, 1).read([name], 1)
             if not (first := column_of(batch, name)[0].as_py()):
                 raise DataError(f"Row 1 of {part.name} has no values in {name!r}.")
-            return len(first)
+            return vector_size(first) if isinstance(first, dict) else len(first)
         return 0
 
     def _draft(self, features: tuple[str, ...]) -> Encoding:

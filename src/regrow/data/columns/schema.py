@@ -9,6 +9,7 @@ from functools import reduce
 import pyarrow as pa
 
 from regrow.data.arrays import is_list, is_number, is_text, plain_type
+from regrow.data.columns.spark import is_spark_vector
 from regrow.data.sources.memory import MATRIX
 from regrow.errors import DataError
 
@@ -86,7 +87,7 @@ def _widen(one: pa.DataType, other: pa.DataType) -> pa.DataType:
 
 
 def is_vector(kind: pa.DataType) -> bool:
-    return is_list(kind) and is_number(kind.value_type)
+    return is_spark_vector(kind) or (is_list(kind) and is_number(kind.value_type))
 
 
 def is_scalar(kind: pa.DataType) -> bool:

@@ -16,6 +16,7 @@ from regrow.data.sources.files import File
 from regrow.data.sources.formats import require_known
 from regrow.data.sources.listing import REQUESTS, Listing
 from regrow.data.sources.memory import index_columns
+from regrow.errors import DataError
 from regrow.progress import note_progress
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -57,7 +58,13 @@ class IpcReader:
         start = handle.read_at(min(file.size, 64), 0)
         require_known(file.path, start)
         self.seekable = start.startswith(b"ARROW1")
-        self.schema = self._open([]).schema
+        try:
+            self.schema = self._open([]).schema
+        except pa.ArrowNotImplementedError as error:
+            raise DataError(
+                f"{file.path} has a column of a type that Arrow cannot open ({error}). "
+                "Save it without that column, or as Parquet."
+            ) from None
 
     def chunks(self, columns: Sequence[int], first: int) -> Iterator[pa.RecordBatch]:
         reader = self._open(columns)

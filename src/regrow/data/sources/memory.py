@@ -16,6 +16,15 @@ from regrow.data.sources.base import PART_ROWS, ColumnRequest, Part, SourceConte
 from regrow.errors import DataError
 
 MATRIX = "<matrix>"
+CHUNKS = "If it is a list of chunks, join them into one array, or make it a column of the data"
+_WAYS = {
+    "dask": "Save it with to_parquet() and give the folder, or give its compute().",
+    "pyarrow._dataset": "Give the dataset's folder, or its to_table().",
+    "pyspark": "Save it with write.parquet() and give the folder, or give its toArrow().",
+    "xgboost": "Give the array or the frame that it was made from.",
+    "builtins.dict": "Give pyarrow.table() of it.",
+}
+"""How to pass what is not read, by the start of its class's full name."""
 
 
 class MemorySource:
@@ -24,13 +33,12 @@ class MemorySource:
     in_driver = True
 
     def __init__(self, items: Sequence[Any]) -> None:
-        # Converting a pandas column may fail or copy, so that waits until it is known to be needed.
-        self._items = [
-            item if _is_pandas(item) else to_table(item, ColumnRequest()) for item in items
-        ]
+        # Converting a frame's column may fail or copy, so it waits until it is known to be needed.
+        items = [_collected(item) for item in items]
+        self._items = [i if _is_frame(i) else to_table(i, ColumnRequest()) for i in items]
 
     def names(self) -> list[str]:
-        lists = (_pandas_names(i) if _is_pandas(i) else i.column_names for i in self._items)
+        lists = (_frame_names(i) if _is_frame(i) else i.column_names for i in self._items)
         return [name for names in lists for name in names]
 
     def scan(self, runner: Runner, needs: ColumnRequest) -> SourceContents:
@@ -65,30 +73,40 @@ def is_instance(value: object, module: str, name: str) -> bool:
 
 def to_table(value: Any, needs: ColumnRequest) -> pa.Table:
     """Anything in memory as a table. Columns that are not needed may come back as nulls."""
-    if _is_pandas(value):
-        return _from_pandas(value, needs)
+    if _is_frame(value := _collected(value)):
+        return _from_frame(value, needs)
     if is_instance(value, "pandas", "Series") or is_instance(value, "polars", "Series"):
         return to_table(value.to_frame(), needs)
-    if is_instance(value, "polars", "LazyFrame"):
-        value = value.collect()
-    if is_instance(value, "polars", "DataFrame"):
-        return value.to_arrow()
     if hasattr(value, "tocsr"):
         return _from_sparse(value.tocsr())
     if isinstance(value, np.ndarray | list | tuple):
         return _from_matrix(numbers(value, "The data"))
     if isinstance(value, pa.Table):
         return value
-    if hasattr(value, "__arrow_c_stream__") and not hasattr(value, "dtype"):
-        return pa.table(value)
-    raise DataError(
-        f"Cannot read a {type(value).__name__}. Give Parquet or CSV paths, a 2-D array, a sparse "
-        "matrix, a pandas, Polars or Arrow table, a Ray Dataset or Ray object references."
+    is_column = hasattr(value, "dtype") or (
+        isinstance(value, pa.ChunkedArray) and not pa.types.is_struct(value.type)
     )
+    if hasattr(value, "__arrow_c_stream__") and not is_column:
+        return pa.table(value)
+    module, name = type(value).__module__, type(value).__name__
+    way = next(
+        (way for start, way in _WAYS.items() if f"{module}.{name}".startswith(start)),
+        "Give paths, a 2-D array, a sparse matrix, a pandas, Polars or Arrow table, a Ray Dataset "
+        "or Ray object references.",
+    )
+    package = "" if module == "builtins" else f"{module.partition('.')[0]} "
+    raise DataError(f"Cannot read a {package}{name}. {way}")
 
 
 def as_array(value: Any) -> np.ndarray:
-    return np.asarray(value.collect() if is_instance(value, "polars", "LazyFrame") else value)
+    if isinstance(value, list | tuple) and value and is_instance(value[0], "ray", "ObjectRef"):
+        raise ValueError(f"it holds object references. {CHUNKS}")
+    try:
+        return np.asarray(_collected(value))
+    except ValueError:
+        if isinstance(value, list | tuple):
+            raise ValueError(f"its items differ in length. {CHUNKS}") from None
+        raise
 
 
 def numbers(value: Any, what: str) -> np.ndarray:
@@ -125,20 +143,26 @@ def _from_sparse(matrix: Any) -> pa.Table:
     return sparse_table(matrix if matrix.dtype.itemsize <= 8 else matrix.astype(np.float32), MATRIX)
 
 
-def _is_pandas(value: object) -> bool:
-    return is_instance(value, "pandas", "DataFrame")
+def _collected(value: Any) -> Any:
+    return value.collect() if is_instance(value, "polars", "LazyFrame") else value
 
 
-def _pandas_names(frame: Any) -> list[str]:
+def _is_frame(value: object) -> bool:
+    return is_instance(value, "pandas", "DataFrame") or is_instance(value, "polars", "DataFrame")
+
+
+def _frame_names(frame: Any) -> list[str]:
     # XGBoost joins the levels of a column's name in the same way.
-    return [" ".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in frame]
+    return [" ".join(map(str, k)) if isinstance(k, tuple) else str(k) for k in frame.columns]
 
 
-def _from_pandas(frame: Any, needs: ColumnRequest) -> pa.Table:
-    names = _pandas_names(frame)
+def _from_frame(frame: Any, needs: ColumnRequest) -> pa.Table:
+    names = _frame_names(frame)
+    is_polars = is_instance(frame, "polars", "DataFrame")
+    stored = frame.get_columns() if is_polars else (series for _, series in frame.items())
     columns = [
         _from_series(name, series) if name in needs else pa.nulls(len(frame))
-        for name, (_, series) in zip(names, frame.items(), strict=True)
+        for name, series in zip(names, stored, strict=True)
     ]
     return pa.table(columns, names)
 
@@ -147,9 +171,11 @@ def _from_series(name: str, series: Any) -> pa.Array:
     if is_instance(series.dtype, "pandas", "SparseDtype"):
         series = series.sparse.to_dense()
     try:
+        if is_instance(series, "polars", "Series"):
+            return series.to_frame().to_arrow().column(0)
         return pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError) as error:
         raise DataError(
             f"Column {name!r} mixes types, or has one that cannot be read ({error}). "
-            f"Give it one type, or pass ignore=[{name!r}]."
+            f"Give it one plain type, or pass ignore=[{name!r}]."
         ) from None

@@ -53,6 +53,8 @@ class WorkerGroup:
         estimators: bool = False,
     ) -> None:
         version.warn_if_untested()
+        if spec.warning:
+            journal.warn(spec.warning)
         workers = spec.workers
         policy = Policy(
             count=workers.count,
