@@ -29,14 +29,15 @@ def make(root, rows, *others):
 
 
 @pytest.mark.parametrize("name", TABLES)
-def test_every_way_into_a_table_is_refused(tmp_path, name):
+def test_every_way_into_the_files_of_a_table_is_refused(tmp_path, name):
     file = make(tmp_path / "lake/table", *TABLES[name])
     (tmp_path / "link").symlink_to(file.parent)
     ways = [tmp_path / "link", tmp_path / "lake/**/*.parquet"]
     for depth, folder in enumerate(file.relative_to(tmp_path).parents[:-1]):
         ways += [tmp_path / folder, tmp_path / folder / f"{'*/' * depth}*.parquet"]
-    for way in ways:
-        with pytest.raises(DataError, match=f"{name}.* export them"):
+    is_read = name in ("Delta", "Iceberg")  # by the table's own folder
+    for way in set(ways) - {tmp_path / "lake/table" if is_read else None}:
+        with pytest.raises(DataError, match=f"{name}.* {'where=' if is_read else 'export them'}"):
             open_input(Data(way, "y"))
     store = pyarrow.fs.SubTreeFileSystem(str(tmp_path), pyarrow.fs.LocalFileSystem())
     with pytest.raises(DataError, match=name):

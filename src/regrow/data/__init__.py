@@ -8,6 +8,7 @@ from regrow.data.opening import Opened, materialized, needs_ray, open_input
 from regrow.data.partitions import Input, Partition
 from regrow.data.preparation import Prepared, prepare, prepare_for_prediction
 from regrow.data.runner import LocalRunner, Runner
+from regrow.data.sources.tables.opening import Tables
 from regrow.data.spec import Data
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "Prepared",
     "Reference",
     "Runner",
+    "Tables",
     "materialized",
     "needs_ray",
     "open_input",

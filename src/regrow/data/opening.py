@@ -21,6 +21,9 @@ from regrow.data.sources.libsvm import LibsvmSource
 from regrow.data.sources.listing import Listing, list_files
 from regrow.data.sources.memory import MemorySource, as_array, is_instance, numbers
 from regrow.data.sources.parquet import ParquetSource
+from regrow.data.sources.tables.address import SnapshotId
+from regrow.data.sources.tables.opening import Tables
+from regrow.data.sources.tables.source import TableSource
 from regrow.data.spec import ROLES, Data, base_folders
 from regrow.errors import DataError
 
@@ -33,6 +36,7 @@ class Opened:
     source: Source
     roles: Mapping[str, tuple[str, ...]]  # the columns of each role that is in use
     arrays: Mapping[str, pa.Array]  # roles that were given as arrays, under made-up column names
+    snapshot: SnapshotId | None = None  # of a table
 
 
 def needs_ray(data: Data) -> bool:
@@ -50,15 +54,22 @@ def materialized(data: Data) -> Data:
 
 
 def open_input(
-    data: Data, *, need_label: bool = True, wait_seconds: float = Recovery.wait_seconds
+    data: Data,
+    *,
+    need_label: bool = True,
+    wait_seconds: float = Recovery.wait_seconds,
+    tables: Tables | None = None,
+    recorded: SnapshotId | None = None,
 ) -> Opened:
     """List the files, check what is cheap to check, and pin what cannot be read twice.
 
     Without `need_label` the input is for prediction, and of the roles only `base_margin` is read.
     `wait_seconds` is how long to wait for the next object reference to become ready.
+    A table is opened by the call's `tables`, at the snapshot that a run has `recorded`, if any.
     """
-    source = None
-    if _all(_items(data.source), _is_path):  # LIBSVM has roles of its own
+    table = (tables or Tables()).open(data, recorded)
+    source: Source | None = TableSource(table) if table else None
+    if not table and _all(_items(data.source), _is_path):  # LIBSVM has roles of its own
         source = _open_source(data, training=need_label, wait_seconds=wait_seconds)
         data = source.with_roles(data) if isinstance(source, LibsvmSource) else data
     if need_label and data.label is None and data.label_lower_bound is None:
@@ -75,7 +86,7 @@ def open_input(
         for role in roles:
             for name in column_names(getattr(data, role)):
                 require_column(name, names, f"the {role}")
-    return Opened(data, source, roles, arrays)
+    return Opened(data, source, roles, arrays, table.id if table else None)
 
 
 def column_names(role: Any) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
 
+from regrow.data.sources.tables.address import portable
 from regrow.errors import ConfigError
 
 ROLES = ("label", "weight", "base_margin", "qid", "label_lower_bound", "label_upper_bound")
@@ -39,7 +40,8 @@ class Data(_Placed):
 
     Args:
         source: Parquet, CSV, JSON Lines, ORC, Arrow IPC or LIBSVM
-            (a file, folder, glob or URI, or a list of those), a NumPy array,
+            (a file, folder, glob or URI, or a list of those), a Delta or Iceberg table
+            (its path, or its library's object), a NumPy array,
             a SciPy sparse matrix, a pandas, Polars or Arrow table, a Ray Dataset, or a list of
             tables, arrays or Ray object references.
         where: A SQL condition. Only the rows for which it is true are read.
@@ -95,7 +97,7 @@ class Data(_Placed):
                 object.__delattr__(self, name)  # the class's default shows through
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_made_in": self._made_in}
+        return vars(self) | {"source": portable(self.source), "_made_in": self._made_in}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for name, value in ({"_made_in": ""} | state).items():  # older pickles lack it

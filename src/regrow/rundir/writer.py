@@ -42,11 +42,15 @@ class RunDir:
         self._checkpoints = CheckpointWriter(store, lease, warn, lambda round: self.on_saved(round))
 
     @staticmethod
-    def check(location: str | os.PathLike[str], *, resume: str) -> None:
-        """Refuse, by reading alone, a location that `claim` would refuse whatever the run."""
+    def check(location: str | os.PathLike[str], *, resume: str) -> dict[str, Any]:
+        """Refuse, by reading alone, a location that `claim` would refuse whatever the run.
+
+        Returns the identity of the run that it holds, if any.
+        """
         store = Store(location)
         with store.failures("read"):
-            _inspect(store, resume)
+            stored = _inspect(store, resume)
+        return stored.identity if stored else {}
 
     @classmethod
     def claim(

@@ -22,6 +22,7 @@ from regrow.data.columns.schema import Columns
 from regrow.data.opening import column_names
 from regrow.data.sources.base import PART_ROWS, ColumnRequest
 from regrow.data.sources.memory import CHUNKS, as_array
+from regrow.data.sources.tables.address import SnapshotId, pinned
 from regrow.errors import DataError
 
 
@@ -76,15 +77,18 @@ def _numbered_column(data: Data, classes: np.ndarray | None) -> tuple[Data, np.n
         return data, classes
     data = materialized(data)
     read = partial(_read_column, data, classes)
-    codes, classes = remote.call(read) if remote.is_client() else read()
+    codes, classes, snapshot = remote.call(read) if remote.is_client() else read()
     if codes is None:
         return data, classes
+    data = replace(data, source=pinned(data.source, snapshot))  # The codes fit no other snapshot.
     name = str(data.label)
     categorical = [other for other in data.categorical if other != name]
     return replace(data, label=codes, ignore=(*data.ignore, name), categorical=categorical), classes
 
 
-def _read_column(data: Data, classes: np.ndarray | None) -> tuple[np.ndarray | None, np.ndarray]:
+def _read_column(
+    data: Data, classes: np.ndarray | None
+) -> tuple[np.ndarray | None, np.ndarray, SnapshotId | None]:
     """Labels that are numbered already stay where they are, and none is held here."""
     name = str(data.label)
     if needs_ray(data):
@@ -93,8 +97,8 @@ def _read_column(data: Data, classes: np.ndarray | None) -> tuple[np.ndarray | N
     is_text = classes is not None and classes.dtype.kind in "OU" and isinstance(classes[0], str)
     declared = [name] if is_text or name in data.categorical else []
     only = replace(data, features=[name], categorical=declared, base_margin=None)
-    source = open_input(only, need_label=False).source
-    contents = source.scan(
+    opened = open_input(only, need_label=False)
+    contents = opened.source.scan(
         LocalRunner(pa.cpu_count()),
         ColumnRequest(only=frozenset([name]), classes=frozenset([name])),
     )
@@ -115,9 +119,9 @@ def _read_column(data: Data, classes: np.ndarray | None) -> tuple[np.ndarray | N
         distinct = pc.unique(pa.chunked_array(map(pc.unique, labels()), kind))
         classes = _classes(distinct.to_numpy(zero_copy_only=False))
     if is_plain(classes):
-        return None, classes
+        return None, classes, None
     codes = [_codes(some.to_numpy(zero_copy_only=False), classes) for some in labels()]
-    return np.concatenate([np.empty(0, np.float32), *codes]), classes
+    return np.concatenate([np.empty(0, np.float32), *codes]), classes, opened.snapshot
 
 
 def _classes(labels: np.ndarray) -> np.ndarray:

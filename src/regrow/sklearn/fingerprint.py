@@ -25,6 +25,7 @@ from xgboost import Booster
 from xgboost.callback import TrainingCallback
 
 from regrow.data import Data, needs_ray
+from regrow.data.sources.tables.address import TableAddress, portable
 
 _LIBRARIES = frozenset(
     "joblib numpy pandas polars pyarrow ray regrow scipy sklearn xgboost xgboost_ray".split()  # noqa: SIM905
@@ -90,7 +91,10 @@ class _Walk:
                 return self._object(value)
             case Data():
                 # Rows in Ray have no lasting name. The run refuses others than it began with.
-                unnamed = {"source": None} if needs_ray(value) else {}
+                unnamed: dict[str, Any] = {"source": None} if needs_ray(value) else {}
+                # A table is named by its place, so that a fit resumes after it has grown.
+                if isinstance(table := portable(value.source), TableAddress):
+                    unnamed = {"source": table.location}
                 return joblib.hash(vars(value) | {"filesystem": None} | unnamed)
             case Booster():
                 return bytes(value.save_raw())

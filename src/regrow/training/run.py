@@ -24,6 +24,7 @@ from regrow.cluster.objects import Shared
 from regrow.cluster.resources import ResourceSpec, resolve_resources
 from regrow.cluster.termination import exit_on_sigterm
 from regrow.config import Network, Recovery, as_workers
+from regrow.data import Tables
 from regrow.errors import RegrowError
 from regrow.phrases import count
 from regrow.report import Metrics, Progress
@@ -75,13 +76,15 @@ class TrainingRun:
 
     def _train(self) -> Result:
         request, journal = self._request, self._journal
-        opened = open_inputs(request)
+        opened = open_inputs(request, tables := Tables())
         spec = resolve_resources(self._workers)
         workers = self._workers = spec.workers
         code = share_code(request.user_code, "the callbacks, obj and custom_metric")
         least = workers.minimum or workers.count
         journal.note(events.Started(request.rounds, workers.count, least, request.params_by_name()))
         ranks, threads = self._open_record(spec)
+        for warning in tables.warnings:
+            journal.warn(warning)
         if request.resolved.sampling and not version.REPEATS_SAMPLES:
             journal.warn(
                 "With row or column sampling, XGBoost 3.2 gives a slightly different model after "

@@ -134,6 +134,7 @@ def _identity(request: Request) -> dict[str, Any]:
         "early_stopping_rounds": request.early_stopping_rounds or None,
         "maximize": request.maximize,
         "xgb_model": request.start and Forest.of(request.start.save_raw()).digest(),
+        **({"tables": request.tables} if request.tables else {}),
     }
 
 

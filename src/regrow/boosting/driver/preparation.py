@@ -17,7 +17,7 @@ from regrow.boosting.snapshot import Snapshot
 from regrow.cluster import connection
 from regrow.cluster.objects import Shared
 from regrow.config import Recovery
-from regrow.data import Input, Opened, Runner, needs_ray, open_input, prepare
+from regrow.data import Data, Input, Opened, Runner, Tables, needs_ray, open_input, prepare
 from regrow.data.bins.scan import WHOLE_ROWS
 from regrow.errors import ConfigError
 from regrow.xgb import parameters
@@ -25,15 +25,19 @@ from regrow.xgb.categories import model_encoding
 from regrow.xgb.forest import Forest
 
 
-def open_inputs(request: Request) -> list[Opened]:
+def open_inputs(request: Request, tables: Tables) -> list[Opened]:
     """The training set, then each evaluation set. One `Data` is opened once."""
-    every = [request.data, *request.eval_sets.values()]
-    if any(map(needs_ray, every)):
+    named = {"data": request.data} | {f"evals.{n}": data for n, data in request.eval_sets.items()}
+    if any(map(needs_ray, named.values())):
         connection.connect()
     seconds = (request.recovery or Recovery()).wait_seconds
-    distinct = {id(data): data for data in every}
-    opened = {key: open_input(data, wait_seconds=seconds) for key, data in distinct.items()}
-    return [opened[id(data)] for data in every]
+    opened: dict[Data, Opened] = {}
+    for name, data in named.items():
+        if data not in opened:
+            recorded = request.tables.get(name)
+            opened[data] = open_input(data, wait_seconds=seconds, tables=tables, recorded=recorded)
+    request.tables = {n: found for n, data in named.items() if (found := opened[data].snapshot)}
+    return [opened[data] for data in named.values()]
 
 
 class Preparation:

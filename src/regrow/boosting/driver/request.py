@@ -68,8 +68,9 @@ class Request:
         self.resolved = parameters.resolve(self.booster_config, self.start)
         if self.external_memory and self.resolved.approx:
             raise ConfigError("external_memory needs tree_method='hist', not 'approx'.")
+        self.tables: dict[str, Any] = {}  # each table's snapshot: as recorded, and then as opened
         if self.run_dir is not None:
-            RunDir.check(self.run_dir, resume=self.resume)
+            self.tables = RunDir.check(self.run_dir, resume=self.resume).get("tables", {})
         elif self.resume not in ("auto", "never"):
             raise ConfigError(f"resume={self.resume!r} needs a run_dir, and none is given.")
 

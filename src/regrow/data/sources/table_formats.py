@@ -1,4 +1,4 @@
-"""Refuses the folders of table formats, where only a log tells which files hold live rows."""
+"""Refuses to read a table as plain files: only its log tells which of them hold live rows."""
 
 from __future__ import annotations
 
@@ -16,8 +16,9 @@ from regrow.data.runner import Runner
 from regrow.data.sources.files import Found, patiently
 from regrow.errors import DataError
 
+_DELTA, _ICEBERG = "a Delta Lake table", "an Iceberg table"
 _LOGS = {
-    "_delta_log": "a Delta Lake table",
+    "_delta_log": _DELTA,
     ".hoodie": "a Hudi table",
     "_spark_metadata": "the output of a Spark stream",
 }
@@ -31,13 +32,18 @@ _MARKS = {
 }
 """The names that mark the folder that they are in."""
 _ANY_MARK = re.compile("|".join(f"({mark})" for mark in _MARKS))
+_AS_A_TABLE = "Pass that folder as the only source, and choose its rows with where=."
+_ELSEWHERE = (
+    "regrow does not read that format. Load the live rows with its own library or with Ray Data "
+    "and pass those, or export them to a new Parquet folder."
+)
 
 
 def check_plain(listings: Sequence[Found], requests: Runner) -> None:
     """Raise if a file that was found in a folder or by a glob belongs to a table."""
     # Paths share most of the folders above them, and each is asked about once.
     places = {(id(each.store), log): each.store for each in listings for log in _logs_above(each)}
-    asked = requests.map(lambda key: _look_at(places[key], key[1]), list(places))
+    asked = requests.map(lambda key: look_at(places[key], key[1]), list(places))
     answers = dict(zip(places, asked, strict=True))
     for each in listings:
         folders = {_parent(file.path) for file in each.files}.union(_spellings(each))
@@ -47,9 +53,7 @@ def check_plain(listings: Sequence[Found], requests: Runner) -> None:
             if (root := _parent(info.path)) in holders and (kind := _kind(each.store, info)):
                 raise DataError(
                     f"{root} is {kind}, whose files may hold rows that were deleted, replaced or "
-                    "never committed. regrow does not read that format. Load the live rows with "
-                    "its own library or with Ray Data and pass those, or export them to a new "
-                    "Parquet folder."
+                    f"never committed. {_AS_A_TABLE if kind in (_DELTA, _ICEBERG) else _ELSEWHERE}"
                 )
 
 
@@ -73,15 +77,15 @@ def _kind(store: FileSystem, info: FileInfo) -> str | None:
     if info.type == FileType.NotFound:
         return None
     if name == "metadata" and info.type == FileType.Directory:
-        inside = _look_at(store, FileSelector(info.path)) or ()
+        inside = look_at(store, FileSelector(info.path)) or ()
         is_iceberg = any(".metadata.json" in each.base_name for each in inside)
-        return "an Iceberg table" if is_iceberg else None
+        return _ICEBERG if is_iceberg else None
     if _ANY_MARK.fullmatch(name):
         return next(kind for mark, kind in _MARKS.items() if re.fullmatch(mark, name))
     return _LOGS.get(name)
 
 
-def _look_at(store: FileSystem, place: str | FileSelector) -> Any:
+def look_at(store: FileSystem, place: str | FileSelector) -> Any:
     """What the store says of a place that the user did not name, and may have no right to see."""
     with suppress(Exception):  # an fsspec store refuses with errors of its own
         return patiently(lambda: store.get_file_info(place), str(place))

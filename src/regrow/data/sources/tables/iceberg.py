@@ -1,0 +1,281 @@
+"""Reads a snapshot of an Iceberg table with `pyiceberg`."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeVar
+from uuid import UUID
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow.fs import FileInfo, FileSystem, LocalFileSystem
+from pyiceberg.conversions import from_bytes
+from pyiceberg.exceptions import ValidationError
+from pyiceberg.io.pyarrow import PyArrowFileIO, schema_to_pyarrow
+from pyiceberg.manifest import (
+    DataFileContent,
+    FileFormat,
+    ManifestEntry,
+    ManifestFile,
+    read_manifest_list,
+)
+from pyiceberg.schema import Schema, index_by_id
+from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
+from pyiceberg.table.metadata import TableMetadata, TableMetadataUtil
+from pyiceberg.table.name_mapping import MappedField
+from pyiceberg.table.puffin import PuffinFile
+from pyiceberg.transforms import IdentityTransform
+from pyiceberg.types import PrimitiveType
+
+from regrow.data.sources.listing import REQUESTS
+from regrow.data.sources.skipping import Bounds
+from regrow.data.sources.tables.address import SnapshotId, TableAddress
+from regrow.data.sources.tables.columns import FIELD_ID, TableSchema, note, table_type
+from regrow.data.sources.tables.folder import TableFolder, store_path
+from regrow.data.sources.tables.snapshot import (
+    NONE_DELETED,
+    DataFile,
+    NoSuchVersion,
+    TableSnapshot,
+    bounds,
+    unsupported,
+)
+from regrow.errors import DataError
+
+T = TypeVar("T")
+
+_METADATA_FILE = re.compile(r"v?(\d+)[-.].*metadata\.json(\.gz)?")
+
+
+def locate(address: TableAddress, store: FileSystem | None) -> tuple[FileSystem, str]:
+    """Return the store and the root of a table object, as its catalog has set them up."""
+    io = PyArrowFileIO(dict(address.options))
+    scheme, host, root = io.parse_location(address.location)
+    if store is None:
+        store = LocalFileSystem() if scheme == "file" else io.fs_by_scheme(scheme, host)
+    return store, root.rstrip("/")
+
+
+def read(
+    folder: TableFolder,
+    wanted: SnapshotId,
+    listed: Sequence[FileInfo],
+    metadata_file: str | None,
+) -> TableSnapshot:
+    """Read the `wanted` snapshot, by the `metadata_file` or the newest of the `listed` ones."""
+    if metadata_file:
+        metadata = _metadata(folder, store_path(metadata_file), None)
+    else:
+        metadata = _newest_metadata(folder, listed)
+    if (current := metadata.current_snapshot_id) is None:
+        raise DataError(f"The table {folder.name} has no rows: nothing was ever written to it.")
+    if (snapshot := metadata.snapshot_by_id(wanted.get("version", current))) is None:
+        raise NoSuchVersion(f"An Iceberg version is a snapshot's id. The current one is {current}.")
+    # A change of columns makes no snapshot. An old snapshot is read as it was then.
+    schema_id = wanted.get("schema", snapshot.schema_id if wanted else None)
+    schema = metadata.schema() if schema_id is None else metadata.schema_by_id(schema_id)
+    if schema is None:
+        raise NoSuchVersion(f"Its schema {schema_id} has expired.")
+    reader = _Reader(folder, metadata, schema)
+    entries = reader.entries(snapshot.manifest_list)
+    data = [each for each in entries if each.data_file.content == DataFileContent.DATA]
+    deletes = [each for each in entries if each.data_file.content != DataFileContent.DATA]
+    id_ = {
+        "table": str(metadata.table_uuid),
+        "version": snapshot.snapshot_id,
+        "schema": schema.schema_id,
+    }
+    files = reader.data_files(data, deletes)
+    return TableSnapshot(folder, id_, current, reader.schema(), files, partial(reader.bounds, data))
+
+
+def _newest_metadata(folder: TableFolder, listed: Sequence[FileInfo]) -> TableMetadata:
+    """Only a catalog knows the current file. It has the highest number, unless there are rivals."""
+    numbered = [(int(m[1]), f) for f in listed if (m := _METADATA_FILE.fullmatch(f.base_name))]
+    top = max((number for number, _ in numbered), default=None)
+    highest = [file for number, file in numbered if number == top]
+    if len(highest) == 1:
+        metadata = _metadata(folder, highest[0].path, highest[0].size)
+        # A table that was dropped and made again leaves files with higher numbers behind.
+        last = max(numbered, key=lambda each: (each[1].mtime_ns or 0, each[0]))[1]
+        if (
+            last is highest[0]
+            or _metadata(folder, last.path, last.size).table_uuid == metadata.table_uuid
+        ):
+            return metadata
+    raise DataError(
+        f"Cannot tell which metadata file of the Iceberg table {folder.name} is current. "
+        "Pass the table from its catalog, or the path of that file."
+    )
+
+
+def _metadata(folder: TableFolder, path: str, size: int | None) -> TableMetadata:
+    compression = "gzip" if path.endswith((".gz.metadata.json", ".gz")) else None
+    stored = folder.fetch(path, size, lambda handle: handle.read())
+    try:
+        return TableMetadataUtil.parse_raw(
+            pa.input_stream(pa.py_buffer(stored), compression).read()
+        )
+    except (ValidationError, ValueError, OSError) as error:
+        raise DataError(f"pyiceberg cannot read {path}: {error}") from None
+
+
+class _Fetched:
+    """Bytes that have been fetched, as the `FileIO` and the `InputFile` that pyiceberg reads."""
+
+    def __init__(self, stored: bytes) -> None:
+        self._stored = stored
+
+    def new_input(self, location: str) -> _Fetched:
+        return self
+
+    def open(self) -> pa.NativeFile:
+        return pa.BufferReader(self._stored)
+
+
+class _Reader:
+    """Reads a table's manifests and delete files, and puts them in the terms of one schema."""
+
+    def __init__(self, folder: TableFolder, metadata: TableMetadata, schema: Schema) -> None:
+        self._folder = folder
+        self._metadata = metadata
+        self._schema = schema
+        self._columns = self.schema().plain()
+        self._specs = metadata.specs()
+        self._written_at = store_path(metadata.location).rstrip("/") + "/"
+
+    def entries(self, manifest_list: str) -> list[ManifestEntry]:
+        """Return the snapshot's data and delete files, oldest first."""
+        manifests = self._parse(manifest_list, None, lambda file: list(read_manifest_list(file)))
+        entries = [each for some in REQUESTS.map(self._manifest, manifests) for each in some]
+        for file in (each.data_file for each in entries):
+            if file.content == DataFileContent.EQUALITY_DELETES:
+                raise unsupported(self._folder, "equality deletes", "Compact it to apply them.")
+            if file.key_metadata:
+                raise unsupported(self._folder, "encryption")
+            if file.file_format not in (FileFormat.PARQUET, FileFormat.PUFFIN):
+                raise unsupported(self._folder, f"{file.file_format.name} files")
+        return sorted(entries, key=lambda e: (e.sequence_number or 0, e.data_file.file_path))
+
+    def data_files(
+        self, data: Sequence[ManifestEntry], deletes: Sequence[ManifestEntry]
+    ) -> list[DataFile]:
+        written = {each.data_file.file_path: each.sequence_number or 0 for each in data}
+        deleted = defaultdict(list)
+        for entry, found in zip(deletes, REQUESTS.map(self._deletes, deletes), strict=True):
+            for path in found.keys() & written.keys():
+                if (entry.sequence_number or 0) >= written[path]:
+                    deleted[path].append(found[path])
+        return [
+            DataFile(
+                self._path(file.file_path),
+                file.file_size_in_bytes,
+                file.record_count,
+                self._partition(file),
+                np.unique(np.concatenate([NONE_DELETED, *deleted[file.file_path]])),
+            )
+            for file in (each.data_file for each in data)
+        ]
+
+    def schema(self) -> TableSchema:
+        mapping = self._metadata.name_mapping()
+        names = dict(_mapped_names(mapping.root)) if mapping else {}
+        fields = schema_to_pyarrow(self._schema)
+        having = [f for f in index_by_id(self._schema).values() if f.initial_default is not None]
+        if any(field not in self._schema.fields for field in having):
+            raise unsupported(self._folder, "a default value inside a nested column")
+        return TableSchema(
+            fields,
+            field_id=lambda field: note(field, FIELD_ID),
+            stored_names=lambda field: names.get(int(note(field, FIELD_ID) or -1), ()),
+            defaults={f.name: _scalar(f.initial_default, fields.field(f.name)) for f in having},
+        )
+
+    def bounds(self, data: Sequence[ManifestEntry], name: str) -> list[Bounds]:
+        [field] = (each for each in self._schema.fields if each.name == name)
+        column = self._columns.field(name)
+
+        def end(values: Mapping[int, bytes] | None) -> pa.Scalar | None:
+            stored = (values or {}).get(field.field_id)
+            # A file from before the column was widened has its bounds in the narrower type.
+            is_fixed = pa.types.is_primitive(column.type) and column.type != pa.bool_()
+            if stored is None or (is_fixed and len(stored) != column.type.byte_width):
+                return None
+            assert isinstance(field.field_type, PrimitiveType)
+            return _scalar(from_bytes(field.field_type, stored), column)
+
+        return [
+            bounds(
+                end(file.lower_bounds),
+                end(file.upper_bounds),
+                (file.null_value_counts or {}).get(field.field_id),
+                file.record_count,
+            )
+            for file in (each.data_file for each in data)
+        ]
+
+    def _manifest(self, manifest: ManifestFile) -> list[ManifestEntry]:
+        if manifest.key_metadata:
+            raise unsupported(self._folder, "encryption")
+        path, size = manifest.manifest_path, manifest.manifest_length
+        return self._parse(path, size, manifest.fetch_manifest_entry)
+
+    def _deletes(self, entry: ManifestEntry) -> dict[str, np.ndarray]:
+        """Return the positions that a delete file removes from each data file."""
+        file = entry.data_file
+        parse = _deletion_vectors if file.file_format == FileFormat.PUFFIN else _position_deletes
+        return self._parse(file.file_path, file.file_size_in_bytes, lambda got: parse(got.open()))
+
+    def _partition(self, file: Any) -> dict[str, pa.Scalar]:
+        names = {field.field_id: field.name for field in self._schema.fields}
+        return {
+            name: _scalar(file.partition[position], self._columns.field(name))
+            for position, field in enumerate(self._specs[file.spec_id].fields)
+            if isinstance(field.transform, IdentityTransform)
+            and (name := names.get(field.source_id))
+        }
+
+    def _parse(self, location: str, size: int | None, parse: Callable[[Any], T]) -> T:
+        path = self._path(location)
+        stored = self._folder.fetch(path, size, lambda handle: handle.read())
+        try:
+            return parse(_Fetched(stored))
+        except Exception as error:  # pyiceberg has no one type for what it cannot decode
+            raise DataError(f"Cannot read {path}, which may be damaged: {error!r}") from None
+
+    def _path(self, location: str) -> str:
+        """Iceberg names files in full. Those of a table that was moved are read where it is now."""
+        path = store_path(location)
+        # Where the metadata is kept apart, the place of its file says nothing of the table's.
+        inside = (
+            path.startswith(self._written_at)
+            and "write.metadata.path" not in self._metadata.properties
+        )
+        return self._folder.path(path.removeprefix(self._written_at)) if inside else path
+
+
+def _position_deletes(file: pa.NativeFile) -> dict[str, np.ndarray]:
+    rows = pq.ParquetFile(file, read_dictionary=["file_path"]).read(["file_path", "pos"])
+    groups = rows.unify_dictionaries().group_by("file_path").aggregate([("pos", "list")])
+    pairs = zip(groups["file_path"], groups["pos_list"], strict=True)
+    return {path.as_py(): positions.values.to_numpy() for path, positions in pairs}
+
+
+def _deletion_vectors(file: pa.NativeFile) -> dict[str, np.ndarray]:
+    vectors = deletion_vectors_from_puffin_file(PuffinFile(file.read()))
+    return {each.referenced_data_file: each.to_vector().to_numpy() for each in vectors}
+
+
+def _mapped_names(fields: Iterable[MappedField]) -> Iterator[tuple[int | None, Sequence[str]]]:
+    """Files that were imported have no field ids, and the table maps their names to ids."""
+    for field in fields:
+        yield field.field_id, field.names
+        yield from _mapped_names(field.fields)
+
+
+def _scalar(value: Any, field: pa.Field) -> pa.Scalar:
+    return pa.scalar(value.bytes if isinstance(value, UUID) else value, table_type(field.type))

@@ -1,0 +1,215 @@
+"""The live rows of a table's snapshot, read from its Parquet files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import compress
+
+import numpy as np
+import pyarrow as pa
+
+from regrow.data.digests import MissingFile
+from regrow.data.runner import Runner
+from regrow.data.sources.base import Block, ColumnRequest, Part, SourceContents, TableBlock
+from regrow.data.sources.parquet import TableFile, table_contents
+from regrow.data.sources.skipping import Bounds, Filter, Known
+from regrow.data.sources.tables.columns import StoredColumn
+from regrow.data.sources.tables.snapshot import DataFile, TableSnapshot
+from regrow.errors import DataError
+
+
+class TableSource:
+    """Reads the footers at once, so that a vacuumed file is found before any worker starts."""
+
+    in_driver = False
+
+    def __init__(self, snapshot: TableSnapshot, where: Filter | None = None) -> None:
+        self._snapshot = snapshot
+        self._schema = snapshot.schema.plain()
+        self._where = _StoredFilter.of(snapshot, where) if where else None
+        self._nulls = {field.name: pa.scalar(None, field.type) for field in self._schema}
+        self._layouts: dict[bytes, Mapping[str, StoredColumn]] = {}
+        self._parts = list(self._plan(where))
+
+    def names(self) -> list[str]:
+        return list(self._schema.names)
+
+    def scan(self, runner: Runner, needs: ColumnRequest) -> SourceContents:
+        return SourceContents({self._snapshot.name: self._schema}, self._parts)
+
+    def _plan(self, where: Filter | None) -> Iterator[Part]:
+        files = self._snapshot.files
+        opened = self._may_match(where) if where else [True] * len(files)
+        if where and where.must_count:
+            opened = [may or file.rows is None for file, may in zip(files, opened, strict=True)]
+        chosen = {f.path: TableFile(f.path, f.size, {}) for f in compress(files, opened)}
+        with _naming_vacuum(self._snapshot.name):
+            stored = table_contents(self._snapshot.folder.store, list(chosen.values()), self._where)
+        parts: dict[str, list[Part]] = {path: [] for path in chosen}
+        for part in stored.parts:
+            parts[part.name].append(part)
+        for file in files:
+            if file.path in chosen:
+                yield from self._live(file, stored.schemas[file.path], parts[file.path])
+            elif file.rows is not None:
+                rows = file.rows - len(file.deleted)
+                yield Part(file.path, TableBlock(pa.table({})), 0, rows, ruled_out=True)
+
+    def _may_match(self, where: Filter) -> Sequence[bool]:
+        """Judge each file by what the log says of it."""
+        names = [f.name for f in self._schema if f.name in where.columns and not f.type.num_fields]
+        bounds = {name: self._snapshot.bounds(name) for name in names}
+        return where.may_match(
+            [
+                {**{name: bounds[name][number] for name in names}, **file.partition}
+                for number, file in enumerate(self._snapshot.files)
+            ]
+        )
+
+    def _live(self, file: DataFile, schema: pa.Schema, parts: Sequence[Part]) -> Iterator[Part]:
+        rows = sum(part.rows for part in parts)
+        if file.rows not in (None, rows) or (file.deleted >= rows).any():
+            raise DataError(f"{file.path} has {rows:,} rows, unlike its entry in the table's log.")
+        columns = self._layout(file, schema)
+        absent = self._nulls.keys() - columns.keys()
+        defaults = self._snapshot.schema.defaults
+        constants = {**{n: defaults.get(n, self._nulls[n]) for n in absent}, **file.partition}
+        judged_rightly = self._where is not None and self._where.fits(schema, columns)
+        for part in parts:
+            first, last = np.searchsorted(
+                file.deleted, [part.first_row, part.first_row + part.rows]
+            )
+            deleted = file.deleted[first:last] - part.first_row
+            yield Part(
+                file.path,
+                _LiveRows(part.block, columns, deleted, self._snapshot.name),
+                0,
+                part.rows - len(deleted),
+                part.first_row - int(first),
+                constants,
+                ruled_out=part.ruled_out and judged_rightly,
+            )
+
+    def _layout(self, file: DataFile, schema: pa.Schema) -> Mapping[str, StoredColumn]:
+        """Most files share a schema, and so can share the answer."""
+        if (key := schema.serialize().to_pybytes()) not in self._layouts:
+            self._layouts[key] = self._snapshot.schema.find_in(schema)
+        if not self._layouts[key]:
+            raise DataError(
+                f"{file.path} has no column of {self._snapshot.name}, by field id or by name. "
+                "A file without field ids needs the table's name mapping."
+            )
+        return self._layouts[key]
+
+
+@dataclass(frozen=True)
+class _StoredFilter:
+    """Judges row groups, whose statistics go by the names and the types in their file."""
+
+    where: Filter
+    columns: Mapping[str, pa.Field]  # the table's, by the name that they most likely have in a file
+    must_count: bool = True  # the files are chosen already
+
+    @classmethod
+    def of(cls, snapshot: TableSnapshot, where: Filter) -> _StoredFilter:
+        schema = snapshot.schema
+        return cls(
+            where,
+            {
+                next(iter(schema.stored_names(field)), field.name): plain
+                for field, plain in zip(schema.fields, schema.plain(), strict=True)
+                if field.name in where.columns
+            },
+        )
+
+    def may_match(self, pieces: Sequence[Known], /) -> Sequence[bool]:
+        return self.where.may_match([dict(self._translated(piece)) for piece in pieces])
+
+    def fits(self, schema: pa.Schema, found: Mapping[str, StoredColumn]) -> bool:
+        """Whether those names mean the same columns in this file: one may have been reused."""
+        return all(
+            field.name in found and found[field.name].name == stored
+            for stored, field in self.columns.items()
+            if schema.get_all_field_indices(stored)
+        )
+
+    def _translated(self, piece: Known) -> Iterator[tuple[str, Bounds]]:
+        for stored, field in self.columns.items():
+            if isinstance(known := piece.get(stored), Bounds):
+                with suppress(pa.ArrowException):
+                    ends = (known.low, known.high)
+                    low, high = (None if end is None else end.cast(field.type) for end in ends)
+                    yield field.name, replace(known, low=low, high=high)
+
+
+@dataclass(frozen=True)
+class _LiveRows:
+    """A block of a table's file, with the table's columns and without its deleted rows."""
+
+    block: Block
+    columns: Mapping[str, StoredColumn]
+    deleted: np.ndarray  # positions in the block, in order
+    snapshot: str
+
+    def stored_columns(self, columns: Sequence[str]) -> list[str]:
+        return [self.columns[name].name for name in columns if name in self.columns]
+
+    def read(
+        self, columns: Sequence[str], start: int, stop: int, size: int
+    ) -> Iterator[pa.RecordBatch]:
+        stored = self.stored_columns(columns)
+        if not columns:
+            batches = _blank(stop - start, size)
+        elif len(self.deleted):
+            batches = _regrouped(self._undeleted(stored, start, stop, size), size)
+        else:
+            batches = self.block.read(stored, start, stop, size)
+        with _naming_vacuum(self.snapshot):
+            for batch in batches:
+                found = {name: self.columns[name] for name in columns}
+                arrays = {name: each.conform(batch[each.name]) for name, each in found.items()}
+                yield pa.record_batch(arrays) if arrays else batch
+
+    def _undeleted(
+        self, columns: Sequence[str], start: int, stop: int, size: int
+    ) -> Iterator[pa.RecordBatch]:
+        live_before = self.deleted - np.arange(len(self.deleted))
+        ends = np.array([start, stop - 1])
+        row, last = (ends + np.searchsorted(live_before, ends, side="right")).tolist()
+        for batch in self.block.read(columns, row, last + 1, size):
+            first, end = np.searchsorted(self.deleted, [row, row + len(batch)])
+            live = np.ones(len(batch), bool)
+            live[self.deleted[first:end] - row] = False
+            row += len(batch)
+            yield batch.filter(live)
+
+
+def _blank(rows: int, size: int) -> Iterator[pa.RecordBatch]:
+    for at in range(0, rows, size):
+        yield pa.record_batch({"": pa.nulls(min(size, rows - at))}).select([])
+
+
+def _regrouped(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
+    """Batches of exactly `size` rows but the last, so that a read from an edge gives the same."""
+    held = None
+    for batch in batches:
+        held = pa.Table.from_batches([*(held.to_batches() if held else ()), batch])
+        while len(held) >= size:
+            yield from held[:size].combine_chunks().to_batches()
+            held = held[size:]
+    if held:
+        yield from held.combine_chunks().to_batches()
+
+
+@contextmanager
+def _naming_vacuum(snapshot: str) -> Iterator[None]:
+    try:
+        yield
+    except MissingFile as error:
+        raise DataError(
+            f"{error.args[0]} is part of {snapshot}, and is not there. It was vacuumed or its "
+            "snapshot expired, unless this machine cannot see the table. Keep a table's old "
+            "versions for as long as a run may read them, or start a new run on a newer one."
+        ) from None

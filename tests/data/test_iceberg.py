@@ -1,0 +1,285 @@
+"""An Iceberg table gives the rows that `pyiceberg` reads from it."""
+
+import gzip
+import json
+import os
+import pickle
+import shutil
+import struct
+import uuid
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pyiceberg import manifest, types
+from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.io.pyarrow import PyArrowFileIO
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestContent
+from pyiceberg.table import StaticTable
+from pyiceberg.transforms import BucketTransform
+from pyiceberg.typedef import Record
+
+from regrow import DataError
+from regrow.data import Data, open_input
+from tests.data import lake, store
+from tests.data.helpers import shipped
+from tests.data.lake import assert_same_rows, live_rows, numbered
+
+S3 = {
+    "s3.access-key-id": store.KEY,
+    "s3.secret-access-key": store.SECRET,
+    "s3.region": store.REGION,
+}
+
+
+@pytest.fixture
+def catalog(tmp_path):
+    catalog = SqlCatalog("test", uri="sqlite://", warehouse=tmp_path.as_uri())
+    catalog.create_namespace("db")
+    yield catalog
+    catalog.close()
+
+
+def create(catalog, rows, partition_by=(), **properties):
+    table = catalog.create_table("db.t", rows.schema, properties=properties)
+    with table.update_spec() as spec:
+        for name in partition_by:
+            spec.add_identity(name)
+    table.append(rows)
+    return table
+
+
+def folder(table):
+    return Path(table.location().removeprefix("file://"))
+
+
+def local(uri):
+    return Path(uri.removeprefix("file://"))
+
+
+@pytest.mark.parametrize("format_version", ["1", "2"])
+def test_each_snapshot_has_its_own_rows(catalog, format_version):
+    cities = ["a b/c%20=é", None] * 10
+    table = create(
+        catalog, numbered(0, 20, city=cities), ["city"], **{"format-version": format_version}
+    )
+    table.delete("id < 5")
+    with table.update_spec() as spec:
+        spec.remove_field("city").add_field("id", BucketTransform(2))
+    table.append(numbered(20, 20, city=cities))
+    for snapshot in table.snapshots():
+        expected = table.scan(snapshot_id=snapshot.snapshot_id).to_arrow()
+        assert_same_rows(live_rows(folder(table), version=snapshot.snapshot_id), expected)
+    for source in table, shipped(Data(table)).source, folder(table), table.metadata_location:
+        assert_same_rows(live_rows(source), expected)
+    assert b"pyiceberg" not in pickle.dumps(lake.scanned(table).parts)
+    with pytest.raises(DataError, match=f"no version 1\\..* is {snapshot.snapshot_id}"):
+        live_rows(table, version=1)
+    table.manage_snapshots().rollback_to_snapshot(table.snapshots()[0].snapshot_id).commit()
+    assert_same_rows(live_rows(folder(table)), numbered(0, 20, city=cities))
+
+
+def test_rows_come_oldest_first(catalog):
+    table = create(catalog, numbered(0, 10))
+    for first in range(10, 50, 10):
+        table.append(numbered(first, 10))
+    assert live_rows(table)["id"].to_pylist() == list(range(50))
+
+
+def test_partition_values_keep_their_types(catalog):
+    values = {
+        "day": [date(2020, 1, 2), None],
+        "time": [datetime(2020, 1, 2, 3, 4, 5, 678, UTC), None],
+        "price": [Decimal("1.50"), None],
+        "flag": [False, None],
+    }
+    table = create(catalog, numbered(0, 2, **values), values)
+    assert live_rows(table).sort_by("id") == numbered(0, 2, **values)
+
+
+def test_columns_are_followed_by_their_ids(catalog):
+    small = pa.array([1, 2], pa.int32())
+    legs = [[{"from": 1, "to": 2}], []]
+    rows = numbered(0, 2, small=small, gone=[7, 8], legs=legs, city=["a", "b"])
+    table = create(catalog, rows, ["city"])
+    first = open_input(Data(table, "y")).snapshot
+    for old, new in ("x", "z"), ("y", "x"), ("city", "town"), ("legs.to", "end"):
+        table.update_schema().rename_column(old, new).commit()
+    table.update_schema().delete_column("gone").update_column("small", types.LongType()).commit()
+    table.update_schema().add_column("gone", types.LongType()).commit()
+    found = live_rows(folder(table)).sort_by("id")
+    assert_same_rows(found, table.scan().to_arrow())
+    assert (found["x"], found["gone"].null_count, found["small"].type) == (rows["y"], 2, pa.int64())
+    assert found["legs"][0].as_py() == [{"from": 1, "end": 2}]
+    assert_same_rows(live_rows(table, version=first["version"]), rows)
+
+
+def test_a_resumed_run_keeps_its_columns_though_the_snapshot_is_the_same(catalog):
+    table = create(catalog, numbered(0, 2))
+    table.update_schema().rename_column("x", "then").commit()
+    recorded = open_input(Data(table, "y")).snapshot
+    table.update_schema().rename_column("then", "now").commit()
+    resumed = open_input(Data(table, "y"), recorded=recorded)
+    assert (resumed.snapshot, resumed.source.names()) == (recorded, ["id", "then", "y"])
+    table.append(numbered(2, 2).rename_columns(["id", "now", "y"]))
+    table.maintenance.expire_snapshots().by_id(recorded["version"]).commit()
+    with pytest.raises(DataError, match=f"began on version {recorded['version']}.* expired"):
+        open_input(Data(folder(table), "y"), recorded=recorded)
+
+
+def test_imported_files_are_matched_by_the_name_mapping(catalog, tmp_path):
+    pq.write_table(numbered(0, 3), tmp_path / "old.parquet")
+    table = catalog.create_table("db.t", numbered(0, 3).schema)
+    table.add_files([str(tmp_path / "old.parquet")])
+    table.update_schema().rename_column("x", "z").commit()
+    assert live_rows(table) == numbered(0, 3).rename_columns(["id", "z", "y"])
+    table.transaction().remove_properties("schema.name-mapping.default").commit_transaction()
+    with pytest.raises(DataError, match=r"old\.parquet has no column.* name mapping"):
+        live_rows(table)
+
+
+def edit_metadata(table, change):
+    file = local(table.metadata_location)
+    change(metadata := json.loads(file.read_text()))
+    file.write_text(json.dumps(metadata))
+    return StaticTable.from_metadata(table.metadata_location)
+
+
+def test_a_column_that_was_added_with_a_default_has_it_in_old_rows(catalog):
+    added = {"id": 9, "name": "day", "type": "date", "required": False}
+    added["initial-default"] = "2020-01-02"
+    table = create(catalog, numbered(0, 2))
+    table = edit_metadata(table, lambda metadata: metadata["schemas"][0]["fields"].append(added))
+    assert live_rows(table)["day"].to_pylist() == [date(2020, 1, 2)] * 2
+
+
+def add_entry(table, path, content, format=FileFormat.PARQUET, sequence=None, **fields):
+    """Add a file to the current snapshot, as an engine that writes deletes would have."""
+    snapshot, io = table.current_snapshot(), table.io
+    number, sequence = snapshot.snapshot_id, sequence or snapshot.sequence_number
+    file = DataFile.from_args(
+        content=content,
+        file_path=str(path),
+        file_format=format,
+        partition=Record(),
+        record_count=1,
+        file_size_in_bytes=path.stat().st_size,
+        **fields,
+    )
+    entry = manifest.ManifestEntry.from_args(
+        status=manifest.ManifestEntryStatus.EXISTING,
+        snapshot_id=number,
+        sequence_number=sequence,
+        file_sequence_number=sequence,
+        data_file=file,
+    )
+    output = io.new_output(f"{table.location()}/metadata/{uuid.uuid4()}.avro")
+    with manifest.write_manifest(2, table.spec(), table.schema(), output, number, "null") as out:
+        out.add_entry(entry)
+    if content != DataFileContent.DATA:
+        out.content = lambda: ManifestContent.DELETES
+    manifests = [*snapshot.manifests(io), out.to_manifest_file()]
+    listing = io.new_output(snapshot.manifest_list)
+    with manifest.write_manifest_list(
+        2, listing, number, None, snapshot.sequence_number, "null"
+    ) as out:
+        out.add_manifests(manifests)
+
+
+def test_position_deletes_and_deletion_vectors_remove_their_rows(catalog, tmp_path):
+    table = create(catalog, numbered(0, 10))
+    table.append(numbered(10, 10))
+    newer, older = (task.file.file_path for task in table.scan().plan_files())
+
+    def delete(name, positions, sequence=None):
+        rows = pa.table(list(zip(*positions, strict=True)), ["file_path", "pos"])
+        pq.write_table(rows, tmp_path / name, row_group_size=2)
+        add_entry(table, tmp_path / name, DataFileContent.POSITION_DELETES, sequence=sequence)
+
+    delete("a.parquet", [(older, 0), (older, 4), (newer, 9)])
+    delete("b.parquet", [(older, 4), (older, 5)])
+    blob = lake.framed(lake.bitmap([3, 9]))
+    described = {"type": "deletion-vector-v1", "fields": [], "offset": 4, "length": len(blob)}
+    described |= {"snapshot-id": -1, "sequence-number": -1}
+    described["properties"] = {"referenced-data-file": newer}
+    footer = json.dumps({"blobs": [described]}).encode()
+    puffin = b"PFA1" + blob + b"PFA1" + footer + struct.pack("<ii", len(footer), 0) + b"PFA1"
+    (tmp_path / "c.puffin").write_bytes(puffin)
+    add_entry(table, tmp_path / "c.puffin", DataFileContent.POSITION_DELETES, FileFormat.PUFFIN)
+    found = live_rows(table)
+    assert set(range(20)) - set(found["id"].to_pylist()) == {0, 4, 5, 13, 19}
+    assert_same_rows(found, table.scan().to_arrow())
+    delete("d.parquet", [(newer, 0)], sequence=1)  # from before that file was added
+    assert live_rows(table) == found
+
+
+@pytest.mark.parametrize(
+    ("feature", "entry"),
+    [
+        ("equality deletes", {"content": DataFileContent.EQUALITY_DELETES, "equality_ids": [1]}),
+        ("ORC files", {"content": DataFileContent.DATA, "format": FileFormat.ORC}),
+        ("encryption", {"content": DataFileContent.DATA, "key_metadata": b"key"}),
+    ],
+)
+def test_what_is_not_honoured_is_refused_by_name(catalog, tmp_path, feature, entry):
+    table = create(catalog, numbered(0, 2))
+    (tmp_path / "file").write_text("rows")
+    add_entry(table, tmp_path / "file", **entry)
+    with pytest.raises(DataError, match=f"uses {feature}, which regrow does not read"):
+        live_rows(table)
+
+
+def test_a_newer_format_is_refused(catalog):
+    table = create(catalog, numbered(0, 2))
+    file = local(table.metadata_location)
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"format-version": 9}))
+    with pytest.raises(DataError, match=r"(?s)pyiceberg cannot read .*format.version"):
+        live_rows(folder(table))
+
+
+def test_a_path_is_refused_where_only_the_catalog_can_tell_the_current_metadata(catalog):
+    table = create(catalog, numbered(0, 2))
+    table.append(numbered(2, 2))
+    current = local(table.metadata_location)
+    rival = current.with_name(f"{current.name[:5]}-{uuid.uuid4()}.gz.metadata.json")
+    rival.write_bytes(gzip.compress(current.read_bytes()))
+    with pytest.raises(DataError, match="Cannot tell which metadata file"):
+        live_rows(folder(table))
+    current.unlink()
+    assert len(live_rows(folder(table))) == 4
+    for file in folder(table).glob("metadata/*"):
+        os.utime(file, (1, 1))
+    catalog.drop_table("db.t")
+    table = create(catalog, numbered(0, 1))
+    with pytest.raises(DataError, match="Cannot tell which metadata file"):
+        live_rows(folder(table))
+    assert len(live_rows(table)) == len(live_rows(table.metadata_location)) == 1
+
+
+def test_a_table_that_was_moved_to_a_store_is_read_there(catalog, tmp_path):
+    table = create(catalog, numbered(0, 4, city=["a b", "c"] * 2), ["city"])
+    expected = table.scan().to_arrow()
+    shutil.move(folder(table), tmp_path / "moved")
+    with store.Store(tmp_path) as served:
+        assert_same_rows(live_rows(served.url("moved")), expected)
+        assert_same_rows(live_rows("lake/moved", filesystem=served.filesystem()), expected)
+        next((tmp_path / "moved").glob("data/*/*.parquet")).rename(tmp_path / "aside")
+        with pytest.raises(DataError, match=r"lake/moved/data/.* or its snapshot expired"):
+            live_rows(served.url("moved"))
+
+
+def test_a_table_object_brings_its_catalogs_settings_for_the_store(tmp_path, monkeypatch):
+    def on_disk(uri, *_):
+        return "file", "", uri.replace("s3://lake", str(tmp_path))
+
+    with store.Store(tmp_path) as served:
+        settings = S3 | {"s3.endpoint": f"http://{served.endpoint}", "warehouse": "s3://lake"}
+        with SqlCatalog("test", uri="sqlite://", **settings) as catalog, monkeypatch.context() as m:
+            m.setattr(PyArrowFileIO, "parse_location", staticmethod(on_disk))  # it only serves
+            catalog.create_namespace("db")
+            table = create(catalog, numbered(0, 4))
+        assert live_rows(table) == numbered(0, 4)
+        assert any(key.startswith("db/t/data/") for key in served.requests)
