@@ -4,7 +4,14 @@ from regrow.data.arrays import release_memory
 from regrow.data.bins.reference import Reference
 from regrow.data.columns.encoding import Encoding
 from regrow.data.columns.layout import Batch
-from regrow.data.opening import Opened, materialized, needs_ray, open_input
+from regrow.data.opening import (
+    Opened,
+    check_choices,
+    materialized,
+    needs_ray,
+    open_input,
+    pinned_together,
+)
 from regrow.data.partitions import Input, Partition
 from regrow.data.preparation import Prepared, prepare, prepare_for_prediction
 from regrow.data.runner import LocalRunner, Runner
@@ -23,9 +30,11 @@ __all__ = [
     "Reference",
     "Runner",
     "Tables",
+    "check_choices",
     "materialized",
     "needs_ray",
     "open_input",
+    "pinned_together",
     "prepare",
     "prepare_for_prediction",
     "release_memory",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +13,12 @@ import pyarrow as pa
 from regrow.config import Recovery
 from regrow.data.arrays import dense_column
 from regrow.data.columns.schema import require_column
+from regrow.data.selection import skipper
+from regrow.data.selection.folders import FolderSkipping
+from regrow.data.selection.formulas import mentioned
+from regrow.data.selection.preview import check_selection
+from regrow.data.selection.selector import with_named_keys
+from regrow.data.selection.shares import Share
 from regrow.data.sources.base import Source
 from regrow.data.sources.columnar import ColumnarSource, IpcReader, OrcReader
 from regrow.data.sources.csv import CsvSource
@@ -21,10 +28,11 @@ from regrow.data.sources.libsvm import LibsvmSource
 from regrow.data.sources.listing import Listing, list_files
 from regrow.data.sources.memory import MemorySource, as_array, is_instance, numbers
 from regrow.data.sources.parquet import ParquetSource
+from regrow.data.sources.skipping import Filter
 from regrow.data.sources.tables.address import SnapshotId
 from regrow.data.sources.tables.opening import Tables
 from regrow.data.sources.tables.source import TableSource
-from regrow.data.spec import ROLES, Data, base_folders
+from regrow.data.spec import ROLES, Data, KeptValues, base_folders, column_names, selects, shares_of
 from regrow.errors import DataError
 
 
@@ -37,6 +45,7 @@ class Opened:
     roles: Mapping[str, tuple[str, ...]]  # the columns of each role that is in use
     arrays: Mapping[str, pa.Array]  # roles that were given as arrays, under made-up column names
     snapshot: SnapshotId | None = None  # of a table
+    shares: Sequence[Share] = ()  # keys that were given as arrays are in `arrays` too
 
 
 def needs_ray(data: Data) -> bool:
@@ -53,6 +62,20 @@ def materialized(data: Data) -> Data:
     return replace(data, source=objects.materialize(data.source))
 
 
+def pinned_together(inputs: Sequence[Data]) -> list[Data]:
+    """A lazy source runs once for all the parts of its split: a second run may change its order."""
+    sources: dict[int, Any] = {}
+    pinned = {}
+    for data in dict.fromkeys(inputs):
+        is_lazy = is_instance(data.source, "polars", "LazyFrame")
+        if shares_of(data) and (is_lazy or _is_dataset(data.source)):
+            if id(data.source) not in sources:
+                source = data.source.collect() if is_lazy else materialized(data).source
+                sources[id(data.source)] = source
+            pinned[data] = replace(data, source=sources[id(data.source)])
+    return [pinned.get(data, data) for data in inputs]
+
+
 def open_input(
     data: Data,
     *,
@@ -67,8 +90,9 @@ def open_input(
     `wait_seconds` is how long to wait for the next object reference to become ready.
     A table is opened by the call's `tables`, at the snapshot that a run has `recorded`, if any.
     """
+    mentioned(data)  # a wrong expression fails before a dataset is run or a folder listed
     table = (tables or Tables()).open(data, recorded)
-    source: Source | None = TableSource(table) if table else None
+    source: Source | None = TableSource(table, skipper(data)) if table else None
     if not table and _all(_items(data.source), _is_path):  # LIBSVM has roles of its own
         source = _open_source(data, training=need_label, wait_seconds=wait_seconds)
         data = source.with_roles(data) if isinstance(source, LibsvmSource) else data
@@ -82,24 +106,41 @@ def open_input(
         if not column_names(value):
             arrays[f"<{role}>"] = _role_array(role, value)
     source = source or _open_source(data, training=need_label, wait_seconds=wait_seconds)
-    if need_label and (names := source.names()):
-        for role in roles:
-            for name in column_names(getattr(data, role)):
-                require_column(name, names, f"the {role}")
-    return Opened(data, source, roles, arrays, table.id if table else None)
+    shares, keys = with_named_keys(shares_of(data))
+    if isinstance(source, LibsvmSource) and column_names(data.qid) == (
+        "qid",
+    ):  # `split` could not know of it
+        shares = [replace(share, by=share.by or "qid") for share in shares]
+    arrays |= {name: _keys(name[1 : name.index(">")], value) for name, value in keys.items()}
+    if selects(data):
+        check_selection(data, source, shares, arrays)
+    if "qid" in roles and any(share.by_label for share in shares):
+        raise DataError("A sample by label would cut query groups. Sample a share of all rows.")
+    opened = Opened(data, source, roles, arrays, table.id if table else None, shares)
+    if need_label:
+        _require(opened, {f"the {role}": column_names(getattr(data, role)) for role in roles})
+    return opened
 
 
-def column_names(role: Any) -> tuple[str, ...]:
-    """The columns that a role names. An array names none."""
-    if isinstance(role, str | int):
-        return (str(role),)
-    is_names = isinstance(role, list | tuple) and _all(role, lambda name: isinstance(name, str))
-    return tuple(role) if is_names else ()
+def check_choices(opened: Opened) -> None:
+    """Check the columns that choose a new model's features, as far as the source can tell now."""
+    arguments = "features", "categorical", "ignore"
+    _require(opened, {f"in {name}": getattr(opened.data, name) or () for name in arguments})
+
+
+def _require(opened: Opened, wanted: Mapping[str, Sequence[str]]) -> None:
+    if stored := opened.source.names():
+        known = dict.fromkeys([*stored, *(opened.data.derive or ())])
+        for purpose, names in wanted.items():
+            for name in names:
+                require_column(name, known, purpose)
 
 
 def _open_source(data: Data, *, training: bool, wait_seconds: float) -> Source:
     source = list(data.source) if isinstance(data.source, Iterator) else data.source
     items = _items(source)
+    # The parts of a split must count the same rows in prediction as in training.
+    training = training or any(share.by is None for share in shares_of(data))
     if not items:
         raise DataError("The list of sources is empty.")
     if _all(items, _is_path):
@@ -117,9 +158,19 @@ def _open_source(data: Data, *, training: bool, wait_seconds: float) -> Source:
 
 
 def _open_files(listing: Listing, data: Data, *, training: bool) -> Source:
-    match format_of(listing.files, data):
+    kind, where = format_of(listing.files, data), skipper(data)
+    read = partial(_reader, kind, data, training)
+    if where and listing.keys and kind != "LIBSVM":
+        return FolderSkipping(listing, where, read, prunes=kind != "Parquet")
+    return read(listing, where)
+
+
+def _reader(
+    kind: str, data: Data, training: bool, listing: Listing, where: Filter | None
+) -> Source:
+    match kind:
         case "Parquet":
-            return ParquetSource(listing)
+            return ParquetSource(listing, where)
         case "ORC":
             return ColumnarSource(listing, OrcReader)
         case "Arrow IPC":
@@ -133,23 +184,23 @@ def _open_files(listing: Listing, data: Data, *, training: bool) -> Source:
 
 def _role_array(role: str, value: Any) -> pa.Array:
     if role == "qid":
-        return _query_ids(value)
-    array = numbers(value, role)
+        return _keys(role, value)
+    array = numbers(value.values if isinstance(value, KeptValues) else value, role)
     if array.ndim not in (1, 2) or 0 in array.shape[1:]:
         raise DataError(f"{role} has shape {array.shape}. Give a column name or a value per row.")
     return pa.array(array) if array.ndim == 1 else dense_column(array)
 
 
-def _query_ids(value: Any) -> pa.Array:
+def _keys(argument: str, value: Any) -> pa.Array:
     try:
         ids = as_array(value)
         if ids.dtype.kind in "iuf":  # Arrow can neither sort half floats nor swap bytes
             ids = ids.astype("f4" if ids.dtype.char == "e" else ids.dtype.newbyteorder("="))
         column = pa.array(ids.reshape(-1), from_pandas=True)
     except (pa.ArrowException, ValueError) as error:
-        raise DataError(f"qid must be all numbers or all text: {error}.") from None
+        raise DataError(f"{argument} must be all numbers or all text: {error}.") from None
     if ids.ndim > 1 and len(column) not in ids.shape:
-        raise DataError(f"qid has shape {ids.shape}. Give a column name or a value per row.")
+        raise DataError(f"{argument} has shape {ids.shape}. Give a column name or a value per row.")
     return column
 
 

@@ -16,12 +16,14 @@ from regrow.data.bins.reference import Reference
 from regrow.data.bins.scan import Chunk, ChunkStats, chunks, scan
 from regrow.data.columns.encoding import Encoding, Vocabulary, codes
 from regrow.data.columns.planning import InputPlan, plan
+from regrow.data.columns.remedies import refuse
 from regrow.data.opening import Opened
 from regrow.data.partitions import Input
 from regrow.data.queries import QueryGroups
 from regrow.data.runner import LocalRunner, Runner
 from regrow.data.sources.base import Part
 from regrow.data.sources.memory import numbers, table_parts
+from regrow.data.spec import selection_text
 from regrow.errors import DataError
 
 
@@ -101,13 +103,14 @@ def _encode(
 ) -> tuple[Encoding, dict[int, float]]:
     """The encoding with its category lists, and each column's highest code in use."""
     draft = training.layout.encoding
-    categories, highest = dict(draft.categories), {}
+    categories, highest, problems = dict(draft.categories), {}, []
     for index, first in stats[0].vocabularies.items():
         vocabulary: Vocabulary = sum((found.vocabularies[index] for found in stats[1:]), first)
-        if is_new and index in training.guessed:
-            vocabulary.check_meant()
+        if is_new and index in training.guessed and (problem := vocabulary.problem()):
+            problems.append(problem)
         categories[index] = vocabulary.after(categories[index])
         highest[index] = float(codes(vocabulary.used, categories[index]).max(initial=0))
+    refuse(problems)
     return replace(draft, categories=categories), highest
 
 
@@ -132,7 +135,10 @@ def _input(
             parts = _sorted_by_query(planned)
         elif not groups.in_order:
             reach = _reach(groups, stats)
+    contents: tuple[object, ...]
     contents = (planned.rows, encoding.names, list(layout.roles), [f.checksum for f in stats])
+    if selection := selection_text(key.data):  # an input without one keeps its old fingerprint
+        contents += (selection,)
     complete = all(found.complete for found in stats)
     entries = sum(found.entries for found in stats)
     return Input(

@@ -5,17 +5,18 @@ from __future__ import annotations
 import codecs
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any
 
+from regrow.data.selection.shares import Share, check_sample, split_ranges
 from regrow.data.sources.tables.address import portable
 from regrow.errors import ConfigError
 
 ROLES = ("label", "weight", "base_margin", "qid", "label_lower_bound", "label_upper_bound")
-_NEWER = ("where", "derive", "version")
+_NEWER = ("where", "derive", "version", "_shares")
 """Stored fits are named by `vars` of a `Data`, so these fields stay out of it while unset."""
 
 
@@ -75,6 +76,7 @@ class Data(_Placed):
     where: str | None = None
     derive: Mapping[str, str] | None = None
     version: int | None = None
+    _shares: tuple[Share, ...] | None = None
     _made_in: str = field(default_factory=_working_directory)
 
     def __post_init__(self) -> None:
@@ -96,6 +98,45 @@ class Data(_Placed):
             if getattr(self, name) is None:
                 object.__delattr__(self, name)  # the class's default shows through
 
+    def split(self, shares: Sequence[float], *, by: Any = None, seed: int = 0) -> tuple[Data, ...]:
+        """Return a `Data` for each share of the rows. Every row is in exactly one.
+
+        Args:
+            shares: Each part's share, such as `[0.8, 0.2]`. A hash decides, so sizes are not exact.
+            by: A column, or an array with a value for each row. Equal values stay together. By
+                default, `qid` if there is one, and otherwise the row's place in the source.
+            seed: Another seed gives other parts.
+        """
+        draw = self._draw("split", by, seed)
+        return self._with([replace(draw, low=low, high=high) for low, high in split_ranges(shares)])
+
+    def sample(self, share: float | Mapping[Any, float], *, by: Any = None, seed: int = 0) -> Data:
+        """Return a `Data` of some of the rows. `by` and `seed` are as in `split`.
+
+        Args:
+            share: A share of all rows, or a share for some labels, such as `{0: 0.1}`. Other labels
+                keep all their rows, and each row's weight is divided by its label's share.
+        """
+        check_sample(share)
+        draw = self._draw("sample", by, seed)
+        if not isinstance(share, Mapping):
+            return self._with([replace(draw, high=float(share))])[0]
+        if self.label is None:
+            raise ConfigError("A sample by label needs the label, as in Data(source, label='y').")
+        by_label = tuple((label, float(part)) for label, part in share.items())
+        return self._with([replace(draw, label=_key("label", self.label), by_label=by_label)])[0]
+
+    def _draw(self, kind: str, by: Any, seed: int) -> Share:
+        # A split of a split must not draw the same numbers again, whatever its seed.
+        earlier = sum(share.stream.startswith(kind) for share in self._shares or ())
+        key = _key("by", self.qid if by is None else by)
+        return Share(f"{kind} {earlier}", _whole("seed", seed), key)
+
+    def _with(self, shares: Sequence[Share]) -> tuple[Data, ...]:
+        source = list(self.source) if isinstance(self.source, Iterator) else self.source
+        before = self._shares or ()
+        return tuple(replace(self, source=source, _shares=(*before, share)) for share in shares)
+
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"source": portable(self.source), "_made_in": self._made_in}
 
@@ -107,6 +148,14 @@ class Data(_Placed):
         source = repr(self.source) if isinstance(self.source, str) else type(self.source).__name__
         label = f", label={self.label!r}" if isinstance(self.label, str) else ""
         return f"Data({source}{label})"
+
+
+@dataclass(frozen=True, eq=False)
+class KeptValues:
+    """A label for each row that a `Data` keeps. A plain array has one for each stored row."""
+
+    values: Any
+    column: str | None = None  # the classes that they number
 
 
 @dataclass(frozen=True)
@@ -154,6 +203,50 @@ def base_folders(data: Data) -> list[str]:
     return [""] if before is None else [data._made_in, "", before]
 
 
+def column_names(role: Any) -> tuple[str, ...]:
+    """The columns that a role names. An array names none."""
+    if isinstance(role, str | int):
+        return (str(role),)
+    is_names = isinstance(role, list | tuple) and all(isinstance(name, str) for name in role)
+    return tuple(role) if is_names else ()
+
+
+def shares_of(data: Data) -> tuple[Share, ...]:
+    """The splits and samples that the data has come through, in order."""
+    return data._shares or ()
+
+
+def selects(data: Data) -> bool:
+    """Whether its rows or columns are other than those stored."""
+    return data.where is not None or bool(data.derive or data._shares)
+
+
+def needs_places(data: Data) -> bool:
+    """Whether an array or a hash goes by a row's place, so that every stored row must count."""
+    roles = [getattr(data, role) for role in ROLES] + [share.label for share in shares_of(data)]
+    keys = [share.by for share in shares_of(data)]
+    given = (role for role in roles if not isinstance(role, KeptValues | None))
+    return not all(map(column_names, (*given, *keys)))
+
+
+def selection_text(data: Data) -> str:
+    """The selection as a run directory knows it. Arrays show in the rows that they select."""
+
+    def by_label(share: Share) -> list[tuple[str, float]]:
+        return [(str(label), part) for label, part in share.by_label]
+
+    shares = [
+        (share.stream, share.seed, column_names(share.by), share.low, share.high, *by_label(share))
+        for share in shares_of(data)
+    ]
+    return repr((data.where, data.derive, shares)) if selects(data) else ""
+
+
+def derive_argument(name: str) -> str:
+    """What errors call one expression of `derive`."""
+    return f"derive[{name!r}]"
+
+
 def missing_number(data: Data) -> float:
     """The number that stands for a missing value, besides NaN."""
     try:
@@ -173,6 +266,15 @@ def _expressions(derive: Any) -> dict[str, str] | None:
             f"not {derive!r}."
         )
     return dict(derive) or None
+
+
+def _key(argument: str, value: Any) -> Any:
+    if len(names := column_names(value)) > 1:
+        raise ConfigError(
+            f"To split or sample, {argument} must be one column or an array, not a list of names. "
+            "Derive one column from them, such as concat_ws('/', shop, day)."
+        )
+    return names[0] if names else value
 
 
 def _whole(argument: str, value: Any) -> int:

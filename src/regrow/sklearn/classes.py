@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,13 +17,16 @@ from regrow import remote
 from regrow.cluster import connection
 from regrow.data import Data, LocalRunner, materialized, needs_ray, open_input
 from regrow.data.arrays import cast_column
+from regrow.data.columns.contents import read_contents
 from regrow.data.columns.layout import Rows
 from regrow.data.columns.schema import Columns
-from regrow.data.opening import column_names
-from regrow.data.sources.base import PART_ROWS, ColumnRequest
+from regrow.data.sources.base import PART_ROWS, ColumnRequest, SourceContents
 from regrow.data.sources.memory import CHUNKS, as_array
 from regrow.data.sources.tables.address import SnapshotId, pinned
+from regrow.data.spec import KeptValues, column_names, selects
 from regrow.errors import DataError
+
+T = TypeVar("T")
 
 
 def numbered(data: Data, classes: np.ndarray | None) -> tuple[Data, np.ndarray]:
@@ -36,9 +39,15 @@ def numbered(data: Data, classes: np.ndarray | None) -> tuple[Data, np.ndarray]:
         return _numbered_column(data, classes)
     if column_names(data.label) and _names_columns(data):
         return data, np.arange(2)
-    labels = _label_array(data.label)
+    labels, kept = _label_array(data.label), None
+    if selects(data):  # only the rows that are kept have a say in the classes
+        data = materialized(data)
+        kept = _on_cluster(partial(_kept_rows, replace(data, label=np.arange(len(labels)))))
+    _check_array(data.label, labels, kept)
+    labels = labels if kept is None else labels[kept]
     classes = _classes(labels) if classes is None else classes
-    return replace(data, label=_codes(labels, classes)), classes
+    codes = _codes(labels, classes)
+    return replace(data, label=codes if kept is None else KeptValues(codes)), classes
 
 
 def is_plain(classes: np.ndarray) -> bool:
@@ -50,13 +59,18 @@ def _label_array(given: Any) -> np.ndarray:
         labels = as_array(given.toarray() if hasattr(given, "toarray") else given)
     except ValueError as error:
         raise DataError(f"The labels must be one array: {error}.") from None
-    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+    return labels[:, 0] if labels.shape[1:] == (1,) else labels
+
+
+def _check_array(given: Any, labels: np.ndarray, kept: np.ndarray | None) -> None:
+    def error(row: int, what: str) -> DataError:
+        return DataError(f"Row {(row if kept is None else kept[row]) + 1} has {what}")
+
     if labels.ndim == 1:
         with suppress(pa.ArrowException, OverflowError):  # `_classes` reports mixed types
             # NumPy has made the word "nan" of a NaN in a list of text.
             column = pa.array(given if isinstance(given, list) else labels, from_pandas=True)
-            _check_present(column, lambda row, what: DataError(f"Row {row + 1} has {what}"))
-    return labels
+            _check_present(column if kept is None else column.take(kept), error)
 
 
 def _check_present(labels: pa.Array, error: Callable[[int, str], DataError]) -> None:
@@ -76,14 +90,34 @@ def _numbered_column(data: Data, classes: np.ndarray | None) -> tuple[Data, np.n
     if classes is not None and is_plain(classes):
         return data, classes
     data = materialized(data)
-    read = partial(_read_column, data, classes)
-    codes, classes, snapshot = remote.call(read) if remote.is_client() else read()
+    codes, classes, snapshot = _on_cluster(partial(_read_column, data, classes))
     if codes is None:
         return data, classes
     data = replace(data, source=pinned(data.source, snapshot))  # The codes fit no other snapshot.
     name = str(data.label)
     categorical = [other for other in data.categorical if other != name]
-    return replace(data, label=codes, ignore=(*data.ignore, name), categorical=categorical), classes
+    label = KeptValues(codes, name) if selects(data) else codes
+    return replace(data, label=label, ignore=(*data.ignore, name), categorical=categorical), classes
+
+
+def _on_cluster(read: Callable[[], T]) -> T:
+    return remote.call(read) if remote.is_client() else read()
+
+
+def _contents(data: Data, needs: ColumnRequest) -> tuple[SourceContents, SnapshotId | None]:
+    if needs_ray(data):
+        connection.connect()
+    bare = replace(data, weight=None, base_margin=None, qid=None)
+    opened = open_input(bare, need_label=selects(data))
+    return read_contents(opened, LocalRunner(pa.cpu_count()), needs)[0], opened.snapshot
+
+
+def _kept_rows(data: Data) -> np.ndarray:
+    """The labels of the rows that are kept, given an array of row numbers as the label."""
+    parts = _contents(data, ColumnRequest(only=frozenset()))[0].parts
+    return np.concatenate(
+        [b.column(0) for part in parts for b in part.read(["<label>"], PART_ROWS)]
+    )
 
 
 def _read_column(
@@ -91,19 +125,17 @@ def _read_column(
 ) -> tuple[np.ndarray | None, np.ndarray, SnapshotId | None]:
     """Labels that are numbered already stay where they are, and none is held here."""
     name = str(data.label)
-    if needs_ray(data):
-        connection.connect()
     # An evaluation set may hold only those of the text classes that look like numbers.
     is_text = classes is not None and classes.dtype.kind in "OU" and isinstance(classes[0], str)
-    declared = [name] if is_text or name in data.categorical else []
-    only = replace(data, features=[name], categorical=declared, base_margin=None)
-    opened = open_input(only, need_label=False)
-    contents = opened.source.scan(
-        LocalRunner(pa.cpu_count()),
+    declared = [name] if is_text else []
+    contents, snapshot = _contents(
+        replace(data, features=[name], categorical=(*data.categorical, *declared)),
         ColumnRequest(only=frozenset([name]), classes=frozenset([name])),
     )
     columns = Columns(contents.schemas)
     columns.require(name, "the label")
+    if name in contents.refusals:
+        raise DataError(contents.refusals[name])
     kind = pa.string() if is_text else columns.type(name)
 
     def labels() -> Iterator[pa.Array]:
@@ -111,7 +143,7 @@ def _read_column(
             row = part.first_row + part.start
             for batch in part.read([name], PART_ROWS):
                 column = cast_column(batch, name, kind)
-                _check_present(column, Rows(batch, part.name, row).error)
+                _check_present(column, Rows(batch, part.name, row, part.masks).error)
                 row += len(batch)
                 yield column
 
@@ -121,7 +153,7 @@ def _read_column(
     if is_plain(classes):
         return None, classes, None
     codes = [_codes(some.to_numpy(zero_copy_only=False), classes) for some in labels()]
-    return np.concatenate([np.empty(0, np.float32), *codes]), classes, opened.snapshot
+    return np.concatenate([np.empty(0, np.float32), *codes]), classes, snapshot
 
 
 def _classes(labels: np.ndarray) -> np.ndarray:

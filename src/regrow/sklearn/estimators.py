@@ -13,7 +13,7 @@ from xgboost import Booster
 from xgboost.callback import TrainingCallback
 from xgboost.sklearn import XGBClassifier, XGBRanker, XGBRegressor
 
-from regrow.data import Data
+from regrow.data import Data, pinned_together
 from regrow.errors import ConfigError, DataError
 from regrow.sklearn import inputs
 from regrow.sklearn.base import Estimator
@@ -92,6 +92,7 @@ class Classifier(Estimator, XGBClassifier):
         )
         if classes is None and count and _may_be_numbered(sets[0].label, count):
             classes = np.arange(count)
+        sets = pinned_together(sets)
         done: dict[Data, Data] = {}
         for data in dict.fromkeys(sets):
             done[data], classes = numbered(data, classes)

@@ -17,7 +17,18 @@ from regrow.boosting.snapshot import Snapshot
 from regrow.cluster import connection
 from regrow.cluster.objects import Shared
 from regrow.config import Recovery
-from regrow.data import Data, Input, Opened, Runner, Tables, needs_ray, open_input, prepare
+from regrow.data import (
+    Data,
+    Input,
+    Opened,
+    Runner,
+    Tables,
+    check_choices,
+    needs_ray,
+    open_input,
+    pinned_together,
+    prepare,
+)
 from regrow.data.bins.scan import WHOLE_ROWS
 from regrow.errors import ConfigError
 from regrow.xgb import parameters
@@ -31,11 +42,14 @@ def open_inputs(request: Request, tables: Tables) -> list[Opened]:
     if any(map(needs_ray, named.values())):
         connection.connect()
     seconds = (request.recovery or Recovery()).wait_seconds
+    named = dict(zip(named, pinned_together(list(named.values())), strict=True))
     opened: dict[Data, Opened] = {}
     for name, data in named.items():
         if data not in opened:
             recorded = request.tables.get(name)
             opened[data] = open_input(data, wait_seconds=seconds, tables=tables, recorded=recorded)
+    if not request.start:
+        check_choices(opened[named["data"]])
     request.tables = {n: found for n, data in named.items() if (found := opened[data].snapshot)}
     return [opened[data] for data in named.values()]
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from regrow.data.arrays import floats, is_text
+from regrow.data.columns.remedies import time_text_remedy
 from regrow.data.sources.csv_types import tally_text
 from regrow.errors import DataError
 
@@ -102,36 +103,37 @@ class Vocabulary:
         filled = self.filled + other.filled
         return Vocabulary(self.name, used, self.declared if same else None, filled)
 
-    def check_meant(self) -> None:
-        """Refuse text that would become categories by accident."""
-        self._check_words()
-        self._check_repeats()
+    def problem(self) -> str | None:
+        """Why to refuse text that would become categories by accident."""
+        return self._words_problem() or self._repeats_problem()
 
-    def _check_words(self) -> None:
+    def _words_problem(self) -> str | None:
         tally = tally_text(pc.utf8_trim_whitespace(self.used), ".", "")
         if tally.stray is None:
-            return
+            return None
         value = tally.stray.value[:60]
         otherwise = f"or pass categorical=[{self.name!r}] or ignore=[{self.name!r}]."
         if tally.mostly_dates:
-            raise DataError(
+            return (
                 f"Column {self.name!r} holds dates or times, which XGBoost cannot use. "
-                f"Turn them into numbers (a weekday, days since a start), {otherwise}"
+                + time_text_remedy(self.name, value)
             )
         if tally.mostly_numbers:
-            raise DataError(
+            return (
                 f"Column {self.name!r} looks like numbers, but has {value!r}. Make it a column of "
                 f"plain numbers (in CSV, pass missing={value!r} if it means no value), {otherwise}"
             )
+        return None
 
-    def _check_repeats(self) -> None:
+    def _repeats_problem(self) -> str | None:
         """Text that hardly repeats is an identifier or prose, which trees can only memorise."""
         if len(self.used) >= max(_FEWEST_IDENTIFIERS, 0.9 * self.filled):
-            raise DataError(
+            return (
                 f"Column {self.name!r} has {len(self.used):,} different values in {self.filled:,} "
                 f"rows, like an identifier or free text. Pass ignore=[{self.name!r}], or "
                 f"categorical=[{self.name!r}] if they really are categories."
             )
+        return None
 
     def after(self, known: pa.Array) -> pa.Array:
         """The category list. Those that a starting model knows keep their codes."""

@@ -15,6 +15,7 @@ from regrow.data import arrays
 from regrow.data.arrays import cast_column, column_of, floats
 from regrow.data.columns import spark
 from regrow.data.columns.encoding import Encoding, codes
+from regrow.data.selection.mask import Mask, stored_row
 from regrow.data.sources.base import PART_ROWS, Part, Tidy
 from regrow.errors import DataError
 
@@ -47,9 +48,11 @@ class Rows:
     batch: pa.RecordBatch
     source: str
     first_row: int
+    masks: Sequence[Mask] = ()
 
     def error(self, index: int, problem: str) -> DataError:
-        return DataError(f"Row {self.first_row + index + 1} of {self.source} has {problem}")
+        row = stored_row(self.masks, self.first_row + index)
+        return DataError(f"Row {row + 1} of {self.source} has {problem}")
 
 
 Form = Literal["columns", "vector", "sparse"]
@@ -64,6 +67,7 @@ class Role:
 
     columns: tuple[str, ...]
     width: int
+    factor: str | None = None  # a column by which the values are multiplied
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,8 @@ class Layout:
 
     @property
     def columns(self) -> list[str]:
-        roles = (name for role in self.roles.values() for name in role.columns)
+        roles = [name for role in self.roles.values() for name in role.columns]
+        roles += [role.factor for role in self.roles.values() if role.factor]
         qid = () if self.qid is None else (self.qid.name,)
         return list(dict.fromkeys((*self.features, *roles, *qid, *map(self._stored, self.kept))))
 
@@ -102,7 +107,7 @@ class Layout:
         for part in parts:
             row = part.first_row + part.start
             for batch in part.read(columns, self.batch_rows):
-                yield Rows(self._tidied(batch), part.name, row)
+                yield Rows(self._tidied(batch), part.name, row, part.masks)
                 row += len(batch)
 
     def decode(self, rows: Rows) -> Batch:
@@ -192,6 +197,8 @@ def _role(rows: Rows, name: str, role: Role) -> np.ndarray:
         values = _vectors(rows, role.columns[0], role.width)
     else:
         values = np.column_stack([floats(column_of(rows.batch, c)) for c in role.columns])
+    if role.factor:
+        values = values * floats(rows.batch.column(role.factor))[:, None]
     # An infinite bound is how a censored survival time is written.
     bad = np.isnan(values) if name.endswith("_bound") else ~np.isfinite(values)
     if name == "weight":

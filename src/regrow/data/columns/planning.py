@@ -6,22 +6,26 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 import pyarrow as pa
 
 from regrow.data.arrays import cast_column, column_of, is_number, is_text, sparse_shape
-from regrow.data.columns.encoding import CATEGORICAL, NUMERIC, Encoding
-from regrow.data.columns.layout import Form, Layout, Role
+from regrow.data.columns.contents import read_contents
+from regrow.data.columns.encoding import CATEGORICAL, MOST_CATEGORIES, NUMERIC, Encoding, Vocabulary
+from regrow.data.columns.layout import Form, Layout, Role, Rows
+from regrow.data.columns.remedies import refuse, time_remedy
 from regrow.data.columns.schema import Columns, is_scalar, is_vector
 from regrow.data.columns.spark import is_spark_vector, vector_size
-from regrow.data.opening import Opened, column_names
+from regrow.data.opening import Opened
 from regrow.data.runner import Runner
-from regrow.data.sources.base import ColumnRequest, Part, SourceContents
-from regrow.data.spec import ROLES, missing_number
+from regrow.data.selection.blocks import gathered
+from regrow.data.selection.selector import SAMPLE_WEIGHT
+from regrow.data.sources.base import PART_ROWS, ColumnRequest, Part, SourceContents, cut
+from regrow.data.spec import ROLES, column_names, missing_number, selects
 from regrow.errors import DataError
 
 MOST_FEATURES = 1_000_000
 _SPARK_ROW_VALUES = 1024  # a guess at how many a sparse vector stores, to size the batches
+_JUDGED_ROWS = 2 * MOST_CATEGORIES  # what is an identifier in so many rows is refused in any more
 
 
 @dataclass(frozen=True)
@@ -42,9 +46,11 @@ def plan(
     opened: Opened, runner: Runner, known: Encoding | None, keep: Sequence[str] = ()
 ) -> InputPlan:
     """Without a known encoding, the layout gets a draft whose category lists are empty."""
-    contents = opened.source.scan(runner, _needs(opened, known, keep))
-    planner = _Planner(opened, contents, keep)
-    return planner.plan(known)
+    contents, arrays = read_contents(opened, runner, _needs(opened, known, keep))
+    planned = _Planner(opened, contents, arrays, keep).plan(known)
+    if selects(opened.data) and opened.source.in_driver:
+        return replace(planned, parts=gathered(planned.parts, planned.layout.columns))
+    return planned
 
 
 def _needs(opened: Opened, known: Encoding | None, keep: Sequence[str]) -> ColumnRequest:
@@ -70,23 +76,34 @@ def _needs(opened: Opened, known: Encoding | None, keep: Sequence[str]) -> Colum
 class _Planner:
     """Matches an input's columns to its features and roles."""
 
-    def __init__(self, opened: Opened, contents: SourceContents, keep: Sequence[str]) -> None:
+    def __init__(
+        self,
+        opened: Opened,
+        contents: SourceContents,
+        arrays: Mapping[str, pa.Array],
+        keep: Sequence[str],
+    ) -> None:
         self._opened = opened
         self._data = opened.data
         self._hidden = contents.hidden
         self._copies = contents.copies
         self._untidy = contents.untidy
+        self._refusals = contents.refusals
         self._keep = keep
         self._columns = Columns(contents.schemas)
-        self._parts = [part for part in contents.parts if part.rows]
-        rows = sum(part.rows for part in self._parts)
-        self._arrays = {name: _by_row(name, array, rows) for name, array in opened.arrays.items()}
+        self._parts = contents.parts
+        self._beside = {name: array.type for name, array in arrays.items()}
+        self._beside[SAMPLE_WEIGHT] = pa.float64()
 
     def plan(self, known: Encoding | None) -> InputPlan:
         for name in self._keep:
             self._columns.require(name, "in keep")
         roles = {role: self._role(role, names) for role, names in self._opened.roles.items()}
         qid = roles.pop("qid").columns[0] if "qid" in roles else None
+        if roles.keys() - {"base_margin"} and any(share.by_label for share in self._opened.shares):
+            given = roles.get("weight")
+            sampled = Role((SAMPLE_WEIGHT,), 1)
+            roles["weight"] = replace(given, factor=SAMPLE_WEIGHT) if given else sampled
         features = self._features(known)
         form, width, row_values = self._form(features, known)
         if known and known.width != width:
@@ -94,6 +111,8 @@ class _Planner:
         if width > MOST_FEATURES:
             raise DataError(f"The data has {width:,} features. The limit is {MOST_FEATURES:,}.")
         encoding = known or (self._draft(features) if form == "columns" else Encoding(width))
+        if form == "columns":
+            self._check_usable(features, is_new=known is None)
         guessed = self._check_features(features, encoding) if form == "columns" else frozenset()
         layout = Layout(
             encoding,
@@ -109,11 +128,10 @@ class _Planner:
         )
         copies = {copy.name: copy.type for copy in self._copies.values()}
         types = {name: copies.get(name) or self._type(name) for name in layout.columns}
-        return InputPlan(layout, self._with_arrays(), types, guessed)
+        return InputPlan(layout, self._parts, types, guessed)
 
     def _type(self, name: str) -> pa.DataType:
-        arrays = self._arrays
-        return arrays[name].type if name in arrays else self._columns.type(name)
+        return self._beside[name] if name in self._beside else self._columns.type(name)
 
     def _kept(self, name: str) -> pa.Field:
         kind = self._type(name)
@@ -121,7 +139,7 @@ class _Planner:
 
     def _role(self, role: str, names: tuple[str, ...]) -> Role:
         for name in names:
-            if name not in self._arrays:
+            if name not in self._beside:
                 self._columns.require(name, f"the {role}")
             kind = self._type(name)
             is_matrix = is_vector(kind) and len(names) == 1
@@ -192,7 +210,7 @@ class _Planner:
         for part in self._parts[:1]:
             [batch] = part.cut(0, 1).read([name], 1)
             if not (first := column_of(batch, name)[0].as_py()):
-                raise DataError(f"Row 1 of {part.name} has no values in {name!r}.")
+                raise Rows(batch, part.name, 0, part.masks).error(0, f"no values in {name!r}.")
             return vector_size(first) if isinstance(first, dict) else len(first)
         return 0
 
@@ -211,12 +229,21 @@ class _Planner:
     def _is_declared(self, name: str) -> bool:
         return name in self._data.categorical or self._columns.is_declared_categorical(name)
 
+    def _check_usable(self, features: Sequence[str], *, is_new: bool) -> None:
+        types = {name: self._type(name) for name in features}
+        problems = {name: self._refusals[name] for name in features if name in self._refusals}
+        for name, kind in types.items():
+            if not is_scalar(kind):
+                problems[name] = f"Column {name!r} holds {kind}. {_remedy(name, kind)}"
+        if problems and is_new:
+            text = [n for n in features if is_text(types[n]) and not self._is_declared(n)]
+            problems |= _text_problems([n for n in text if n not in problems], self._parts)
+        refuse([problems[name] for name in features if name in problems])
+
     def _check_features(self, features: tuple[str, ...], encoding: Encoding) -> frozenset[int]:
         for index, name in enumerate(features):
             kind = self._type(name)
             categories = encoding.categories.get(index)
-            if not is_scalar(kind):
-                raise DataError(f"Column {name!r} holds {kind}. {_remedy(name, kind)}")
             if is_text(kind) and (categories is None or not is_text(categories.type)):
                 raise DataError(f"Column {name!r} holds text, but the model takes numbers there.")
             bare = categories is None and encoding.types and encoding.types[index] == CATEGORICAL
@@ -224,59 +251,27 @@ class _Planner:
                 raise DataError(f"The model has no category list for {name!r}. Give it the codes.")
         return frozenset(i for i in encoding.categories if not self._is_declared(features[i]))
 
-    def _with_arrays(self) -> list[Part]:
-        if not (arrays := dict(self._arrays)):
-            return self._parts
-        starts = np.cumsum([0, *(part.rows for part in self._parts)])
-        if "<weight>" in arrays and "qid" in self._opened.roles:
-            arrays["<weight>"] = self._row_weights(arrays["<weight>"], starts[-1])
-        for name, array in arrays.items():
-            if len(array) != starts[-1]:
-                raise DataError(
-                    f"{name.strip('<>')} has {len(array):,} values, "
-                    f"but the data has {starts[-1]:,} rows."
-                )
-        table = pa.record_batch(arrays)
-        return [
-            replace(part, beside=table.slice(start, part.rows))
-            for part, start in zip(self._parts, starts, strict=False)
-        ]
 
-    def _row_weights(self, weights: pa.Array, rows: int) -> pa.Array:
-        """XGBoost takes one weight for each query group, in the order in which they appear."""
-        if len(weights) == rows:
-            return weights
-        [name] = self._opened.roles["qid"]
-        if (ids := self._arrays.get(name)) is None:
-            batches = (batch for part in self._parts for batch in part.read([name], part.rows))
-            ids = pa.concat_arrays([cast_column(b, name, self._type(name)) for b in batches])
-        groups = ids.dictionary_encode()
-        if len(groups.dictionary) != len(weights):
-            raise DataError(
-                f"weight has {len(weights):,} values, but the data has "
-                f"{len(groups.dictionary):,} query groups and {rows:,} rows."
-            )
-        return weights.take(groups.indices)
-
-
-def _by_row(name: str, array: pa.Array, rows: int) -> pa.Array:
-    """XGBoost takes the margins of several outputs flat too, one row after another."""
-    if name != "<base_margin>" or not 0 < rows < len(array) or len(array) % rows:
-        return array
-    if is_vector(array.type):
-        if array.type.list_size > 1:
-            return array
-        array = array.flatten()
-    return pa.FixedSizeListArray.from_arrays(array, len(array) // rows)
+def _text_problems(names: Sequence[str], parts: Sequence[Part]) -> dict[str, str]:
+    """The scan would judge these columns, but the input is refused before it. The first rows do."""
+    if not names or not parts:
+        return {}
+    rows = min(_JUDGED_ROWS, sum(part.rows for part in parts))
+    batches = [b for part in cut(parts, [0, rows])[0] for b in part.read(names, PART_ROWS)]
+    problems = {}
+    for name in names:
+        column = pa.concat_arrays([cast_column(batch, name, pa.string()) for batch in batches])
+        try:
+            problems[name] = Vocabulary.of(name, column, pa.string()).problem()
+        except DataError as error:  # too many categories
+            problems[name] = str(error)
+    return {name: problem for name, problem in problems.items() if problem}
 
 
 def _remedy(name: str, kind: pa.DataType) -> str:
     ignore = f"or pass ignore=[{name!r}]."
     if pa.types.is_temporal(kind):
-        return (
-            "XGBoost cannot use dates or times. "
-            f"Turn them into numbers (a weekday, days since a start), {ignore}"
-        )
+        return f"XGBoost cannot use dates or times. {time_remedy(name, kind)}"
     if is_vector(kind):
         return f"A list column must be the only feature: pass features=[{name!r}], {ignore}"
     return f"Features are numbers, booleans or text. Convert it, {ignore}"

@@ -51,7 +51,7 @@ class Columns:
         """A type that holds the column's values from every file."""
         places = {plain_type(field.type): place for place, field in self.fields(name).items()}
         try:
-            return reduce(_widen, places)
+            return reduce(widen, places)
         except (pa.ArrowInvalid, pa.ArrowTypeError):
             listed = ", ".join(f"{kind} in {place}" for kind, place in places.items())
             raise DataError(f"Column {name!r} is {listed}. Give it one type.") from None
@@ -73,7 +73,7 @@ def require_column(
     raise DataError(f"There is no column {name!r} ({purpose}) in {place}. {hint}")
 
 
-def _widen(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+def widen(one: pa.DataType, other: pa.DataType) -> pa.DataType:
     try:
         schemas = [pa.schema({"": one}), pa.schema({"": other})]
         return pa.unify_schemas(schemas, promote_options="permissive").field(0).type

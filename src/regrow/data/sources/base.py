@@ -14,6 +14,7 @@ import pyarrow as pa
 from regrow.data.columns.encoding import Encoding
 from regrow.data.digests import Digests
 from regrow.data.runner import Runner
+from regrow.data.selection.mask import Mask
 from regrow.progress import note_progress
 
 PART_ROWS = 65_536
@@ -46,6 +47,7 @@ class Part:
     beside: pa.RecordBatch | None = None  # roles given as arrays, for these rows
     digests: Digests | None = None  # of the whole block, for the scan's columns and batch size
     ruled_out: bool = False  # by statistics: no row passes the filter, so none will be read
+    masks: Sequence[Mask] = ()  # if the rows are selected: then `first_row` counts kept rows
 
     @property
     def rows(self) -> int:
@@ -116,6 +118,7 @@ class SourceContents:
     copies: Mapping[str, pa.Field] = field(default_factory=dict)
     # Text that comes as it was written, since what it means depends on the category lists.
     untidy: Mapping[str, Tidy] = field(default_factory=dict)
+    refusals: Mapping[str, str] = field(default_factory=dict)  # why a column can be no feature
 
 
 @dataclass(frozen=True)
@@ -130,11 +133,12 @@ class ColumnRequest:
     kept: frozenset[str] = frozenset()  # passed on beside the predictions
     classes: frozenset[str] = frozenset()  # a classifier's label, where text is as written
     model: Encoding | None = None  # the features that the input must fit
+    inputs: frozenset[str] = frozenset()  # read by SQL, and so in lower case
 
     def __contains__(self, name: str) -> bool:
         listed = (self.only is None or name in self.only) and name not in self.ignored
         named = self.numbers, self.text, self.verbatim, self.kept
-        return listed or any(name in names for names in named)
+        return listed or name.lower() in self.inputs or any(name in names for names in named)
 
 
 class Source(Protocol):

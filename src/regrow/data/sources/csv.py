@@ -78,7 +78,10 @@ class CsvSource:
             parts += scan.parts(parser, stored)
             for name in needs.text.intersection(types):
                 untidy[name] = partial(clean_categories, parser.blanks, parser.nulls(name))
-        contents = SourceContents(schemas, parts, copies=copies, untidy=untidy)
+        meant = self._categorical | needs.text | needs.verbatim | needs.kept
+        problems = {n: t.problem(n, numeric=False) for n, t in tallies.items() if n not in meant}
+        refusals = {name: problem for name, problem in problems.items() if problem}
+        contents = SourceContents(schemas, parts, copies=copies, untidy=untidy, refusals=refusals)
         return self._listing.with_folders(contents, needs)
 
     def _in_either_dialect(self, read: Callable[[], T]) -> T:
@@ -110,13 +113,12 @@ class CsvSource:
         if name in needs.text:
             return pa.string()
         if name in needs.numbers:
-            tally.check(name, numeric=True)
+            if problem := tally.problem(name, numeric=True):
+                raise DataError(problem)
         elif name in needs.verbatim or (name in needs.classes and tally.kinds["padded"]):
             return pa.string() if tally.kinds["padded"] else tally.type
         elif name in self._categorical:
             return pa.int64() if tally.type == pa.int64() else pa.string()
-        elif name not in needs.kept and name in needs:
-            tally.check(name, numeric=False)
         return tally.type
 
     def _check_not_data(self, parser: CsvParser, texts: int) -> None:

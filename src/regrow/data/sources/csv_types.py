@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from regrow.data.arrays import spells_integers
-from regrow.errors import DataError
+from regrow.data.columns.remedies import time_text_remedy
 
 NULLS = (
     *("", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "\\N"),
@@ -79,29 +79,29 @@ class CellCounts:
     def _numeric(self) -> int:
         return self.kinds["number"] + self.kinds["dressed"] + self.kinds["flag"]
 
-    def check(self, name: str, *, numeric: bool) -> None:
-        """Refuse a column that would become categories by accident."""
+    def problem(self, name: str, *, numeric: bool) -> str | None:
+        """Why to refuse a column that would become categories by accident."""
         if self.stray is None or self.type != pa.string():
-            return
+            return None
         value = self.stray.value
         where = f"Column {name!r} has {value[:60]!r} in row {self.stray.row} of {self.stray.path}"
         otherwise = f"pass categorical=[{name!r}] or ignore=[{name!r}]"
         if self.mostly_dates:
-            raise DataError(
+            return (
                 f"{where}: it holds dates or times, which XGBoost cannot use. "
-                f"Turn them into numbers (a weekday, days since a start), or {otherwise}."
+                + time_text_remedy(name, value)
             )
         if not numeric and not self.mostly_numbers:
-            return
+            return None
         if not self._numeric:
-            raise DataError(f"{where}, and must hold numbers. For a label, number the classes.")
+            return f"{where}, and must hold numbers. For a label, number the classes."
         if self.kinds["dressed"]:
-            raise DataError(
+            return (
                 f"{where}, which is not a plain number. For decimal commas, pass "
                 "csv={'decimal': ','}. Remove thousands separators, units and currency signs, "
                 f"or {otherwise}."
             )
-        raise DataError(
+        return (
             f"{where}, where a number is expected. Correct it, or pass missing={value[:60]!r} if "
             "it means no value" + ("." if numeric else f", or {otherwise}.")
         )

@@ -40,14 +40,18 @@ class Listing:
     def keys(self) -> list[str]:
         return list(dict.fromkeys(key for file in self.files for key in file.folders))
 
+    def columns(self, needs: ColumnRequest) -> dict[str, pa.Array]:
+        """For each key of the key=value folders, every file's value."""
+        return {key: _typed(key, self._text(key), needs) for key in self.keys}
+
     def values(self) -> list[dict[str, pa.Scalar]]:
         """Each file's key=value folders, with the types that they have unless a role needs more."""
-        columns = {key: _typed(key, self._text(key), ColumnRequest()) for key in self.keys}
+        columns = self.columns(ColumnRequest())
         return [{key: columns[key][n] for key in file.folders} for n, file in enumerate(self.files)]
 
     def with_folders(self, contents: SourceContents, needs: ColumnRequest) -> SourceContents:
         """Add a column for each key of the key=value folders, unless the file has that column."""
-        columns = {key: _typed(key, self._text(key), needs) for key in self.keys}
+        columns = self.columns(needs)
         copies = self._copies(contents, needs)
         schemas, constants, hidden = dict(contents.schemas), {}, set(contents.hidden)
         for number, file in enumerate(self.files):
@@ -62,7 +66,9 @@ class Listing:
         parts = [replace(part, constants=constants[part.name]) for part in contents.parts]
         fields = {key: pa.field(copy_name(key), copy.type) for key, copy in copies.items()}
         fields.update(contents.copies)
-        return SourceContents(schemas, parts, frozenset(hidden), fields, contents.untidy)
+        return replace(
+            contents, schemas=schemas, parts=parts, hidden=frozenset(hidden), copies=fields
+        )
 
     def _copies(self, contents: SourceContents, needs: ColumnRequest) -> dict[str, pa.Array]:
         copies = {}

@@ -1,0 +1,125 @@
+"""Parts that hold the kept rows of stored parts, with their new columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import numpy as np
+import pyarrow as pa
+
+from regrow.data.arrays import column_of
+from regrow.data.selection.mask import Mask
+from regrow.data.selection.selector import Selector
+from regrow.data.sources.base import PART_ROWS, Part
+from regrow.data.sources.memory import table_parts
+
+
+@dataclass(frozen=True)
+class _Selected:
+    """A block of the rows that masks keep of some parts of one file."""
+
+    selector: Selector
+    parts: Sequence[Part]
+    masks: Sequence[Mask]
+
+    def stored_columns(self, columns: Sequence[str]) -> Sequence[str]:
+        return self.selector.stored(columns)
+
+    def read(
+        self, columns: Sequence[str], start: int, stop: int, size: int
+    ) -> Iterator[pa.RecordBatch]:
+        for batch in _evened(self._kept(self.stored_columns(columns), start, stop, size), size):
+            yield self.selector.extended(batch, columns)
+
+    def _kept(
+        self, columns: Sequence[str], start: int, stop: int, size: int
+    ) -> Iterator[pa.RecordBatch]:
+        for part, mask in zip(self.parts, self.masks, strict=True):
+            if start < mask.kept and stop > 0:
+                flags = mask.flags()
+                at, last = map(int, np.flatnonzero(flags)[max(start, 0) : stop][[0, -1]])
+                for batch in read_stored(part.cut(at, last + 1), columns, size):
+                    yield filtered(batch, flags[at : at + len(batch)])
+                    at += len(batch)
+            start, stop = start - mask.kept, stop - mask.kept
+
+
+def selected_parts(
+    selector: Selector, parts: Sequence[Part], masks: Sequence[Mask | None]
+) -> list[Part]:
+    """Skipping cuts a file into more parts. They are joined again, so the bins do not show it."""
+    selected: list[Part] = []
+    kept: list[tuple[Part, Mask]] = []
+    rows = 0
+    for number, (part, mask) in enumerate(zip(parts, masks, strict=True), 1):
+        rows += part.rows
+        kept += [(part, mask)] if mask else []
+        if rows >= PART_ROWS or number == len(parts) or parts[number].name != part.name:
+            if kept:
+                block = _Selected(selector, *zip(*kept, strict=True))
+                count = sum(mask.kept for mask in block.masks)
+                selected.append(Part(part.name, block, 0, count, masks=block.masks))
+            kept, rows = [], 0
+    return selected
+
+
+def gathered(parts: Sequence[Part], columns: Sequence[str]) -> list[Part]:
+    """The parts as tables in memory, so that a worker is sent its own kept rows and no others."""
+    tables = []
+    for name, run in groupby(parts, lambda part: part.name):
+        own = list(run)
+        table = pa.Table.from_batches(b for part in own for b in part.read(columns, PART_ROWS))
+        masks = [mask for part in own for mask in part.masks]
+        tables += [replace(part, masks=masks) for part in table_parts(name, table)]
+    return tables
+
+
+class _Nothing:
+    """A block with no columns, which needs no file."""
+
+    def read(
+        self, columns: Sequence[str], start: int, stop: int, size: int
+    ) -> Iterator[pa.RecordBatch]:
+        for at in range(start, stop, size):
+            yield _bare(min(size, stop - at))
+
+
+def read_stored(part: Part, columns: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
+    """As `part.read`, but the block is left alone if it holds none of the columns."""
+    outside = {*part.constants, *([] if part.beside is None else part.beside.schema.names)}
+    part = replace(part, block=_Nothing()) if outside.issuperset(columns) else part
+    return part.read(columns, size)
+
+
+def filtered(batch: pa.RecordBatch, flags: np.ndarray) -> pa.RecordBatch:
+    if not (names := batch.schema.names):
+        return _bare(int(flags.sum()))
+    batch = pa.record_batch([column_of(batch, name) for name in names], names)
+    return batch if flags.all() else batch.filter(pa.array(flags))
+
+
+def _bare(rows: int) -> pa.RecordBatch:
+    return pa.record_batch({"": pa.nulls(rows)}).select([])
+
+
+def _evened(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
+    """The same rows in batches of exactly `size`, but for the last. None comes in larger."""
+    pending: list[pa.RecordBatch] = []
+    room = size
+    for batch in filter(len, batches):
+        pending.append(batch[:room])
+        if len(batch) >= room:
+            yield _joined(pending)
+            pending, room = [batch[room:]] if len(batch) > room else [], room + size
+        room -= len(batch)
+    if pending:
+        yield _joined(pending)
+
+
+def _joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    if not batches[0].num_columns:
+        return _bare(sum(map(len, batches)))
+    [batch] = pa.Table.from_batches(batches).combine_chunks().to_batches()
+    return batch

@@ -1,0 +1,93 @@
+"""The hash behind splits, samples and folds. Users rely on its values, so they never change."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from regrow.data.arrays import is_number, is_text, undictionary
+
+_NULL = 0x6E756C6C6B657921  # "nullkey!"
+_WHOLE = re.compile(rb"-?[0-9]{1,19}")
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+
+
+def uniform(keys: pa.Array | np.ndarray, seed: int, stream: str = "") -> np.ndarray:
+    """A float64 in [0, 1) for each key, which depends on nothing but the three arguments.
+
+    Draws with another `seed` or another `stream` are independent of these.
+    """
+    salt = hashlib.sha256(f"{seed} {stream}".encode()).digest()
+    first, second = np.frombuffer(salt, "<u8", 2)
+    codes = key_codes(keys if isinstance(keys, pa.Array) else pa.array(keys))
+    return np.asarray((_mix(_mix(codes + first) ^ second) >> np.uint64(11)) * 2.0**-53)
+
+
+def is_key(kind: pa.DataType) -> bool:
+    """Whether values of this plain type can be hashed."""
+    is_time = pa.types.is_date(kind) or pa.types.is_timestamp(kind)
+    return is_number(kind) or is_time or _is_bytes(kind)
+
+
+def key_codes(keys: pa.Array) -> np.ndarray:
+    """A uint64 for each key, the same however the key is stored.
+
+    So 7, 7.0 and "7" are one key, since pandas and CSV turn one into another as a table grows.
+    So are a date and its midnight, and null and NaN.
+    """
+    keys = undictionary(keys)
+    present = pc.invert(keys.is_null(nan_is_null=True))
+    codes = np.full(len(keys), _NULL, np.uint64)
+    if len(values := keys.filter(present)):
+        codes[present.to_numpy(zero_copy_only=False)] = _codes(values)
+    return codes
+
+
+def _codes(values: pa.Array) -> np.ndarray:
+    kind = values.type
+    if pa.types.is_date(kind):
+        return _codes(values.cast(pa.timestamp("ms")))
+    if pa.types.is_timestamp(kind):
+        return np.asarray(_codes(values.cast(pa.int64())) * np.uint64(_NANOSECONDS[kind.unit]))
+    if pa.types.is_floating(kind):
+        return _float_codes(values.to_numpy().astype(np.float64))
+    if not (pa.types.is_decimal(kind) or _is_bytes(kind)):
+        return np.asarray(values.to_numpy(zero_copy_only=False).astype(np.uint64))
+    distinct = values.dictionary_encode()
+    if pa.types.is_decimal(kind):
+        numbers = distinct.dictionary.to_pylist()
+        codes = _float_codes(np.array(numbers, np.float64))
+        whole = [number == int(number) for number in numbers]
+        codes[whole] = [int(number) % 2**64 for number in numbers if number == int(number)]
+    else:
+        words = distinct.dictionary.cast(pa.large_binary()).to_pylist()
+        codes = np.fromiter(map(_text_code, words), np.uint64, len(words))
+    return np.asarray(codes[distinct.indices.to_numpy()])
+
+
+def _float_codes(values: np.ndarray) -> np.ndarray:
+    codes = values.view(np.uint64).copy()
+    whole = (np.floor(values) == values) & (np.abs(values) < 2.0**63)
+    codes[whole] = values[whole].astype(np.int64).view(np.uint64)
+    return codes
+
+
+def _text_code(text: bytes) -> int:
+    if _WHOLE.fullmatch(text):
+        return int(text) % 2**64
+    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
+
+
+def _is_bytes(kind: pa.DataType) -> bool:
+    return is_text(kind) or kind == pa.large_binary() or pa.types.is_fixed_size_binary(kind)
+
+
+def _mix(values: np.ndarray) -> np.ndarray:
+    """SplitMix64's finaliser: each bit of the input changes about half of the output's."""
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(values ^ (values >> np.uint64(31)))
