@@ -21,7 +21,7 @@ from sklearn.datasets import dump_svmlight_file
 
 from regrow import DataError
 from regrow.data import Data
-from regrow.data.sources import columnar, records
+from regrow.data.sources import records
 from tests.data.helpers import boost, fit, for_prediction, frame, gather, load, matrix_of, read
 from tests.data.store import Store
 
@@ -33,7 +33,6 @@ def tiny_blocks(monkeypatch):
     monkeypatch.setattr(records, "BLOCK_BYTES", 2000)
     monkeypatch.setattr(records, "SPAN_BYTES", 5000)
     monkeypatch.setattr(records, "PART_ROWS", 70)
-    monkeypatch.setattr(columnar, "PART_ROWS", 70)
 
 
 def as_ipc(rows, new=pa.ipc.new_file, **options):
@@ -129,6 +128,17 @@ def test_json_types_and_keys_come_from_every_line_of_every_file(tmp_path):
     rows = read(tmp_path, ignore=["any"])
     assert_array_equal(rows[-3:], [[1, np.nan], [np.nan, np.nan], [2.5, 0]])
     assert len(rows) == 201
+
+
+def test_json_is_taken_by_position_only_in_a_sure_order(tmp_path):
+    encoding = load(Data(np.ones((2, 2)), [0, 1])).encoding
+    whole = saved(tmp_path / "a.json", b'{"a":1,"b":2}\n{"b":3}\n')
+    gap = saved(tmp_path / "b.json", b'{"b":3}\n{"a":1,"b":2}\n')
+    assert_array_equal(gather(for_prediction(Data(whole), encoding)), [[1, 2], [np.nan, 3]])
+    with pytest.raises(DataError, match=r"no 'a'.*features"):
+        for_prediction(Data(gap), encoding)
+    listed = for_prediction(Data(gap, features=["a", "b"]), encoding)
+    assert_array_equal(gather(listed), [[np.nan, 3], [1, 2]])
 
 
 def test_a_json_list_is_the_feature_vector(tmp_path):

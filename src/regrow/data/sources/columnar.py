@@ -11,11 +11,12 @@ import pyarrow as pa
 
 from regrow.data.digests import changed
 from regrow.data.runner import Runner
-from regrow.data.sources.base import PART_ROWS, ColumnRequest, Part, SourceContents, window
+from regrow.data.sources.base import ColumnRequest, Part, SourceContents, window
 from regrow.data.sources.files import File
 from regrow.data.sources.formats import require_known
 from regrow.data.sources.listing import REQUESTS, Listing
 from regrow.data.sources.memory import index_columns
+from regrow.data.sources.records import chunked_parts
 from regrow.errors import DataError
 from regrow.progress import note_progress
 
@@ -152,12 +153,9 @@ def _parts(kind: type[Reader], file: File) -> list[Part]:
         return lengths, reader.seekable
 
     lengths, seekable = file.fetch(count)
-    parts: list[Part] = []
-    first = first_row = rows = 0
-    for end, length in enumerate(lengths, 1):
-        rows += length
-        if end == len(lengths) or (rows >= PART_ROWS and seekable):
-            block = _Chunks(kind, file, first, lengths[first:end])
-            parts.append(Part(file.path, block, 0, rows, first_row))
-            first, first_row, rows = end, first_row + rows, 0
-    return parts
+    return chunked_parts(
+        file.path,
+        lengths,
+        lambda run: _Chunks(kind, file, run.start, lengths[run]),
+        seekable=seekable,
+    )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ import pyarrow.csv
 
 from regrow.data.sources import csv_types
 from regrow.data.sources.base import copy_name
-from regrow.data.sources.csv_types import FALSE, NULLS, TRUE, CellCounts, clean
+from regrow.data.sources.csv_types import FALSE, NULLS, TRUE, CellCounts, clean, convert
 from regrow.data.sources.records import Parser, one_batch
 from regrow.data.sources.text import LONGEST_RECORD, Text
 from regrow.data.spec import CsvOptions
@@ -24,7 +23,7 @@ _DELIMITERS = b",;\t|"
 # A quoted cell, for each way to escape a quote. `_` stands for the delimiter. Arrow lets text
 # follow the closing quote. After a line break or \" that means that rows were run together.
 _QUOTED = {
-    '"': rb'"(?:[^"]++|"")*+" *+(?![^_\r\n])|"(?:[^"\\\r\n]++|\\(?!")|"")*+"',
+    '"': rb'"[^"]*+(?:""[^"]*+)*+" *+(?![^_\r\n])|"(?:[^"\\\r\n]++|\\(?!")|"")*+"',
     "\\": rb'"(?:[^"\\]++|\\(?s:.))*+" *+(?![^_\r\n])',
 }
 
@@ -52,12 +51,14 @@ class CsvParser(Parser[Tallies]):
     def nulls(self, name: str) -> tuple[str, ...]:
         return self.blanks if name in self.categorical else (*NULLS, *self.blanks)
 
-    def whole(self, data: bytes, most: bytes = b"") -> int:
+    def whole(self, data: bytes, most: int = 0) -> int:
+        """The length of the whole records that `data` starts with, or of the first `most`."""
         if b'"' not in data and not most:
             return super().whole(data)
         # A quote opens a cell only at its start: 5" is plain text.
-        record = rb'(?:[^"\r\n]++|(?<=[^_\r\n])"|%b)*+[\r\n]' % _QUOTED[self.escape]
-        match = self._pattern(b"(?:%b){0,%b}+" % (record, most)).match(data)
+        record = rb'[^"\r\n]*+(?:(?:(?<=[^_\r\n])"|%b)[^"\r\n]*+)*+[\r\n]' % _QUOTED[self.escape]
+        times = b"{0,%d}" % most if most else b"*"
+        match = self._pattern(b"(?:%b)%b+" % (record, times)).match(data)
         return match.end() if match else 0
 
     def unfinished(self, data: bytes) -> DataError:
@@ -72,18 +73,17 @@ class CsvParser(Parser[Tallies]):
 
     def survey(self, data: bytes, above: int) -> tuple[int, Tallies]:
         data = self.standard(data)
-        batch = self.parse(
-            data, {n: pa.string() if n in self.verbatim else None for n in self.surveyed}
-        )
-        tallies = {n: csv_types.tally_numbers(batch[n]) for n in self.surveyed}
-        others = {name: pa.string() for name, tally in tallies.items() if tally is None}
+        types = {name: pa.string() if name in self.verbatim else None for name in self.surveyed}
+        batch = self.parse(data, types)
+        tallies = {name: tally for name in types if (tally := csv_types.tally_numbers(batch[name]))}
+        others = {name: pa.string() for name in types if name not in tallies}
         if any(batch[name].type != pa.string() for name in others):
             batch = self.parse(data, others)
-        return len(batch), {
-            name: tally
-            or csv_types.tally_text(clean(batch[name], self.nulls(name)), self.decimal, self.path)
-            for name, tally in tallies.items()
-        } | {name: csv_types.tally_exact(cells) for name, cells in self._copies(data).items()}
+        for name in others:
+            cells = clean(batch[name], self.nulls(name))
+            tallies[name] = csv_types.tally_text(cells, self.decimal, self.path)
+        tallies |= {n: csv_types.tally_exact(cells) for n, cells in self._copies(data).items()}
+        return len(batch), tallies
 
     def merge(self, first: Tallies, second: Tallies, rows: int) -> Tallies:
         return first | {n: first.get(n, CellCounts()).then(t, rows) for n, t in second.items()}
@@ -98,9 +98,7 @@ class CsvParser(Parser[Tallies]):
                 batch = self.parse(data, dict.fromkeys(types, pa.string()))
             for name, cells in zip(types, batch.columns, strict=True):
                 if cells.type == pa.string() and name not in self.untidy:
-                    cells = csv_types.convert(
-                        clean(cells, self.nulls(name)), types[name], self.decimal
-                    )
+                    cells = convert(clean(cells, self.nulls(name)), types[name], self.decimal)
                 columns[name] = cells
         return pa.record_batch([columns[name] for name in schema.names], schema)
 
@@ -181,25 +179,25 @@ def read_header(
     if skip >= len(lines):
         return None
     start, head = start + sum(map(len, lines[:skip])), b"".join(lines[skip:])
-    bare = (
-        re.sub(b'"[^"]*"', b"", line) for line in lines[skip : skip + (1 if options.names else 9)]
-    )
+    sample = lines[skip : skip + (1 if options.names else 9)]
+    bare = (re.sub(b'"[^"]*"', b"", line) for line in sample)
     first = next((line for line in bare if any(mark in line for mark in _DELIMITERS)), b"")
     delimiter = options.delimiter or chr(max(_DELIMITERS, key=first.count))
-    # A row of empty cells has no label to train on, but it does get a prediction.
     names, escape = tuple(options.names or ()), options.escape or '"'
+    # A row of empty cells has no label to train on, but it does get a prediction.
     parser = CsvParser(text, start, names, delimiter, escape, options.decimal, blanks, training)
-    if options.names:
-        return parser
-    if not (end := parser.whole(head + b"\n", b"1")):
-        raise parser.unfinished(head)
     with text.explained():
-        cells = next(
-            csv.reader([parser.standard(head[:end]).decode().strip("\r\n")], delimiter=delimiter)
-        )
-        names, head = tuple(name.strip() for name in cells), head[end:]
-        parser = replace(parser, start=start + end, names=names)
-        if sum(map(bool, names)) < (2 if len(names) > 2 else 1):
-            raise parser.misfit("The other names are empty")
-        parser.parse(parser.standard(head[: parser.whole(head, b"16")]), {names[0]: pa.binary()})
+        return parser if options.names else _below_header(parser, head)
+
+
+def _below_header(parser: CsvParser, head: bytes) -> CsvParser:
+    """A title is refused, since it has one name, or else more or fewer than the rows have cells."""
+    if not 0 < (end := parser.whole(head + b"\n", 1)) <= LONGEST_RECORD:
+        raise parser.unfinished(head)
+    cells = parser.parse(parser.standard(head[:end]), {}).schema.names
+    names, head = tuple(name.strip() for name in cells), head[end:]
+    parser = replace(parser, start=parser.start + end, names=names)
+    if sum(map(bool, names)) < (2 if len(names) > 2 else 1):
+        raise parser.misfit("The other names are empty")
+    parser.parse(parser.standard(head[: parser.whole(head, 16)]), {names[0]: pa.binary()})
     return parser

@@ -45,8 +45,9 @@ _OTHERS = {
     "a Git LFS pointer": rb"version https://git-lfs",
     # An array, an indented object, or an object as pandas saves a frame.
     "one JSON document": rb'\s*(?:\[\s*(?:\{\s*"|\[[-\d\s"])|\{ *[\r\n])'
-    rb'|\{"(?:[^"]*":\{"0|schema":\{"fields)":|\{"columns":\[',
-    "compressed, but its suffix does not say how": rb"\x1f\x8b|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY",
+    rb'|(?:\{"(?:[^"]*":\{"0|schema":\{"fields)":|\{"columns":\[)[^\r\n]*+\s*$',
+    "compressed, but not text with a suffix such as .gz": rb"\x1f\x8b|\x04\x22\x4d\x18|"
+    rb"\x28\xb5\x2f\xfd|\xfd7zXZ|BZh\d1AY",
 }
 READ = "Parquet, CSV, JSON Lines, ORC, Arrow IPC and LIBSVM"
 _HEADS_AT_ONCE = 512

@@ -26,7 +26,10 @@ class JsonSource:
 
     def __init__(self, listing: Listing, data: Data) -> None:
         self._listing = listing
-        self._starts = [(text, start) for text, start, _ in read_heads(listing.files, data)]
+        self._starts, self._first_line = [], b""
+        for text, start, head in read_heads(listing.files, data):
+            self._starts.append((text, start))
+            self._first_line = self._first_line or b"".join(head.lstrip().splitlines()[:1])
 
     def names(self) -> None:
         return None
@@ -36,9 +39,19 @@ class JsonSource:
         schema = pa.schema([])
         for scan in scans:
             schema = scan.parser.merge(schema, scan.summary or pa.schema([]), 0)
+        if needs.model and not needs.model.names and needs.only is None:
+            self._check_order([name for name in schema.names if name in needs])
         schemas = {scan.parser.path: schema for scan in scans if schema.names}
         parts = [part for scan in scans if schemas for part in scan.parts(scan.parser, schema)]
         return self._listing.with_folders(SourceContents(schemas, parts), needs)
+
+    def _check_order(self, names: Sequence[str]) -> None:
+        """Columns come as their keys first appear, so a null that was left out moves its column."""
+        if late := [name for name in names if name not in (_object(self._first_line) or ())]:
+            raise DataError(
+                f"The first JSON line has no {late[0]!r}, so the columns have no sure order, and "
+                "the model takes them by position. List them in features."
+            )
 
 
 @dataclass(frozen=True)
@@ -81,11 +94,7 @@ class _Objects(Parser[pa.Schema]):
         """Python reads what Arrow does not: its own NaN, and mixed types in an ignored column."""
         rows: list[dict[str, Any]] = []
         for line in filter(bytes.strip, data.splitlines()):
-            try:
-                row = json.loads(line.decode())
-            except json.JSONDecodeError:
-                row = None
-            if not isinstance(row, dict):
+            if (row := _object(line)) is None:
                 raise DataError(
                     f"Row {above + len(rows) + 1} of {self.path} is not a JSON object on one line: "
                     f"{line.decode()[:60]!r}. The file may be truncated."
@@ -105,6 +114,14 @@ class _Objects(Parser[pa.Schema]):
                 f"Column {name!r} mixes types in {self.path} ({error}). "
                 f"Give it one type, or pass ignore=[{name!r}]."
             ) from None
+
+
+def _object(line: bytes) -> dict[str, Any] | None:
+    try:
+        value = json.loads(line.decode())
+    except json.JSONDecodeError:
+        return None
+    return value if isinstance(value, dict) else None
 
 
 def _read(data: bytes, schema: pa.Schema | None) -> pa.Table:

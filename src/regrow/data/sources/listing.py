@@ -6,6 +6,7 @@ import os
 import re
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
@@ -86,18 +87,15 @@ class Listing:
 def _typed(key: str, text: pa.Array, needs: ColumnRequest) -> pa.Array:
     """A key such as 01 or 1.10 was written from text, and stays text unless numbers are needed."""
     for kind in () if key in needs.text else (pa.int64(), pa.float64(), pa.bool_()):
-        try:
+        with suppress(pa.ArrowInvalid):
             values = text.cast(kind)
-        except pa.ArrowInvalid:
-            continue
-        pairs = zip(text.drop_null().to_pylist(), values.drop_null().to_pylist(), strict=True)
-        if key in needs.numbers or all(_spells(word, value) for word, value in pairs):
-            return values
+            if key in needs.numbers or all(map(_spells, text.to_pylist(), values.to_pylist())):
+                return values
     return text
 
 
-def _spells(word: str, value: float) -> bool:
-    return str(value).lower() in (word.lower(), f"{word}.0")
+def _spells(word: str | None, value: float | None) -> bool:
+    return word is None or str(value).lower() in (word.lower(), f"{word}.0")
 
 
 def list_files(

@@ -6,7 +6,7 @@ import re
 import sys
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from regrow.data.digests import changed
 from regrow.data.runner import Runner
-from regrow.data.sources.base import PART_ROWS, Part, window
+from regrow.data.sources.base import PART_ROWS, Block, Part, window
 from regrow.data.sources.text import LONGEST_RECORD, Text
 from regrow.errors import DataError
 from regrow.progress import note_progress
@@ -87,16 +87,25 @@ class Scan(Generic[Summary]):
         self.rows += below.rows
 
     def parts(self, parser: Parser[Summary], schema: pa.Schema) -> list[Part]:
-        """A file that must be read from its start is one part."""
-        parts: list[Part] = []
-        first = first_row = rows = 0
-        for end, extent in enumerate(self.extents, 1):
-            rows += extent.rows
-            if end == len(self.extents) or (rows >= PART_ROWS and parser.text.seekable):
-                block = _Records(parser, schema, self.extents[first:end])
-                parts.append(Part(parser.path, block, 0, rows, first_row))
-                first, first_row, rows = end, first_row + rows, 0
-        return parts
+        def block(run: slice) -> Block:
+            return _Records(parser, schema, self.extents[run])
+
+        lengths = [extent.rows for extent in self.extents]
+        return chunked_parts(parser.path, lengths, block, seekable=parser.text.seekable)
+
+
+def chunked_parts(
+    path: str, lengths: Sequence[int], block: Callable[[slice], Block], *, seekable: bool
+) -> list[Part]:
+    """A part for each run of a file's chunks. A file that is read from its start is one part."""
+    parts: list[Part] = []
+    first = first_row = rows = 0
+    for end, length in enumerate(lengths, 1):
+        rows += length
+        if end == len(lengths) or (rows >= PART_ROWS and seekable):
+            parts.append(Part(path, block(slice(first, end)), 0, rows, first_row))
+            first, first_row, rows = end, first_row + rows, 0
+    return parts
 
 
 def scan_files(parsers: Sequence[Parser[Summary]], runner: Runner) -> list[Scan[Summary]]:

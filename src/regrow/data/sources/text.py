@@ -82,10 +82,10 @@ def read_head(file: File, encoding: str, lines: int = 8) -> tuple[Text, int, byt
 
     def read(handle: pa.NativeFile) -> bytes:
         stream, head = text.decompress(handle), b""
-        while len(head.splitlines()) <= lines and len(head) <= LONGEST_RECORD:
-            if not (more := stream.read(max(len(head), 1 << 16))):
-                break
+        while more := stream.read(max(len(head), 1 << 16)):
             head += more
+            if len(found := head.splitlines()) > lines or len(found[-1]) > LONGEST_RECORD:
+                break
         return head
 
     with text.explained():
