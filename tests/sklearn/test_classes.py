@@ -69,7 +69,7 @@ def test_a_null_label_is_named_with_its_row(labels):
         Classifier().fit(np.ones((3, 1)), labels)
 
 
-@pytest.mark.parametrize("cut", [1])
+@pytest.mark.parametrize("cut", [1, 2])
 @pytest.mark.parametrize("labels", [[0, 1, 0, 1], [0, 1, 2, 3]])
 def test_labels_in_chunks_are_told_to_be_joined(labels, cut):
     rows, chunks = np.split(np.ones((4, 1)), [cut]), np.split(np.array(labels), [cut])

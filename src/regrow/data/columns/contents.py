@@ -18,6 +18,7 @@ from regrow.data.selection.formulas import Formulas, mentioned
 from regrow.data.selection.mask import Mask
 from regrow.data.selection.selector import Selector
 from regrow.data.sources.base import ColumnRequest, Part, SourceContents
+from regrow.data.sources.memory import CHUNKS
 from regrow.data.spec import KeptValues, selects
 from regrow.errors import DataError
 
@@ -76,6 +77,7 @@ def _beside(parts: list[Part], arrays: Mapping[str, pa.Array]) -> list[Part]:
             raise DataError(
                 f"{name[1 : name.index('>')]} has {len(array):,} values, "
                 f"but the data has {starts[-1]:,} rows."
+                + (f" {CHUNKS}." if is_vector(array.type) else "")
             )
     table = pa.record_batch(dict(arrays))
     return [

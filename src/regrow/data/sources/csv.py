@@ -49,7 +49,8 @@ class CsvSource:
 
     def scan(self, runner: Runner, needs: ColumnRequest) -> SourceContents:
         if (model := needs.model) and not model.names:
-            named = {*(needs.only or ()), *needs.ignored, *needs.kept, *model.unmatched}
+            named = {*(needs.only or ()), *needs.ignored, *needs.kept, *needs.inputs}
+            named.update(model.unmatched)
             texts = sum(is_text(found.type) for found in model.categories.values())
             for parser in self._parsers:
                 if named.isdisjoint(parser.names):
