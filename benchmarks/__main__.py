@@ -79,7 +79,11 @@ def main():
             show(suite, measures(trials))
         if suite == "ranks":
             subprocess.run([sys.executable, "-m", "benchmarks.scale"], check=True)
+        if suite == "stores" and not arguments.only:
+            subprocess.run([sys.executable, "-m", "benchmarks.stores"], check=True)
     medians = targets.Medians(results)
+    if "stores" in results:
+        show("store / disk", targets.store_ratios(medians))
     show("targets", targets.ratios(medians))
     if "kill" in results:
         show("spot nodes", targets.spot_model(medians))

@@ -9,11 +9,13 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import psutil
 
+from benchmarks import stores
 from benchmarks.environments import python_for
 from benchmarks.workloads import WORKLOADS
 
@@ -32,6 +34,8 @@ class Trial:
     options: dict = field(default_factory=dict)
     storm: tuple[float, float] | None = None
     """Kill the oldest worker every so many seconds, for so long after the first round."""
+    in_store: bool = False
+    """Whether the files are read from a slow store on loopback."""
 
     @property
     def weighed(self):
@@ -41,10 +45,22 @@ class Trial:
 
 def run(trial):
     """The trial's measures, by name."""
-    WORKLOADS[trial.workload].write()
+    workload = WORKLOADS[trial.workload]
+    workload.write()
+    if not trial.in_store:
+        return _run(trial, dict)
+    with stores.slow_store(workload.folder.parent) as store:
+        options = {**trial.options, "url": store.url(workload.folder.name)}
+        return _run(replace(trial, options=options), partial(stores.traffic, store, workload))
+
+
+def _run(trial, first_measures):
+    """`first_measures` is called once the first round is done."""
     with tempfile.TemporaryDirectory(prefix="rb", dir="/tmp") as name:
         folder = Path(name)
-        spec = {key: value for key, value in vars(trial).items() if key != "storm"}
+        spec = {
+            key: value for key, value in vars(trial).items() if key not in ("storm", "in_store")
+        }
         command = [python_for(trial.trainer), "-m", "benchmarks.trial"]
         with open(folder / "output", "w") as output:
             process = psutil.Popen(
@@ -55,7 +71,7 @@ def run(trial):
                 stderr=output,
             )
         try:
-            memory = _watch(process, folder, trial)
+            memory = _watch(process, folder, trial, first_measures)
         except (RuntimeError, psutil.NoSuchProcess):
             print(trial, (folder / "output").read_text()[-3000:], sep="\n", file=sys.stderr)
             raise
@@ -70,16 +86,17 @@ def on_loopback(folder):
     return {key: value for key, value in os.environ.items() if key != "RAY_ADDRESS"} | {
         "HOME": str(folder),
         "RAY_TMPDIR": str(folder),
+        "AWS_EC2_METADATA_DISABLED": "true",
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "PYTHONPATH": str(Path(__file__).resolve().parent.parent),
     }
 
 
-def _watch(process, folder, trial):
+def _watch(process, folder, trial, first_measures):
     """The peak PSS of all processes less the idle cluster's, and that of the largest one."""
     deadline, storm = time.time() + LIMIT_SECONDS, trial.storm
-    idle, scales, kills = None, _Scales(), 0
+    idle, scales, kills, first = None, _Scales(), 0, {}
     while "end" not in (log := _read(folder)):
         if process.poll() is not None or time.time() > deadline:
             raise RuntimeError("The trial failed, or ran out of time.")
@@ -90,6 +107,8 @@ def _watch(process, folder, trial):
             process.stdin.flush()
         if trial.weighed and idle is not None:
             scales.weigh(_family(process))
+        if "round" in log:
+            first = first or first_measures()
         if storm and "round" in log:
             elapsed = time.time() - log["round"][0][0]
             if elapsed > storm[1]:
@@ -98,7 +117,7 @@ def _watch(process, folder, trial):
                 kills += _kill_oldest_worker(process)
         time.sleep(0.25)
     sizes = {"memory MiB": scales.peak - idle, "largest process MiB": scales.largest}
-    return sizes if trial.weighed else {}
+    return sizes | first if trial.weighed else {}
 
 
 class _Scales:

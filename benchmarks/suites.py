@@ -43,6 +43,11 @@ SUITES = {
         **{name: Trial(name, options=RETRY, **STORM) for name in RIVALS},
     },
     "ranks": {f"{n} ranks": Trial("ranks", "short", options={"ranks": n}) for n in (16, 64)},
+    "stores": {
+        f"{files} files, {place}": Trial("regrow", files, kill_after=2, in_store=place == "store")
+        for files in ("many", "few")
+        for place in ("disk", "store")
+    },
     "memory": {
         "large": Trial("regrow", "large"),
         "large, external, kill": Trial(

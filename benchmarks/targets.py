@@ -66,6 +66,21 @@ def ratios(medians):
     ]
 
 
+def store_ratios(medians):
+    """Rows of a measure, its target, and its ratio for many small files and a few large."""
+    rows = [["Store / disk", "Target", "many", "few"]]
+    for measure, target in ("first round s", 1.3), ("stall s", 1.3), ("memory MiB", 1.1):
+        pairs = (
+            [
+                medians.of("stores", f"{files} files, {place}", measure)
+                for place in ("store", "disk")
+            ]
+            for files in ("many", "few")
+        )
+        rows.append([measure, f"≤ {target}", *(f"{store / disk:.3g}" for store, disk in pairs)])
+    return rows
+
+
 def spot_model(medians):
     """The share of time in which rounds are done, if preemptions are a Poisson process.
 

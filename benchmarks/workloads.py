@@ -88,6 +88,8 @@ WORKLOADS = {
     each.name: each
     for each in (
         Workload("standard", 2_000_000, 40, 16, 60),
+        Workload("many", 2_000_000, 40, 100, 4),
+        Workload("few", 2_000_000, 40, 4, 4),
         Workload("large", 20_000_000, 40, 160, 5),
         Workload("wide", 60_000, 1000, 8, 5),
         Workload("short", 20_000, 12, 2, 1000),

@@ -13,7 +13,7 @@ from benchmarks.workloads import PARAMS, Sparse
 
 
 @contextmanager
-def cluster(workload, drain_after=None, external_memory=False, nthread=None, **workers):
+def cluster(workload, drain_after=None, external_memory=False, nthread=None, url=None, **workers):
     nodes = Cluster()
     nodes.add_node(num_cpus=0 if drain_after else 4, include_dashboard=False)
     for _ in range(3 if drain_after else 0):
@@ -22,7 +22,7 @@ def cluster(workload, drain_after=None, external_memory=False, nthread=None, **w
     if isinstance(workload, Sparse):
         data = regrow.Data(*workload.arrays())
     else:
-        data = regrow.Data(workload.folder, label="y")
+        data = regrow.Data(url or workload.folder, label="y")
 
     def train(rounds, probe):
         places = []

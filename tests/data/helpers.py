@@ -25,6 +25,8 @@ class PicklingRunner:
         fn, items = shipped((fn, items))
         return [shipped(fn(item)) for item in items]
 
+    spread = map
+
 
 def shipped(value):
     return pickle.loads(pickle.dumps(value))

@@ -1,3 +1,4 @@
+import errno
 import os
 import pickle
 import time
@@ -14,6 +15,8 @@ from regrow import DataError
 from regrow.data import Data, open_input, spool
 from regrow.data.sources import files, parquet
 from regrow.data.sources.listing import list_files
+from regrow.data.stores import retries
+from regrow.data.stores.patience import Patience
 from tests.data.helpers import (
     PicklingRunner,
     boost,
@@ -63,9 +66,11 @@ def test_a_partition_of_files_holds_no_rows(tmp_path):
 
 def test_parquet_takes_one_pass_to_prepare_and_one_to_build(tmp_path, monkeypatch):
     decodes = []
-    decode = parquet._RowGroups._decode
-    monkeypatch.setattr(parquet._RowGroups, "_decode", lambda *a: decodes.append(1) or decode(*a))
-    monkeypatch.setattr(spool, "_has_room", lambda folder, size: True)
+    decode = parquet.RowGroups.read
+    monkeypatch.setattr(
+        parquet.RowGroups, "read", lambda *a, **k: decodes.append(1) or decode(*a, **k)
+    )
+    monkeypatch.setattr(spool, "free_temporary_bytes", lambda: 2**40)
     runner, data = PicklingRunner(), Data(numbered(tmp_path, 100), "y")
     matrix_of(load(data, runner=runner))
     assert (runner.passes, len(decodes)) == (1, 2)
@@ -75,7 +80,7 @@ def test_parquet_takes_one_pass_to_prepare_and_one_to_build(tmp_path, monkeypatc
 def test_the_matrix_is_the_same_without_the_spool(tmp_path, monkeypatch, disk):
     prepared = load(Data(numbered(tmp_path, 100, 200), "y"))
     expected = boost(matrix_of(prepared)).save_raw()
-    monkeypatch.setattr(spool, "_has_room", lambda folder, size: disk == "fills up")
+    monkeypatch.setattr(spool, "free_temporary_bytes", lambda: 2**40 * (disk == "fills up"))
 
     class Full(spool.tempfile.SpooledTemporaryFile):
         def write(self, data):
@@ -296,18 +301,18 @@ def flaky_file(path, failures):
         while byte := handle.read(1):
             if failures and failures[0] == byte:
                 failures.pop(0)
-                raise OSError("Connection reset by peer")
+                raise OSError(errno.EIO, "Input/output error")
             yield byte
 
     path.write_bytes(b"abcd")
     return file.stream(each_byte)
 
 
-def test_passing_errors_are_retried_with_nothing_read_twice(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "RETRY_SECONDS", (0, 0))
+def test_a_mounts_passing_errors_are_retried_with_nothing_read_twice(tmp_path, monkeypatch):
+    monkeypatch.setattr(retries, "FIRST_PAUSE_SECONDS", 0.01)
     assert b"".join(flaky_file(tmp_path / "f", [b"b", b"b", b"d", b"a"])) == b"abcd"
-    with pytest.raises(DataError, match="after several tries: Connection reset"):
-        list(flaky_file(tmp_path / "f", [b"c"] * 3))
+    with Patience(0.1).in_force(), pytest.raises(DataError, match=r"Waited 0.1 s .* Input/output"):
+        list(flaky_file(tmp_path / "f", [b"c"] * 99))
 
 
 def test_parquet_and_csv_on_s3(monkeypatch):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.fs
 import pyarrow.parquet as pq
 import pytest
 
@@ -13,6 +14,8 @@ from regrow.data.sources.base import ColumnRequest
 from regrow.data.sources.listing import list_files
 from regrow.data.sources.parquet import ParquetSource, TableFile, table_contents
 from regrow.data.sources.skipping import Bounds, group_bounds
+from regrow.data.sources.wants import wants
+from regrow.data.stores.ahead import reading_ahead
 from tests.data.store import Store
 
 ROWS = 20_000
@@ -70,7 +73,8 @@ def test_what_is_ruled_out_is_not_fetched_and_rows_keep_their_places(store, cont
         (2 * ROWS, 2 * ROWS),
         (9 * ROWS, ROWS),
     ]
-    rows = pa.Table.from_batches(b for part in parts for b in part.read(["lot", "x", "day"], 999))
+    with reading_ahead(wants(parts, columns := ["lot", "x", "day"])):
+        rows = pa.Table.from_batches(batch for part in parts for batch in part.read(columns, 999))
     assert (rows["lot"].unique().to_pylist(), rows["day"].unique().to_pylist()) == ([2, 3, 9], [1])
     [key] = (key for key in store.requests if key.endswith(".parquet"))
     assert store.sent[key] < 0.45 * (store.folder / key).stat().st_size
@@ -105,3 +109,11 @@ def test_bounds_have_the_columns_type_and_leave_nested_columns_out(tmp_path):
     assert group_bounds(pq.read_metadata(tmp_path / "a"), table.schema, table.schema.names) == [
         {"day": Bounds(pa.scalar(day), pa.scalar(day)), "no": Bounds(values=False)}
     ]
+
+
+def test_a_tables_far_times_in_sparks_old_form_do_not_wrap_round(tmp_path):
+    table, path = pa.table({"until": [datetime.datetime(9999, 12, 31)]}), tmp_path / "a"
+    pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
+    files = [TableFile(str(path), path.stat().st_size, {})]
+    [part] = table_contents(pyarrow.fs.LocalFileSystem(), files).parts
+    assert pa.Table.from_batches(part.read(["until"], 9)) == table

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -13,12 +12,13 @@ import pyarrow.compute as pc
 
 from regrow.data.arrays import cast_column, release_memory
 from regrow.data.bins.reference import Reference
-from regrow.data.bins.scan import Chunk, ChunkStats, chunks, scan
+from regrow.data.bins.scan import ChunkStats, chunks, scan
 from regrow.data.columns.encoding import Encoding, Vocabulary, codes
 from regrow.data.columns.planning import InputPlan, plan
 from regrow.data.columns.remedies import refuse
 from regrow.data.opening import Opened
 from regrow.data.partitions import Input
+from regrow.data.passes import run_pass
 from regrow.data.queries import QueryGroups
 from regrow.data.runner import LocalRunner, Runner
 from regrow.data.sources.base import Part
@@ -92,9 +92,7 @@ def _scan_all(
     # Rows that are here already would cost more to send than to scan.
     for in_driver, chosen in (True, LocalRunner(pa.cpu_count())), (False, runner):
         keys = [key for key in work if key.source.in_driver == in_driver]
-        items: list[Chunk] = [chunk for key in keys for chunk in work[key]]
-        results = iter(chosen.map(scan, items) if items else ())
-        stats |= {key: list(islice(results, len(work[key]))) for key in keys}
+        stats |= zip(keys, run_pass(chosen, scan, [work[key] for key in keys]), strict=True)
     return stats
 
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from regrow.data.arrays import release_memory
+from regrow.data.stores.cache import free_temporary_bytes
 
 _MOST_BYTES = 2 << 30
 
@@ -27,7 +26,7 @@ class Spool:
         self._file: IO[bytes] | None = None
         self._shapes: list[tuple[int, int]] | None = None
         with suppress(OSError):
-            if _has_room(Path(tempfile.gettempdir()), size):
+            if size <= min(_MOST_BYTES, free_temporary_bytes() // 16):
                 self._file = tempfile.TemporaryFile()  # noqa: SIM115
 
     def __call__(self) -> Iterator[Any]:
@@ -63,16 +62,3 @@ def _replay(file: IO[bytes], shapes: list[tuple[int, int]]) -> Iterator[np.ndarr
     file.seek(0)
     for columns, rows in shapes:
         yield np.frombuffer(file.read(4 * columns * rows), np.float32).reshape(columns, rows).T
-
-
-def _has_room(folder: Path, size: int) -> bool:
-    return size <= min(_MOST_BYTES, shutil.disk_usage(folder).free // 16) and not _is_memory(folder)
-
-
-def _is_memory(folder: Path) -> bool:
-    table = Path("/proc/mounts")
-    mounts = [line.split() for line in table.read_text().splitlines()] if table.exists() else []
-    kinds = {Path(mount[1]): mount[2] for mount in mounts}
-    folder = folder.resolve()
-    kind = next((kinds[path] for path in (folder, *folder.parents) if path in kinds), None)
-    return kind in ("tmpfs", "ramfs")

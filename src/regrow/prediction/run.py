@@ -31,6 +31,7 @@ from regrow.data import (
     prepare_for_prediction,
 )
 from regrow.data.queries import even_edges
+from regrow.data.stores.patience import Patience
 from regrow.journal import JournalEvent, RunHalted, RunResumed, Warned
 from regrow.prediction.folder import Folder
 from regrow.prediction.predictor import Predictor
@@ -74,7 +75,13 @@ class Prediction:
         folder = None if self.output is None else Folder(self.output)
         if needs_ray(self.data):
             connection.connect()
-        opened = open_input(self.data, need_label=False, wait_seconds=self.recovery.wait_seconds)
+        seconds = self.recovery.wait_seconds
+        with Patience(seconds).in_force():
+            return self._run(
+                open_input(self.data, need_label=False, wait_seconds=seconds), folder, here
+            )
+
+    def _run(self, opened: Opened, folder: Folder | None, here: bool) -> np.ndarray | None:
         with folder.filling() if folder else nullcontext():
             results = self._here(opened, folder) if here else self._on_workers(opened, folder)
             if folder:

@@ -94,6 +94,9 @@ class Failure:
             pickled = cloudpickle.dumps(cause)
         return cls(kind, message, pickled, "".join(traceback.format_exception(cause)))
 
+    def __str__(self) -> str:
+        return self.message
+
     def error(self) -> RegrowError:
         error = self.kind(self.message)
         if self.trace is not None:

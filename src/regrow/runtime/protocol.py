@@ -56,6 +56,8 @@ class TasksSubmitted(Event):
 
     job: int
     count: int
+    shares: bool = False
+    """Whether the tasks read even shares of the rows, in order, and keep what they fetch."""
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,8 @@ class Heartbeat(WorkerEvent):
 
     progressed: bool = False
     """Whether a load or task has moved on since the last heartbeat."""
+    complaint: str | None = None
+    """What a load or task has said since then of a store that fails."""
 
 
 @dataclass(frozen=True)
@@ -169,9 +173,18 @@ class Loaded(WorkerEvent):
 
 @dataclass(frozen=True)
 class Failed(WorkerEvent):
-    """A task or a load raised."""
+    """A task raised."""
 
     job: int
+    error: Any
+
+
+@dataclass(frozen=True)
+class LoadFailed(WorkerEvent):
+    """The `Load` with this ticket raised."""
+
+    rank: int
+    ticket: int
     error: Any
 
 

@@ -13,6 +13,7 @@ from xgboost.sklearn import XGBModel, _objective_decorator
 
 from regrow.config import Recovery, Workers
 from regrow.data import Data
+from regrow.data.stores.patience import Patience
 from regrow.errors import ConfigError
 from regrow.prediction import predict
 from regrow.prediction.run import is_small
@@ -99,7 +100,8 @@ class Estimator(XGBModel):
         others = [
             training if inputs.same(each, given[0]) else self._data(each) for each in given[1:]
         ]
-        data, *evals = self._for_task([training, *others], params, model)
+        with Patience((self.recovery or Recovery()).wait_seconds).in_force():
+            data, *evals = self._for_task([training, *others], params, model)
         arguments = {
             "params": params,
             "data": data,

@@ -23,7 +23,9 @@ from regrow.data.columns.schema import Columns
 from regrow.data.sources.base import PART_ROWS, ColumnRequest, SourceContents
 from regrow.data.sources.memory import CHUNKS, as_array
 from regrow.data.sources.tables.address import SnapshotId, pinned
+from regrow.data.sources.wants import wants
 from regrow.data.spec import KeptValues, column_names, selects
+from regrow.data.stores.ahead import read_ahead
 from regrow.errors import DataError
 
 T = TypeVar("T")
@@ -139,6 +141,9 @@ def _read_column(
     kind = pa.string() if is_text else columns.type(name)
 
     def labels() -> Iterator[pa.Array]:
+        return read_ahead(wants(contents.parts, [name]), checked())
+
+    def checked() -> Iterator[pa.Array]:
         for part in contents.parts:
             row = part.first_row + part.start
             for batch in part.read([name], PART_ROWS):

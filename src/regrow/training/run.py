@@ -58,7 +58,8 @@ class TrainingRun:
         with closing(Progress(request.verbose_eval)) as progress, closing(Metrics(name)) as gauges:
             journal.listeners += [progress, gauges, self._tell_user, trial.Reporter()]
             try:
-                result = self._train()
+                with journal.waiting_out_outages(self._recovery.wait_seconds):
+                    result = self._train()
                 journal.note(events.RunFinished(self._done))
             except BaseException as error:
                 self._note_failure(error)
@@ -93,7 +94,15 @@ class TrainingRun:
         with ExitStack() as stack:
             cache_folders = self._cache_folders(stack)
             spec = dataclasses.replace(spec, workers=dataclasses.replace(workers, ranks=ranks))
-            group = WorkerGroup(spec, self._recovery, self._network, journal, request.faults)
+            cache_share = 1 / 8 if cache_folders else 1 / 2  # The matrices need that disk more.
+            group = WorkerGroup(
+                spec,
+                self._recovery,
+                self._network,
+                journal,
+                request.faults,
+                cache_share=cache_share,
+            )
             stack.enter_context(group)
             preparation = Preparation(request, opened, group, ranks)
             return self._boost(group, preparation, code, ranks, threads, cache_folders)

@@ -26,6 +26,7 @@ class Fate:
         self.flapping: str | None = None
         self.bad_data = self.firewall = False
         self.spoilt_starts = 0
+        self.outage_until = 0.0
         self._blows = deque(world.scenario.blows)
         self._moments = 0
         self._growth = world.scenario.policy.maximum - world.scenario.workers.count
@@ -151,6 +152,10 @@ class Fate:
 
     def spoil_data(self, _: Worker) -> None:
         self.bad_data = True
+
+    def spoil_background(self, _: Worker) -> None:
+        """For a while the loads that training does not wait for fail, which must end no job."""
+        self.outage_until = self.world.now + 8
 
     def cancel(self, _: Worker | None) -> None:
         """It names the job last submitted, which may be over by the time that it arrives."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from regrow.errors import ClusterError, RecoveryError, UserCodeError
 from regrow.runtime import protocol
+from regrow.runtime.scheduler.hosting import REST_SECONDS
 from tests.runtime.scheduler.worker import Group, UserError, Worker
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ class Referee:
         self.notes: list[protocol.Log] = []
         self.finishes: list[protocol.Finish] = []
         self._tickets: dict[tuple[int, int], int] = {}
+        self._urgent: set[tuple[int, int]] = set()
+        self._failed_loads: list[float] = []
         self._blows: dict[int, object] = {}
         self._announced: set[int] = set()
         self._outage: dict[str, Any] | None = None
@@ -66,6 +69,10 @@ class Referee:
                 self._ending = self.world.now
             case protocol.Failed() if self._ending is None and self._is_heeded(event):
                 self._ending = self.world.now
+            case protocol.LoadFailed():
+                self._failed_loads.append(self.world.now)
+                if self._ending is None and self._is_awaited(event):
+                    self._ending = self.world.now
 
     def see(self, command: protocol.Command) -> None:
         getattr(self, f"_{type(command).__name__.lower()}")(command)
@@ -119,7 +126,8 @@ class Referee:
         hidden = world.fate.struck["flap"] or any(
             worker.stalled or not worker.is_up for worker in map(world.workers.get, self.present)
         )
-        return world.now > self._stirred + CALM_SECONDS and not hidden
+        rests = (at + REST_SECONDS * 2**n for n, at in enumerate(self._failed_loads))
+        return world.now > max([self._stirred, *rests]) + CALM_SECONDS and not hidden
 
     def _check_settled(self) -> None:
         """Left in peace, a run ends up evenly spread, off its draining nodes, with standbys."""
@@ -140,6 +148,13 @@ class Referee:
         job = self.world.scheduler.job
         return event.worker in self.present and job is not None and job.number == event.job
 
+    def _is_awaited(self, event: protocol.LoadFailed) -> bool:
+        """Whether training stands still for this very load."""
+        copy = event.worker, event.rank
+        is_current = event.worker in self.present and self._tickets.get(copy) == event.ticket
+        is_ready = any(held.get(event.rank) for held in self.present.values())
+        return is_current and copy in self._urgent and not is_ready
+
     def _state(self) -> str:
         job = self.world.scheduler.job
         return repr(job and (job.round, job.results, job.error, getattr(job, "generation", None)))
@@ -158,7 +173,9 @@ class Referee:
         self._tickets[load.worker, load.rank] = load.ticket
         if load.rank in copies:
             return
+        self._urgent.discard((load.worker, load.rank))
         if not load.background:
+            self._urgent.add((load.worker, load.rank))
             assert not any(held.get(load.rank) for held in self.present.values()), (
                 "recovery loads a rank that is ready elsewhere"
             )
@@ -262,6 +279,8 @@ class Referee:
         world, scenario = self.world, self.world.scenario
         if isinstance(error, KeyboardInterrupt):
             assert self._ending is not None, "the cancelling of an earlier job counted"
+        if isinstance(error, UserError) and "bad data" in str(error):
+            assert self._ending is not None, "a load that nobody waited for ended the job"
         if isinstance(error, UserError | KeyboardInterrupt):
             return True
         if isinstance(error, UserCodeError):

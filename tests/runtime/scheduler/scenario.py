@@ -32,6 +32,7 @@ BLOWS = {
     "raise_in_rank": 0.6,
     "hang_in_rank": 1.2,
     "spoil_data": 0.3,
+    "spoil_background": 3,
     "cancel": 0.6,
 }
 MOMENTS = {
@@ -115,7 +116,7 @@ def draw(seed: int) -> Scenario:
     )
     return Scenario(
         workers,
-        _draw_jobs(rng, ranks),
+        _draw_jobs(rng, ranks, 2 * workers.count),
         tuple(_draw_blow(rng) for _ in range(rng.randint(1, 6))),
         seed,
         impatient=True,
@@ -141,8 +142,11 @@ def _draw_workers(rng: random.Random) -> Workers:
     )
 
 
-def _draw_jobs(rng: random.Random, ranks: int) -> tuple[TasksSubmitted | RanksSubmitted, ...]:
+def _draw_jobs(
+    rng: random.Random, ranks: int, threads: int
+) -> tuple[TasksSubmitted | RanksSubmitted, ...]:
     tasks = [TasksSubmitted(0, rng.randrange(7)) for _ in range(rng.randrange(3))]
+    tasks = [TasksSubmitted(0, threads, shares=True) if task.count > 4 else task for task in tasks]
     train = RanksSubmitted(0, ranks, round=rng.choice([0, 0, 9]), rank_bytes=1)
     call = RanksSubmitted(0, ranks, rank_bytes=1, every_result=True)
     rest = rng.choices([[train], [call] * 3, [train, *tasks, train], [call, train]], [7, 1, 1, 1])

@@ -27,6 +27,9 @@ class Bug(NamedTuple):
 
 
 BUGS = {
+    "any failed load ends the job": Bug(
+        ShardPlanner, "survives", "if not is_spare or", "if True or", "interrupted|no store|nobody"
+    ),
     "old generations are heard": Bug(
         RankJob, "handle", "event.generation == generation.number", "True", "stale"
     ),

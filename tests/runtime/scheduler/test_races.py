@@ -185,3 +185,25 @@ def test_only_the_unfinished_tasks_of_a_lost_worker_run_again():
     hand.send(protocol.TaskDone(0, 0, 0), protocol.TaskDone(1, 0, 2))
 
     assert hand.send(protocol.Lost(1, "was killed")) == [Release(1), RunTask(0, 3)]
+
+
+def test_a_late_worker_keeps_its_share_and_ranks_load_where_their_rows_were_read():
+    hand = Hand(0)
+    hand.scheduler = Scheduler(Policy(2, 2, 2, threads=2))
+    late, early = hand.newcomer(), hand.newcomer()
+    job = protocol.TasksSubmitted(0, 4, shares=True)
+    assert hand.send(protocol.Admitted(2), early, job) == [RunTask(1, 0), RunTask(1, 1)]
+    assert hand.send(protocol.TaskDone(1, 0, 0), protocol.TaskDone(1, 0, 1)) == []
+    assert hand.send(late) == [RunTask(0, 2), RunTask(0, 3)]
+    hand.send(protocol.TaskDone(0, 0, 2), protocol.TaskDone(0, 0, 3))
+
+    loads = hand.send(protocol.RanksSubmitted(1, 4))
+
+    assert {load.rank: load.worker for load in loads} == {0: 1, 1: 1, 2: 0, 3: 0}
+
+
+def test_a_standby_whose_load_failed_is_tried_again_after_a_rest():
+    hand = Hand(standby=True).train()
+    assert hand.send(protocol.LoadFailed(1, 0, 2, ERROR)) == [protocol.Drop(1, 0)]
+    assert hand.wait(9) == []
+    assert hand.wait(1) == [Load(1, 0, 4, background=True)]

@@ -35,6 +35,7 @@ NEWS = {
     "a wait for workers": ("waiting", "more worker with"),
     "a wait for memory": ("waiting", "have room for"),
     "a slow round": ("warning", "counts as stuck"),
+    "a failed load that was not needed": ("warning", "could not load"),
     "standbys": ("standby_ready", ""),
 }
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from regrow.runtime import protocol
@@ -185,9 +186,9 @@ class Worker:
                 done = protocol.TaskDone(
                     self.id, context.job, order.index, (context.job, order.index)
                 )
-                self._read(context.job, lambda: self.send(done))
+                self._read(partial(protocol.Failed, self.id, context.job), lambda: self.send(done))
             case protocol.Load():
-                self._load(order, context.job)
+                self._load(order)
             case protocol.Drop():
                 del self._copies[order.rank]
             case protocol.Start():
@@ -199,21 +200,24 @@ class Worker:
             case protocol.Halt():
                 self._halt(context, order.since)
 
-    def _load(self, order: protocol.Load, job: int) -> None:
+    def _load(self, order: protocol.Load) -> None:
         built = self._copies.setdefault(order.rank, [])
 
         def answer() -> None:
             built.append(True)
             self.send(protocol.Loaded(self.id, order.rank, order.ticket))
 
+        failed = partial(protocol.LoadFailed, self.id, order.rank, order.ticket)
         if built:
             self.after(0.05, answer)
+        elif order.background and self.world.now < self.world.fate.outage_until:
+            self.after(self.world.rng.uniform(0, 3), self.send, failed(OSError("no store")))
         else:
-            self._read(job, answer)
+            self._read(failed, answer)
 
-    def _read(self, job: int, answer: Callable[[], None]) -> None:
+    def _read(self, failed: Callable, answer: Callable[[], None]) -> None:
         if self.world.fate.bad_data:
-            self.send(protocol.Failed(self.id, job, UserError("bad data")))
+            self.send(failed(UserError("bad data")))
         elif not self.stalled:
             self.after(self.world.rng.uniform(0.2, 1.5), answer)
 

@@ -18,6 +18,8 @@ from regrow.data.columns.layout import Batch, Layout, Rows
 from regrow.data.digests import Digests
 from regrow.data.queries import QueryGroups
 from regrow.data.sources.base import PART_ROWS, Block, Part, TableBlock
+from regrow.data.sources.wants import wants
+from regrow.data.stores.remote import Want
 
 WHOLE_ROWS = 50_000
 _CHUNK_CELLS = 1 << 24
@@ -34,6 +36,13 @@ class Chunk:
     number: int
     input_rows: int
     max_bin: int | None  # None unless the bins come from this input
+
+    @property
+    def size(self) -> int:
+        return sum(part.rows for part in self.parts)
+
+    def wants(self) -> Iterator[Want]:
+        return wants(self.parts, self.layout.columns)
 
 
 @dataclass

@@ -17,6 +17,8 @@ from regrow.data.columns import spark
 from regrow.data.columns.encoding import Encoding, codes
 from regrow.data.selection.mask import Mask, stored_row
 from regrow.data.sources.base import PART_ROWS, Part, Tidy
+from regrow.data.sources.wants import wants
+from regrow.data.stores.ahead import read_ahead
 from regrow.errors import DataError
 
 
@@ -103,6 +105,9 @@ class Layout:
         return min(PART_ROWS, max(_BATCH_CELLS // width, min(4096, _WIDE_BATCH_CELLS // width), 1))
 
     def read(self, parts: Sequence[Part]) -> Iterator[Rows]:
+        return read_ahead(wants(parts, self.columns), self._read(parts))
+
+    def _read(self, parts: Sequence[Part]) -> Iterator[Rows]:
         columns = self.columns
         for part in parts:
             row = part.first_row + part.start

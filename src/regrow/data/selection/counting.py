@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
@@ -10,6 +10,7 @@ from itertools import accumulate
 import numpy as np
 import pyarrow as pa
 
+from regrow.data.passes import run_pass
 from regrow.data.runner import Runner
 from regrow.data.selection.blocks import filtered, read_stored
 from regrow.data.selection.formulas import WHERE
@@ -17,10 +18,27 @@ from regrow.data.selection.hashing import key_codes
 from regrow.data.selection.mask import Mask
 from regrow.data.selection.selector import Selector, label_codes
 from regrow.data.sources.base import PART_ROWS, Part
+from regrow.data.sources.wants import wants
+from regrow.data.stores.remote import Want
 from regrow.errors import DataError
 
 _MOST_TASKS = 256
 _NO_CODES = np.empty(0, np.uint64)
+
+
+@dataclass(frozen=True)
+class _Task:
+    """Some parts, each with its first row's place, and the columns to read of them."""
+
+    parts: Sequence[tuple[Part, int]]
+    columns: Sequence[str]
+
+    @property
+    def size(self) -> int:
+        return sum(part.rows for part, _ in self.parts)
+
+    def wants(self) -> Iterator[Want]:
+        return wants((part for part, _ in self.parts), self.columns)
 
 
 @dataclass
@@ -41,20 +59,20 @@ def find_masks(
     places = accumulate((part.rows for part in parts), initial=0)
     items = [(part, at) for part, at in zip(parts, places, strict=False) if not part.ruled_out]
     step = 1 + len(items) // _MOST_TASKS
-    tasks = [items[first : first + step] for first in range(0, len(items), step)]
-    counts = runner.map(partial(_count, selector, qid), tasks) if tasks else []
+    keys = [*selector.keys, *([qid] if qid else [])]
+    columns = selector.stored([*keys, *selector.formulas.expressions.keys() & {WHERE}])
+    tasks = [_Task(items[first : first + step], columns) for first in range(0, len(items), step)]
+    [counts] = run_pass(runner, partial(_count, selector, qid, keys), [tasks])
     _check(selector, counts)
     found = (mask if mask.kept else None for count in counts for mask in count.masks)
     return [None if part.ruled_out else next(found) for part in parts]
 
 
-def _count(selector: Selector, qid: str | None, task: Sequence[tuple[Part, int]]) -> _Count:
-    keys = [*selector.keys, *([qid] if qid else [])]
-    columns = selector.stored([*keys, *selector.formulas.expressions.keys() & {WHERE}])
+def _count(selector: Selector, qid: str | None, keys: Sequence[str], task: _Task) -> _Count:
     count = _Count()
-    for part, place in task:
+    for part, place in task.parts:
         flags = []
-        for batch in read_stored(part, columns, PART_ROWS):
+        for batch in read_stored(part, task.columns, PART_ROWS):
             flags.append(kept := selector.passing(batch))
             places = place + np.flatnonzero(kept)
             count.passing, place = count.passing + len(places), place + len(batch)

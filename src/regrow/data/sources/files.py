@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import pickle
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
 from itertools import islice
 from typing import TypeVar
 
@@ -13,14 +16,14 @@ import pyarrow as pa
 import pyarrow.fs
 
 from regrow.data.digests import MissingFile, changed
+from regrow.data.stores import reader
+from regrow.data.stores.remote import Want
+from regrow.data.stores.retries import Backoff, is_passing
 from regrow.errors import DataError
 
 T = TypeVar("T")
 
-RETRY_SECONDS: tuple[float, ...] = (0.1, 0.4, 1.5, 4.0)
 _CLOCK_SLACK_SECONDS = 2
-# Arrow raises a bare OSError for a damaged file too. These words mark what waiting cannot mend.
-_LASTING = ("ACCESS_DENIED", "thrift", "Corrupt", "corrupt", "compress", "inflate", "page header")
 
 
 @dataclass(frozen=True)
@@ -38,33 +41,67 @@ class File:
     def is_local(self) -> bool:
         return isinstance(self.filesystem, pyarrow.fs.LocalFileSystem)
 
-    def fetch(self, read: Callable[[pa.NativeFile], T]) -> T:
+    @cached_property
+    def key(self) -> Hashable:
+        store = hashlib.sha256(pickle.dumps(self.filesystem)).digest()
+        return store, self.path, self.size, self.modified
+
+    def fetch(self, read: Callable[[pa.NativeFile], T], want: Want | None = None) -> T:
         """The result of `read` on the open file."""
-        [result] = self.stream(lambda handle: iter([read(handle)]))
+        [result] = self.stream(lambda handle: iter([read(handle)]), want)
         return result
 
-    def stream(self, read: Callable[[pa.NativeFile], Iterator[T]]) -> Iterator[T]:
-        """What `read` yields. After a passing error it starts again, and nothing comes twice."""
-        done = 0
-        waits = iter(RETRY_SECONDS)
+    def stream(
+        self, read: Callable[[pa.NativeFile], Iterator[T]], want: Want | None = None
+    ) -> Iterator[T]:
+        """What `read` yields. From a store, the pieces in `want` are fetched side by side."""
+        try:
+            if self.is_local:
+                yield from self._stream_locally(read)
+            else:
+                yield from reader.stream(want or Want(self), read)
+        except (OSError, EOFError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            # The store's own errors have become `DataError`, so this one is the decoder's.
+            raise DataError(
+                f"Cannot read {self.path}, which may be truncated or damaged: {error}"
+            ) from None
+
+    def open(self) -> pa.NativeFile:
+        """Open the file, unless it has changed since it was listed."""
+        try:
+            handle = self.filesystem.open_input_file(self.path)
+        except FileNotFoundError:
+            raise MissingFile(self.path) from None
+        if handle.size() != self.size or self._is_newer(self._modified_now(handle)):
+            handle.close()
+            raise changed(self.path)
+        return handle
+
+    def _stream_locally(self, read: Callable[[pa.NativeFile], Iterator[T]]) -> Iterator[T]:
+        """A mounted store has outages too. Then it starts again, and nothing comes twice."""
+        done, backoff = 0, Backoff(self.path)
         while True:
             try:
-                self._check_unchanged()
-                with self.filesystem.open_input_file(self.path) as handle:
+                with self.open() as handle:
                     for item in islice(read(handle), done, None):
-                        done, waits = done + 1, iter(RETRY_SECONDS)
                         yield item
-                self._check_unchanged()
+                        done, backoff = done + 1, Backoff(self.path)
+                self.open().close()
                 return
-            except (OSError, EOFError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-                _wait_or_raise(error, waits, self.path)
+            except OSError as error:
+                if error.errno is None:
+                    raise
+                if not is_passing(error):
+                    raise DataError(f"Cannot open {self.path}: {error}") from error
+                backoff.wait(error)
 
-    def _check_unchanged(self) -> None:
-        now = self.filesystem.get_file_info(self.path)
-        if now.type == pyarrow.fs.FileType.NotFound:
-            raise MissingFile(self.path)
-        if now.size != self.size or self._is_newer(now.mtime_ns):
-            raise changed(self.path)
+    def _modified_now(self, handle: pa.NativeFile) -> int | None:
+        if self.modified is None:
+            return None
+        if self.filesystem.type_name == "s3" and (text := handle.metadata().get("Last-Modified")):
+            return int(datetime.fromisoformat(text.decode()).timestamp()) * 10**9
+        modified: int | None = self.filesystem.get_file_info(self.path).mtime_ns
+        return modified
 
     def _is_newer(self, modified: int | None) -> bool:
         if modified is None or self.modified is None or modified == self.modified:
@@ -84,23 +121,3 @@ class Found:
     files: Sequence[pyarrow.fs.FileInfo]
     folder: str = ""  # where the listing began; a file's own path needs none
     seen: Sequence[pyarrow.fs.FileInfo] = ()  # all that the listing showed, hidden names too
-
-
-def patiently(action: Callable[[], T], path: str) -> T:
-    """The result of a call to a store, tried again after passing errors."""
-    waits = iter(RETRY_SECONDS)
-    while True:
-        try:
-            return action()
-        except (OSError, pa.ArrowInvalid) as error:
-            _wait_or_raise(error, waits, path)
-
-
-def _wait_or_raise(error: Exception, waits: Iterator[float], path: str) -> None:
-    if isinstance(error, FileNotFoundError | PermissionError):
-        raise DataError(f"Cannot open {path}: {error}") from error
-    if not isinstance(error, OSError) or any(word in str(error) for word in _LASTING):
-        raise DataError(f"Cannot read {path}, which may be truncated or damaged: {error}") from None
-    if (seconds := next(waits, None)) is None:
-        raise DataError(f"Cannot read {path}, after several tries: {error}") from error
-    time.sleep(seconds)

@@ -21,8 +21,9 @@ from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType
 from regrow.data.arrays import spells_integers
 from regrow.data.runner import LocalRunner
 from regrow.data.sources.base import ColumnRequest, SourceContents, copy_name
-from regrow.data.sources.files import File, Found, patiently
+from regrow.data.sources.files import File, Found
 from regrow.data.sources.table_formats import check_plain
+from regrow.data.stores.retries import patiently
 from regrow.errors import DataError
 
 REQUESTS = LocalRunner(16)  # a store answers many small requests at once

@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import base64
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import compress, islice, repeat
+from itertools import compress, count, islice, repeat
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow.fs import FileSystem
 
-from regrow.data.digests import changed
 from regrow.data.runner import Runner
-from regrow.data.sources.base import PART_ROWS, ColumnRequest, Part, SourceContents, window
+from regrow.data.sources.base import PART_ROWS, ColumnRequest, Part, SourceContents
 from regrow.data.sources.files import File
-from regrow.data.sources.listing import REQUESTS, Listing
+from regrow.data.sources.footers import map_footers
+from regrow.data.sources.listing import Listing
 from regrow.data.sources.memory import index_columns
+from regrow.data.sources.row_groups import RowGroups
 from regrow.data.sources.skipping import Filter, Known, group_bounds
-
-_PREFETCH_BYTES = 128 << 20
-_TAIL_BYTES = 64 << 10  # holds most footers, so that one request is enough
+from regrow.data.stores.remote import PIECE_BYTES
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,8 @@ def table_contents(
     """What a table's files hold, with no listing. Partition values replace stored columns."""
     listed = [File(filesystem, file.path, file.size, None, 0, {}) for file in files]
     values = {file.path: file.values for file in files}
-    contents = _read_footers(listed, [file.values for file in files], where)
+    # A table's times are in microseconds. As nanoseconds, Spark's would wrap round after 2262.
+    contents = _read_footers(listed, [file.values for file in files], where, int96_unit="us")
     schemas = {}
     for path, schema in contents.schemas.items():
         stored = [field for field in schema if field.name not in values[path]]
@@ -73,80 +71,41 @@ def table_contents(
 
 
 @dataclass(frozen=True)
-class _RowGroups:
-    """A block of rows in a Parquet file."""
-
-    file: File
-    groups: range
-    stored_bytes: int
-    footer_digest: int  # a footer has the sizes and extremes of every column of every row group
-
-    def read(
-        self, columns: Sequence[str], start: int, stop: int, size: int
-    ) -> Iterator[pa.RecordBatch]:
-        return self.file.stream(
-            lambda handle: window(self._decode(handle, columns, size), start, stop, size)
-        )
-
-    def _decode(
-        self, handle: pa.NativeFile, columns: Sequence[str], size: int
-    ) -> Iterator[pa.RecordBatch]:
-        # Without a buffer, Arrow holds a whole row group. That is worth it only to save requests.
-        prefetch = not self.file.is_local and self.stored_bytes <= _PREFETCH_BYTES
-        buffer = 0 if prefetch else 1 << (14 if self.file.is_local else 20)
-        if zlib.crc32(footer := _footer_bytes(self.file, handle)) != self.footer_digest:
-            raise changed(self.file.path)
-        reader = pq.ParquetFile(
-            handle,
-            metadata=pq.read_metadata(pa.BufferReader(footer)),
-            pre_buffer=prefetch,
-            buffer_size=buffer,
-            page_checksum_verification=True,
-        )
-        yield from reader.iter_batches(size, self.groups, columns, use_threads=False)
-
-
-def _footer_bytes(file: File, handle: pa.NativeFile) -> bytes:
-    """The footer as it is stored. Arrow says what is wrong with a file that has none."""
-    start = max(0, file.size - _TAIL_BYTES)
-    tail: bytes = handle.read_at(file.size - start, start)
-    length = int.from_bytes(tail[-8:-4], "little") + 8
-    if not tail.endswith(b"PAR1") or length > file.size:
-        return tail
-    if length > len(tail):
-        tail = handle.read_at(length - len(tail), file.size - length) + tail
-    return tail[-length:]
-
-
-@dataclass(frozen=True)
 class _Footer:
     """What planning needs of a file's footer."""
 
     file: File
     schema: pa.Schema
     hidden: frozenset[str]
-    digest: int
-    groups: Sequence[tuple[int, int]]  # the rows and bytes of each
+    kept: bytes | int
+    int96_unit: str
+    groups: Sequence[int]  # the rows of each
     known: Sequence[Known]  # of each group
 
     def parts(self, wanted: Sequence[bool]) -> Iterator[Part]:
-        first = first_row = rows = size = 0
-        for end, (group_rows, group_bytes) in enumerate(self.groups, 1):
-            rows, size = rows + group_rows, size + group_bytes
+        # A small file is fetched in one go, however many blocks it has.
+        together = list(compress(count(), wanted)) if self.file.size <= PIECE_BYTES else []
+        first = first_row = rows = 0
+        for end, group_rows in enumerate(self.groups, 1):
+            rows += group_rows
             if rows >= PART_ROWS or end == len(wanted) or wanted[end] != wanted[first]:
-                block = _RowGroups(self.file, range(first, end), size, self.digest)
+                groups = range(first, end)
+                block = RowGroups(self.file, groups, together or groups, self.kept, self.int96_unit)
                 yield Part(self.file.path, block, 0, rows, first_row, ruled_out=not wanted[first])
-                first, first_row, rows, size = end, first_row + rows, 0, 0
+                first, first_row, rows = end, first_row + rows, 0
 
 
 def _read_footers(
-    files: Sequence[File], values: Sequence[Known], where: Filter | None
+    files: Sequence[File], values: Sequence[Known], where: Filter | None, int96_unit: str = "ns"
 ) -> SourceContents:
     """A file that `where` rules out is not opened, unless its rows or its columns are needed."""
     chosen = list(zip(files, values, strict=True))
     if where and not where.must_count:
         chosen = list(compress(chosen, where.may_match(values))) or chosen[:1]
-    footers = REQUESTS.map(lambda each: each[0].fetch(partial(_read_footer, *each, where)), chosen)
+    footers = map_footers(
+        lambda number, stored: _read_footer(*chosen[number], where, stored, int96_unit),
+        [file for file, _ in chosen],
+    )
     groups = [group for footer in footers for group in footer.known]
     wanted = iter(where.may_match(groups) if where else repeat(True))
     return SourceContents(
@@ -156,9 +115,10 @@ def _read_footers(
     )
 
 
-def _read_footer(file: File, values: Known, where: Filter | None, handle: pa.NativeFile) -> _Footer:
-    stored = _footer_bytes(file, handle)
-    reader = pq.ParquetFile(pa.BufferReader(stored))
+def _read_footer(
+    file: File, values: Known, where: Filter | None, stored: bytes, int96_unit: str
+) -> _Footer:
+    reader = pq.ParquetFile(pa.BufferReader(stored), coerce_int96_timestamp_unit=int96_unit)
     footer, notes = reader.metadata, reader.metadata.metadata or {}
     bounds = group_bounds(footer, reader.schema_arrow, where.columns) if where else []
     groups = map(footer.row_group, range(footer.num_row_groups))
@@ -166,8 +126,9 @@ def _read_footer(file: File, values: Known, where: Filter | None, handle: pa.Nat
         file,
         _with_categories(reader.schema_arrow, notes.get(b"ARROW:schema")).remove_metadata(),
         index_columns(notes),
-        zlib.crc32(stored),
-        [(group.num_rows, group.total_byte_size) for group in groups],
+        RowGroups.kept_footer(file, stored),
+        int96_unit,
+        [group.num_rows for group in groups],
         [{**each, **values} for each in bounds],
     )
 

@@ -15,9 +15,12 @@ from typing import Generic, NamedTuple, TypeVar
 import pyarrow as pa
 
 from regrow.data.digests import changed
+from regrow.data.passes import run_pass
 from regrow.data.runner import Runner
 from regrow.data.sources.base import PART_ROWS, Block, Part, window
 from regrow.data.sources.text import LONGEST_RECORD, Text
+from regrow.data.stores.remote import Want
+from regrow.data.stores.retries import Unavailable
 from regrow.errors import DataError
 from regrow.progress import note_progress
 
@@ -112,7 +115,8 @@ def scan_files(parsers: Sequence[Parser[Summary]], runner: Runner) -> list[Scan[
     """Large files are cut at line breaks, and the spans are scanned side by side."""
     spans = [(n, _Span(p, *ends)) for n, p in enumerate(parsers) for ends in pairwise(_cuts(p))]
     scans, failed = [Scan(parser) for parser in parsers], set()
-    for (number, span), found in zip(spans, runner.map(_scan, [s for _, s in spans]), strict=True):
+    [results] = run_pass(runner, _scan, [[span for _, span in spans]])
+    for (number, span), found in zip(spans, results, strict=True):
         if isinstance(found, Scan):
             scans[number].extend(found)
         elif span.start is span.stop is None:
@@ -138,6 +142,14 @@ class _Span(Generic[Summary]):
     start: int | None
     stop: int | None
 
+    @property
+    def size(self) -> int:
+        return (self.stop or self.parser.text.file.size) - (self.start or 0)
+
+    def wants(self) -> Iterator[Want]:
+        start = self.start or 0
+        return filter(None, [self.parser.text.want(start, start + self.size)])
+
 
 def _cuts(parser: Parser[Summary]) -> list[int | None]:
     size = parser.text.file.size if parser.text.seekable else 0
@@ -147,7 +159,9 @@ def _cuts(parser: Parser[Summary]) -> list[int | None]:
 def _scan(span: _Span[Summary]) -> Scan[Summary] | DataError:
     try:
         with span.parser.text.explained():
-            return span.parser.text.file.fetch(partial(_read_span, span))
+            return span.parser.text.file.fetch(partial(_read_span, span), next(span.wants(), None))
+    except Unavailable:
+        raise
     except DataError as error:
         return error
 
@@ -195,6 +209,10 @@ class _Records(Generic[Summary]):
     schema: pa.Schema
     extents: Sequence[_Extent]
 
+    def want(self, columns: Sequence[str]) -> Want | None:
+        first, last = self.extents[0], self.extents[-1]
+        return self.parser.text.want(first.offset, last.offset + last.length)
+
     def read(
         self, columns: Sequence[str], start: int, stop: int, size: int
     ) -> Iterator[pa.RecordBatch]:
@@ -210,7 +228,9 @@ class _Records(Generic[Summary]):
                     raise changed(self.parser.path)
                 yield self.parser.decode(data, schema)
 
-        return text.file.stream(lambda handle: window(decode(handle), start, stop, size))
+        return text.file.stream(
+            lambda handle: window(decode(handle), start, stop, size), self.want(columns)
+        )
 
 
 def one_batch(table: pa.Table) -> pa.RecordBatch:

@@ -6,15 +6,15 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
 from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType, LocalFileSystem
 
 from regrow.data.runner import Runner
-from regrow.data.sources.files import Found, patiently
-from regrow.errors import DataError
+from regrow.data.sources.files import Found
+from regrow.data.stores.retries import Unavailable, patiently
+from regrow.errors import DataError, UserCodeError
 
 _DELTA, _ICEBERG = "a Delta Lake table", "an Iceberg table"
 _LOGS = {
@@ -87,9 +87,13 @@ def _kind(store: FileSystem, info: FileInfo) -> str | None:
 
 def look_at(store: FileSystem, place: str | FileSelector) -> Any:
     """What the store says of a place that the user did not name, and may have no right to see."""
-    with suppress(Exception):  # an fsspec store refuses with errors of its own
-        return patiently(lambda: store.get_file_info(place), str(place))
-    return None
+    name = place if isinstance(place, str) else place.base_dir
+    try:
+        return patiently(lambda: store.get_file_info(place), name)
+    except (Unavailable, UserCodeError):  # Neither says that nothing is there.
+        raise
+    except Exception:  # an fsspec store refuses with errors of its own
+        return None
 
 
 def _parent(path: str) -> str:

@@ -15,6 +15,7 @@ from typing import Any
 import pyarrow as pa
 
 from regrow.data.sources.files import File
+from regrow.data.stores.remote import Want
 from regrow.errors import DataError
 from regrow.progress import note_progress
 
@@ -37,6 +38,14 @@ class Text:
     @property
     def _suffix(self) -> str:
         return self.file.path.rpartition(".")[2].lower()
+
+    def want(self, start: int, stop: int) -> Want | None:
+        """What a store must send for a stretch of the text."""
+        if self.file.is_local:
+            return None
+        return Want.of_stretch(
+            self.file, *((start, stop) if self.seekable else (0, self.file.size))
+        )
 
     @contextmanager
     def explained(self) -> Iterator[None]:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 from regrow.chaos import Fault
+from regrow.cluster.objects import Shared
 from regrow.cluster.resources import ResourceSpec
 from regrow.config import Network, Recovery
 from regrow.errors import ConfigError
@@ -51,6 +52,7 @@ class WorkerGroup:
         chaos: Sequence[Fault] = (),
         *,
         estimators: bool = False,
+        cache_share: float = 0,
     ) -> None:
         version.warn_if_untested()
         if spec.warning:
@@ -68,7 +70,14 @@ class WorkerGroup:
             recovery=recovery,
         )
         crowded = policy.minimum < max(policy.maximum, workers.ranks or 0)
-        config = WorkerConfig(spec.threads, recovery.silence_seconds, crowded, estimators)
+        config = WorkerConfig(
+            spec.threads,
+            recovery.silence_seconds,
+            crowded,
+            estimators,
+            recovery.wait_seconds,
+            cache_share,
+        )
         self.workers = workers.count * spec.threads
         """How many tasks can run at once."""
         self._journal = journal
@@ -93,6 +102,12 @@ class WorkerGroup:
         if not (items := list(items)):
             return []
         results = self._wait(TaskSubmission(fn, items))
+        return [results[index] for index in range(len(items))]
+
+    def spread(self, fn: Callable[[T], R], shares: Sequence[T]) -> list[R]:
+        """`map` over even shares of the rows. Ranks are then placed where their rows were read."""
+        items = [Shared(share) for share in shares]  # Each is large, and only one task needs it.
+        results = self._wait(TaskSubmission(lambda item: fn(item.get()), items, shares=True))
         return [results[index] for index in range(len(items))]
 
     def run(self, job: RankSubmission[Any]) -> list[Any]:

@@ -7,8 +7,10 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
+from regrow.data.stores.patience import OncePerOutage, Patience
 from regrow.journal import EventDict, JournalEvent, Listener, RankMessage, Warned
 
 T = TypeVar("T")
@@ -26,6 +28,7 @@ class Journal:
         self._lock = threading.Lock()
         self._store: Callable[[EventDict], None] | None = None
         self._unstored: list[EventDict] | None = [] if stored else None
+        self.complain = OncePerOutage(self.warn)
 
     def store_in(self, store: Callable[[EventDict], None]) -> None:
         """Store the events so far, and all later ones."""
@@ -48,6 +51,10 @@ class Journal:
 
     def warn(self, message: str) -> None:
         self.note(Warned(message))
+
+    def waiting_out_outages(self, seconds: float) -> AbstractContextManager[None]:
+        """While the caller's thread waits for a store, the listeners hear of it."""
+        return Patience(seconds, self.complain, idle=self.deliver).in_force()
 
     def deliver(self) -> None:
         while not self._unheard.empty():

@@ -107,6 +107,8 @@ class DriverLoop:
                 self._pool.poll(item.worker)
             case protocol.Heartbeat():
                 self._pool.poll(item.worker)
+                if item.complaint:
+                    self._journal.complain(item.complaint)
             case protocol.AwaitingFault():
                 self.injector.fire_at_round(item)
             case protocol.Crashed():

@@ -38,8 +38,10 @@ class Submission:
 class TaskSubmission(Submission):
     """A function to call on each of some items."""
 
-    def __init__(self, function: Callable[[Any], Any], items: Sequence[Any]) -> None:
-        super().__init__(TasksSubmitted(next(_numbers), len(items)))
+    def __init__(
+        self, function: Callable[[Any], Any], items: Sequence[Any], *, shares: bool = False
+    ) -> None:
+        super().__init__(TasksSubmitted(next(_numbers), len(items), shares))
         self.work = Shared((function, items))
 
 

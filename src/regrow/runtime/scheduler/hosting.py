@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from regrow import journal
-from regrow.runtime.protocol import Drop, Load, Loaded
+from regrow.runtime.protocol import Drop, Load, Loaded, LoadFailed
 from regrow.runtime.scheduler import placement
 from regrow.runtime.scheduler.job import SchedulerState
 
@@ -90,6 +90,8 @@ class Copies:
 
 CATCH_UP_ROUNDS = 8
 """How far an idle copy may fall behind. Catching up sends a number for each row and output."""
+REST_SECONDS = 10
+"""The pause after a worker's first failed load. It doubles with each further one."""
 
 
 class ShardPlanner:
@@ -108,6 +110,9 @@ class ShardPlanner:
         self.target: dict[int, int] = {}
         self.room = 0
         """How many ranks fit on the workers that may train."""
+        self.resting: dict[int, float] = {}
+        """The workers whose load has failed, and until when they get none in the background."""
+        self._failures: Counter[int] = Counter()
 
     def plan(self, hosts: Sequence[int]) -> None:
         """Choose the target, starting from the hosts of the latest generation."""
@@ -121,6 +126,8 @@ class ShardPlanner:
             for rank, worker in (*self.target.items(), *enumerate(hosts))
             if worker in run.roster and rank in self.copies.on(worker)
         }
+        if not hosts:
+            previous = self._readers() | previous
         self._chosen = chosen = placement.choose_candidates(
             self._candidates, self._ranks, previous, minimum=policy.minimum, maximum=policy.maximum
         )
@@ -136,6 +143,13 @@ class ShardPlanner:
                 if not run.roster[candidate.worker].draining
             ]
             self._standby = placement.standbys(staying, self.target, holders)
+
+    def _readers(self) -> dict[int, int]:
+        """For each rank, the worker that has fetched the rows in its middle."""
+        run = self._run
+        middles = ((2 * n + 1) * len(run.readers) // (2 * self._ranks) for n in range(self._ranks))
+        readers = enumerate(map(run.readers.get, middles))
+        return {rank: who for rank, who in readers if who is not None and who in run.roster}
 
     def ready(self, hosts: Sequence[int]) -> tuple[int, ...] | None:
         """The best placement that could start now."""
@@ -165,7 +179,8 @@ class ShardPlanner:
         for rank, worker in wanted:
             copy = self.copies.on(worker).get(rank)
             if copy is None:
-                if space.fits(worker) and not self.copies.is_reading(worker):
+                is_free = not (self.copies.is_reading(worker) or worker in self.resting)
+                if is_free and space.fits(worker):
                     space.take(worker)
                     self.copies.load(worker, rank, round_, background=True)
             elif hosts[rank] == worker:
@@ -173,6 +188,32 @@ class ShardPlanner:
             elif copy.ticket is None and copy.round <= behind:
                 self.copies.load(worker, rank, round_, background=True)
         self._report_standby()
+
+    def survives(self, event: LoadFailed, running: Sequence[int]) -> bool:
+        """Drop the copy whose load failed, unless the job must fail with it."""
+        run, worker, rank = self._run, event.worker, event.rank
+        copy = self.copies.on(worker).get(rank)
+        if copy is None or copy.ticket != event.ticket:
+            return True
+        # A background load that is needed by now gets a try of its own as an urgent one.
+        is_spare = copy.background and not copy.loaded
+        is_spare |= bool(self.copies.holders(loaded=True)[rank] - {worker})
+        if not is_spare or (running and running[rank] == worker):
+            return False
+        self.copies.drop(worker, rank)
+        self._standby_ready = False
+        if not (failures := self._failures[worker]):
+            message = f"Worker {worker} could not load rank {rank}, and will try again later"
+            run.note(journal.Warned(f"{message}: {event.error}"))
+        self._failures[worker] += 1
+        self.resting[worker] = run.now + REST_SECONDS * 2 ** min(failures, 6)
+        return True
+
+    def wake(self) -> bool:
+        """Returns whether a worker's rest has ended."""
+        before, now = len(self.resting), self._run.now
+        self.resting = {worker: until for worker, until in self.resting.items() if until > now}
+        return len(self.resting) < before
 
     def _report_standby(self) -> None:
         loaded = self.copies.holders(loaded=True)

@@ -100,6 +100,8 @@ class SchedulerState:
         self.now = 0.0
         self.commands: list[Command] = []
         self.outage: Outage | None = None
+        self.readers: dict[int, int] = {}
+        """For each even share of the rows, the worker that last read it and so has it on disk."""
 
     def note(self, event: journal.JournalEvent) -> None:
         self.commands.append(Log(event))

@@ -46,6 +46,10 @@ class RankJob(Job):
         generation = self.generation
         if isinstance(event, protocol.Loaded):
             self.unsettled |= self._hosting.copies.arrive(event)
+        elif isinstance(event, protocol.LoadFailed):
+            self.unsettled = True
+            if not self._hosting.survives(event, generation.hosts if generation else ()):
+                self.fail(event.error)
         elif (
             isinstance(event, protocol.GenerationEvent)
             and generation
@@ -258,6 +262,7 @@ class RankJob(Job):
     # Time
 
     def deadlines(self) -> Iterator[float]:
+        yield from self._hosting.resting.values()
         if generation := self.generation:
             yield generation.since + self._timeouts.seconds(generation.phase, ending=self._over)
             if generation.phase is GenerationPhase.RUNNING and not generation.warned:
@@ -267,6 +272,7 @@ class RankJob(Job):
 
     def expire(self) -> Iterable[tuple[int, str]]:
         generation, now = self.generation, self.run.now
+        self.unsettled |= self._hosting.wake()
         if generation is None:
             return ()
         self.unsettled |= self._has_lingered

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 
 from regrow.runtime.protocol import RunTask, TaskDone, TasksSubmitted, WorkerEvent
 from regrow.runtime.scheduler.job import FaultRecord, Job, SchedulerState
@@ -15,6 +15,7 @@ class TaskJob(Job):
     def __init__(self, run: SchedulerState, order: TasksSubmitted) -> None:
         super().__init__(run, order.job)
         self._count = order.count
+        self._shares = order.shares
         self._queue = deque(range(order.count))
         self._running: dict[int, set[int]] = {}
 
@@ -35,13 +36,42 @@ class TaskJob(Job):
             self.finish()
             return
         self.announce_halt("another worker to read the same rows")
-        for worker, member in list(self.run.roster.items()):
-            running = self._running.setdefault(worker, set())
-            if not running:
+        for worker, member in self.run.roster.items():
+            if not self._running.setdefault(worker, set()):
                 member.progressed = self.run.now
-            while self._queue and len(running) < self.run.policy.threads:
-                running.add(index := self._queue.popleft())
-                self.run.commands.append(RunTask(worker, index))
+        if self._shares:
+            self._deal_shares()
+            return
+        for worker in self.run.roster:
+            while self._queue and self._is_free(worker):
+                self._start(worker, self._queue.popleft())
+
+    def _deal_shares(self) -> None:
+        """A share goes to its last reader, and workers that are still starting keep theirs."""
+        run, queue, unread = self.run, self._queue, deque[int]()
+        self._queue = deque()
+        for index in queue:
+            if (reader := run.readers.get(index)) is None or reader not in run.roster:
+                unread.append(index)
+            elif self._is_free(reader):
+                self._start(reader, index)
+            else:
+                self._queue.append(index)
+        read = Counter(run.readers.values() if unread else ())
+        for most in run.policy.threads, 0 if run.roster.coming else self._count:
+            for worker in run.roster:
+                while unread and self._is_free(worker) and read[worker] < most:
+                    run.readers[index := unread.popleft()] = worker
+                    read[worker] += 1
+                    self._start(worker, index)
+        self._queue += unread
+
+    def _is_free(self, worker: int) -> bool:
+        return len(self._running[worker]) < self.run.policy.threads
+
+    def _start(self, worker: int, index: int) -> None:
+        self._running[worker].add(index)
+        self.run.commands.append(RunTask(worker, index))
 
     def shortage(self) -> str | None:
         return None if self.run.roster else self.run.missing(self.run.policy.minimum)

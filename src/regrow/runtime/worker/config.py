@@ -22,6 +22,9 @@ class WorkerConfig:
     """Whether several ranks may come to share a worker's cores."""
     estimators: bool
     """Whether the job may use XGBoost's scikit-learn estimators."""
+    wait_seconds: float
+    cache_share: float
+    """The share of the free disk space that may keep what is fetched from a store."""
 
     def start(self, number: int) -> Worker:
         """Set this process up as a worker. XGBoost must not have been imported before."""

@@ -52,9 +52,10 @@ class ShardStore:
         self,
         threads: int,
         *,
+        on_thread: Callable[[], None],
         on_beat: Callable[[], None],
         on_loaded: Callable[[protocol.Load], None],
-        on_error: Callable[[int, BaseException], None],
+        on_error: Callable[[protocol.Load, BaseException], None],
     ) -> None:
         self.entries: dict[int, ShardEntry] = {}
         self._threads = threads
@@ -62,10 +63,14 @@ class ShardStore:
         self._on_loaded = on_loaded
         self._on_error = on_error
         # A load that training waits for must not queue behind one that can wait.
-        self._urgent = ThreadPoolExecutor(1, "regrow-load")
-        self._background = ThreadPoolExecutor(1, "regrow-background")
+        self._urgent = ThreadPoolExecutor(1, "regrow-load", on_thread)
+        self._background = ThreadPoolExecutor(1, "regrow-background", on_thread)
         self._lock = threading.Lock()
         self._program: tuple[int, Program] | None = None
+
+    @property
+    def is_loading(self) -> bool:
+        return any(entry.shard is None for entry in list(self.entries.values()))
 
     def load(self, command: protocol.Load) -> None:
         entry = self.entries.setdefault(command.rank, ShardEntry())
@@ -91,7 +96,7 @@ class ShardStore:
             entry.ready(command.state.get(), self._threads, exported)
         except BaseException as error:
             if not entry.dropped:
-                self._on_error(command.job, error)
+                self._on_error(command, error)
         else:
             self._on_loaded(command)
 

@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 import queue
 import signal
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from regrow.progress import on_progress
+from regrow.data.stores.cache import DiskCache, fetched
+from regrow.data.stores.patience import Patience, patience
+from regrow.progress import note_progress, on_progress
 from regrow.runtime import protocol
 from regrow.runtime.failure import Failure, ends_worker
 from regrow.runtime.threads import RankThread, drain, spawn
@@ -27,9 +30,15 @@ class Worker:
         self._number = number
         self._events: queue.SimpleQueue[protocol.Event] = queue.SimpleQueue()
         self._progressed = False
-        self._tasks = ThreadPoolExecutor(config.threads, "regrow-task")
+        self._complaint: str | None = None
+        self._cache = DiskCache(config.cache_share) if config.cache_share else None
+        self._tasks = ThreadPoolExecutor(config.threads, "regrow-task", self._enter_thread)
         self._shards = ShardStore(
-            config.threads, on_beat=self._beat, on_loaded=self._loaded, on_error=self._failed
+            config.threads,
+            on_thread=self._enter_thread,
+            on_beat=self._beat,
+            on_loaded=self._loaded,
+            on_error=self._load_failed,
         )
         self._runner: GenerationRunner | None = None
         self._abandoned: list[RankThread] = []
@@ -44,6 +53,7 @@ class Worker:
             case protocol.Drop():
                 self._shards.drop(command.rank)
             case protocol.Start():
+                spawn("clear", self._clear_cache)
                 entries = self._shards.entries
                 self._runner = GenerationRunner(
                     self._number, self._config, command, entries, self._events.put
@@ -65,11 +75,25 @@ class Worker:
         if runner := self._runner:
             events += runner.health()
         progressed, self._progressed = self._progressed, False
-        return [protocol.Heartbeat(self._number, progressed), *events]
+        complaint, self._complaint = self._complaint, None
+        return [protocol.Heartbeat(self._number, progressed, complaint), *events]
 
     def export(self, rank: int) -> Any:
         entry = self._shards.entries.get(rank)
         return entry.export() if entry else None
+
+    def _enter_thread(self) -> None:
+        # A wait for a store has its own deadline, and must not pass for a stuck worker.
+        patience.set(Patience(self._config.wait_seconds, self._complain, idle=note_progress))
+        fetched.set(self._cache)
+
+    def _complain(self, message: str) -> None:
+        self._complaint = message
+
+    def _clear_cache(self) -> None:
+        """Once training runs, what was fetched for it is not read again."""
+        if self._cache and not self._shards.is_loading:
+            self._cache.clear()
 
     def _run_task(self, command: protocol.RunTask) -> None:
         on_progress.set(self._beat)
@@ -77,7 +101,7 @@ class Worker:
             function, items = command.work.get()
             result = function(items[command.index])
         except BaseException as error:
-            self._failed(command.job, error)
+            self._failed(error, partial(protocol.Failed, self._number, command.job))
         else:
             self._beat()
             self._events.put(protocol.TaskDone(self._number, command.job, command.index, result))
@@ -101,10 +125,19 @@ class Worker:
 
     def _loaded(self, command: protocol.Load) -> None:
         self._beat()
+        if command.background:
+            self._clear_cache()
         self._events.put(protocol.Loaded(self._number, command.rank, command.ticket))
 
-    def _failed(self, job: int, error: BaseException) -> None:
+    def _load_failed(self, command: protocol.Load, error: BaseException) -> None:
+        if self._cache:  # It may hold what was wrong.
+            self._cache.clear()
+        self._failed(
+            error, partial(protocol.LoadFailed, self._number, command.rank, command.ticket)
+        )
+
+    def _failed(self, error: BaseException, event: Callable[[Failure], protocol.Event]) -> None:
         if cause := ends_worker(error):
             self._events.put(protocol.Lost(self._number, cause))
         else:
-            self._events.put(protocol.Failed(self._number, job, Failure.of(error)))
+            self._events.put(event(Failure.of(error)))

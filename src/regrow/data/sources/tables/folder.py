@@ -11,7 +11,8 @@ from typing import TypeVar
 import pyarrow as pa
 from pyarrow.fs import FileInfo, FileSelector, FileSystem
 
-from regrow.data.sources.files import File, patiently
+from regrow.data.sources.files import File
+from regrow.data.stores.retries import patiently
 from regrow.errors import DataError
 
 T = TypeVar("T")

@@ -1,0 +1,75 @@
+"""Parquet footers, read side by side with one request each."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+import pyarrow as pa
+from pyarrow.fs import FileSystem
+
+from regrow.data.runner import LocalRunner
+from regrow.data.sources.files import File
+from regrow.data.stores.ahead import REQUESTS
+from regrow.data.stores.remote import REQUEST_SECONDS
+from regrow.data.stores.retries import within
+
+T = TypeVar("T")
+
+_TAIL_BYTES = 64 << 10  # holds most footers, so that one request is enough
+_FILES_PER_CLIENT = 4 * REQUESTS
+_MOST_CLIENTS = 8
+
+
+def map_footers(parse: Callable[[int, bytes], T], files: Sequence[File]) -> list[T]:
+    """Return `parse` of each file's number and footer."""
+    # Arrow's S3 client has a fixed number of connections, so many files take several clients.
+    on_s3 = sum(file.filesystem.type_name == "s3" for file in files)
+    clients = min(_MOST_CLIENTS, 1 + on_s3 // _FILES_PER_CLIENT)
+    stores = {id(file.filesystem): file.filesystem for file in files}
+    copies = {
+        key: [store, *(copy.copy(store) for _ in range(1, clients))]
+        for key, store in stores.items()
+    }
+
+    def read(number: int) -> T:
+        file = files[number]
+        if footer := _at_one_request(file, copies[id(file.filesystem)][number % clients]):
+            return parse(number, footer)
+        return file.fetch(lambda handle: parse(number, footer_bytes(file, handle)))
+
+    return LocalRunner(clients * REQUESTS).map(read, range(len(files)))
+
+
+def footer_bytes(file: File, handle: pa.NativeFile) -> bytes:
+    """The footer as it is stored. Arrow says what is wrong with a file that has none."""
+    start = max(0, file.size - _TAIL_BYTES)
+    tail: bytes = handle.read_at(file.size - start, start)
+    length = int.from_bytes(tail[-8:-4], "little") + 8
+    if not tail.endswith(b"PAR1") or length > file.size:
+        return tail
+    if length > len(tail):
+        tail = handle.read_at(length - len(tail), file.size - length) + tail
+    return tail[-length:]
+
+
+def _at_one_request(file: File, store: FileSystem) -> bytes | None:
+    """Opening a file costs a request for its size, which only a dataset's fragment can be told.
+
+    A fragment's error could be the store's or the file's, so the plain way is left to judge it.
+    """
+    if store.type_name not in ("s3", "gcs", "abfs"):
+        return None
+    from pyarrow.dataset import ParquetFileFormat
+
+    def read() -> bytes:
+        sink = pa.BufferOutputStream()
+        fragment = ParquetFileFormat().make_fragment(file.path, store, file_size=file.size)
+        fragment.metadata.write_metadata_file(sink)
+        return bytes(sink.getvalue())
+
+    with suppress(OSError, pa.ArrowException):
+        return within(REQUEST_SECONDS, read, file.path)
+    return None

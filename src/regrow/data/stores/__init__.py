@@ -1,0 +1,1 @@
+"""Reading from stores: waiting out outages, fetching ahead, and keeping what was fetched."""
