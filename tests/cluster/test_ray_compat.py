@@ -87,6 +87,16 @@ print(answers)
     assert done.stdout == "[None, True, False]\n", f"Tune's session has changed: {done.stderr}"
 
 
+def test_tunes_callback_keeps_its_arguments_where_regrow_looks():
+    from ray.tune.integration.xgboost import TuneReportCheckpointCallback
+
+    options = {"metrics": ["a"], "filename": "b", "frequency": 3, "checkpoint_at_end": False}
+    options["results_postprocessing_fn"] = dict
+    found = ray_compat.tune_callback_options(TuneReportCheckpointCallback(**options))
+    assert found == options, "TuneReportCheckpointCallback has renamed its fields"
+    assert ray_compat.tune_callback_options(object()) is None
+
+
 def test_ray_prints_a_workers_death_through_the_function_that_regrow_filters(monkeypatch):
     monkeypatch.setattr(
         worker := ray._private.worker, "print_to_stdstream", worker.print_to_stdstream

@@ -50,7 +50,7 @@ class _Actor:
 
 
 # A worker serves one call, and gets fresh copies of the callbacks after each fault.
-_greeted: dict[int, tuple[_Actor, Sequence[DistributedCallback]]] = {}
+_initialised: dict[int, tuple[_Actor, Sequence[DistributedCallback]]] = {}
 
 
 class _Hooks(TrainingCallback):
@@ -83,12 +83,12 @@ class _Hooks(TrainingCallback):
 
     def _call(self, hook: str, *arguments: Any) -> None:
         rank = session.get_actor_rank()
-        if rank not in _greeted:
-            _greeted[rank] = _Actor(rank, self._actors), self._callbacks
+        if rank not in _initialised:
+            _initialised[rank] = _Actor(rank, self._actors), self._callbacks
             self._call("on_init")
             self._call("before_data_loading", self._data)
             self._call("after_data_loading", self._data)
-        actor, callbacks = _greeted[rank]
+        actor, callbacks = _initialised[rank]
         for callback in callbacks:
             with user_code(f"{type(callback).__name__}.{hook}"):
                 getattr(callback, hook)(actor, *arguments)

@@ -13,10 +13,10 @@ import xgboost
 from packaging.version import Version
 
 import regrow
-from regrow.prediction.estimators import as_the_model_would
-from regrow.prediction.predictor import Options, Predictor
+from regrow.prediction.predictor import Options, Predictor, with_estimator_settings
 from regrow.prediction.run import Prediction, is_small
 from regrow.tune import unreported
+from regrow.xgb import version
 from regrow.xgb.booster import open_model
 from xgboost_ray import _params, tune
 from xgboost_ray._params import RayParams
@@ -25,7 +25,7 @@ from xgboost_ray.matrix import RayDMatrix
 
 __all__ = ["XGBOOST_VERSION", "RayParams", "RayXGBoostTrainingError", "predict", "train"]
 
-XGBOOST_VERSION = Version(xgboost.__version__)
+XGBOOST_VERSION = Version(version.NAME)
 
 AnyRayParams = RayParams | Mapping[str, Any] | None
 
@@ -85,7 +85,7 @@ def predict(
     """Predict on Ray, in input order. Other arguments are those of `Booster.predict`."""
     settings = _params.checked(ray_params)
     by_name = kwargs.pop("validate_features", True)
-    rows, options = as_the_model_would(model, _matrix(data)._translate(), Options(**kwargs))
+    rows, options = with_estimator_settings(model, _matrix(data)._translate(), Options(**kwargs))
     if data.feature_names:
         model = _by_position(model, data.feature_names if by_name else None)
     return _predict(

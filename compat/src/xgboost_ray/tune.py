@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -14,7 +13,7 @@ import xgboost
 from xgboost.callback import TrainingCallback
 
 from regrow import remote
-from regrow.cluster import trial
+from regrow.cluster import ray_compat, trial
 from xgboost_ray.session import get_actor_rank, put_queue
 
 __all__ = ["TuneReportCheckpointCallback", "load_model"]
@@ -82,14 +81,6 @@ def _report(metrics: Metrics, filename: str, model: bytearray | None) -> None:
 
 
 def _ours(callback: Any) -> Any:
-    """Ray's own callback would report from the workers, where there is no trial."""
-    rays = sys.modules.get("ray.tune.integration.xgboost")
-    if rays is None or not isinstance(callback, rays.TuneReportCheckpointCallback):
-        return callback
-    return TuneReportCheckpointCallback(
-        callback._metrics,
-        callback._filename,
-        callback._frequency,
-        callback._results_postprocessing_fn,
-        checkpoint_at_end=callback._checkpoint_at_end,
-    )
+    """Replace Ray's own callback, which would report from the workers, outside the trial."""
+    options = ray_compat.tune_callback_options(callback)
+    return TuneReportCheckpointCallback(**options) if options else callback

@@ -107,6 +107,16 @@ def trial_holds_a_bundle() -> bool | None:
     return not session.trial_resources.head_bundle_is_empty
 
 
+@_optional("Ray's own TuneReportCheckpointCallback reports nothing")
+def tune_callback_options(callback: object) -> dict[str, Any] | None:
+    """The arguments that Tune's callback for XGBoost was made with, if this is one."""
+    module = sys.modules.get("ray.tune.integration.xgboost")
+    if module is None or not isinstance(callback, module.TuneReportCheckpointCallback):
+        return None
+    names = "metrics", "filename", "frequency", "results_postprocessing_fn", "checkpoint_at_end"
+    return {name: getattr(callback, f"_{name}") for name in names}
+
+
 @_optional("Ray prints its own account of each worker's death")
 def hide_raylet_lines(is_hidden: Callable[[str], bool]) -> None:
     # The documented switches silence every worker's output, or must be set before Ray is imported.

@@ -11,9 +11,8 @@ import numpy as np
 from regrow.config import Recovery, Workers, as_workers, check_kind
 from regrow.data import Data
 from regrow.errors import ConfigError
-from regrow.prediction.estimators import as_the_model_would
 from regrow.prediction.folder import COLUMN
-from regrow.prediction.predictor import Options, Predictor
+from regrow.prediction.predictor import Options, Predictor, with_estimator_settings
 from regrow.prediction.run import Prediction
 from regrow.xgb.booster import StartModel, open_model
 
@@ -66,7 +65,7 @@ def predict(
         iteration_range=iteration_range,
         strict_shape=strict_shape,
     )
-    data, options = as_the_model_would(model, data, options)
+    data, options = with_estimator_settings(model, data, options)
     return Prediction(
         Predictor(open_model(model), options, by_name=validate_features),
         data,

@@ -7,6 +7,7 @@ import secrets
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +15,14 @@ import xgboost
 from xgboost.core import XGBoostError
 
 from regrow.boosting import devices
-from regrow.data import Batch, Partition
+from regrow.data import Batch, Data, Partition
+from regrow.data.sources.memory import is_instance
 from regrow.errors import ConfigError, DataError
 from regrow.runtime.worker.channel import note_progress
 from regrow.xgb.booster import setting
 from regrow.xgb.categories import model_encoding, without_categories
 from regrow.xgb.errors import explain
+from regrow.xgb.estimator import rounds_to_use
 from regrow.xgb.version import REPEATS_SAMPLES
 
 _KINDS = ("output_margin", "pred_leaf", "pred_contribs", "pred_interactions")
@@ -66,8 +69,24 @@ class Options:
         return not (self.shap or self.pred_leaf or self.training or no_rounds)
 
 
+def with_estimator_settings(model: Any, source: Any, options: Options) -> tuple[Data, Options]:
+    """Return the input and the options, with an estimator's settings where they are silent."""
+    if is_instance(model, "regrow.sklearn.base", "Estimator"):
+        data = model._data({"source": source}, model.get_booster().feature_names)  # noqa: SLF001
+    else:
+        data = source if isinstance(source, Data) else Data(source)
+        if not is_instance(model, "xgboost.sklearn", "XGBModel"):
+            return data, options
+        has_queries = is_instance(source, "pandas", "DataFrame") and "qid" in source.columns
+        if has_queries and is_instance(model, "xgboost.sklearn", "XGBRanker"):
+            data = replace(data, qid="qid")
+        data = replace(data, missing=model.missing) if data.missing is None else data
+    _, end = rounds_to_use(model, options.iteration_range)
+    return data, replace(options, iteration_range=(options.iteration_range[0], end))
+
+
 class Predictor:
-    """A model with the options of one call, which were tried on it."""
+    """A model and the options of one call. Making one checks that they fit together."""
 
     def __init__(self, model: xgboost.Booster, options: Options, *, by_name: bool) -> None:
         self._options = options
@@ -84,7 +103,7 @@ class Predictor:
             trial = self._predict(Batch(np.full((1, encoding.width), np.nan, np.float32)))
         except XGBoostError as error:
             raise ConfigError(f"XGBoost cannot predict with this model: {explain(error)}") from None
-        self.nothing: np.ndarray = trial[:0]
+        self._empty: np.ndarray = trial[:0]
         """The predictions for no rows."""
 
     def use(self, *, threads: int, device: str = devices.CPU) -> None:
@@ -95,12 +114,12 @@ class Predictor:
         self._booster.set_param({"nthread": threads, "device": device})
 
     def stream(self, partition: Partition) -> Iterator[Predicted]:
-        """The partition's predictions, a few at a time. An empty partition yields one empty lot."""
-        step = max(1, _MOST_CELLS // max(1, math.prod(self.nothing.shape[1:])))
+        """Yield the predictions a few at a time, or one empty array for an empty partition."""
+        step = max(1, _MOST_CELLS // max(1, math.prod(self._empty.shape[1:])))
         step = min(step, _MOST_SHAP_ROWS) if self._options.shap else step
         for batch in partition.batches():
             if not batch.rows:
-                yield self.nothing, batch.kept
+                yield self._empty, batch.kept
             for start in range(0, batch.rows, step):
                 few = batch if batch.rows <= step else _slice(batch, slice(start, start + step))
                 try:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 from xgboost.callback import TrainingCallback
-from xgboost.sklearn import XGBModel, _objective_decorator
+from xgboost.sklearn import XGBModel
 
 from regrow.config import Recovery, Workers
 from regrow.data import Data
@@ -19,7 +19,7 @@ from regrow.prediction.run import is_small
 from regrow.sklearn import inputs
 from regrow.sklearn.fits import fit_folder
 from regrow.training import Result, train
-from regrow.xgb.version import FIT_TAKES_FEATURE_WEIGHTS
+from regrow.xgb.estimator import rounds_to_use, set_fitted, training_arguments
 
 
 class Estimator(XGBModel):
@@ -78,46 +78,36 @@ class Estimator(XGBModel):
         """Each row's leaf in each tree."""
         return self._predict(X, None, iteration_range, pred_leaf=True)
 
-    def _wrapper_params(self) -> set[str]:
-        return super()._wrapper_params() | {"workers", "recovery", "run_dir"}
+    def get_xgb_params(self) -> dict[str, Any]:
+        params = super().get_xgb_params()
+        return {key: params[key] for key in params if key not in ("workers", "recovery", "run_dir")}
 
     def _fit(
         self, given: Sequence[inputs.Given], verbose: Any, xgb_model: Any, feature_weights: Any
     ) -> Self:
+        source = given[0]["source"]
         if feature_weights is None:
             feature_weights = self.feature_weights
         elif self.feature_weights is not None:
             raise ConfigError("Give feature_weights to the estimator or to fit, not to both.")
-        # Where XGBoost takes them here, it warns that they are deprecated.
-        no_weights = (None,) if FIT_TAKES_FEATURE_WEIGHTS else ()
-        model, metric, params, *_ = self._configure_fit(
-            xgb_model, self.get_xgb_params(), *no_weights
-        )
-        training = replace(self._data(given[0]), feature_weights=feature_weights)
-        if feature_weights is None and isinstance(source := given[0]["source"], Data):
-            training = replace(training, feature_weights=source.feature_weights)
-        others = [
-            training if inputs.same(each, given[0]) else self._data(each) for each in given[1:]
-        ]
-        data, *evals = self._for_task([training, *others], params, model)
-        arguments = {
-            "params": params,
+        if feature_weights is None and isinstance(source, Data):
+            feature_weights = source.feature_weights
+        arguments = training_arguments(self, xgb_model)
+        first = replace(self._data(given[0]), feature_weights=feature_weights)
+        sets = [first if inputs.same(each, given[0]) else self._data(each) for each in given]
+        data, *evals = self._for_task(sets, arguments["params"], arguments["xgb_model"])
+        arguments |= {
             "data": data,
             "num_boost_round": self.get_num_boosting_rounds(),
             "evals": [(each, f"validation_{number}") for number, each in enumerate(evals)],
-            "obj": _objective_decorator(self.objective) if callable(self.objective) else None,
-            "custom_metric": metric,
             "early_stopping_rounds": self.early_stopping_rounds,
-            "xgb_model": model,
             "callbacks": self._callbacks(),
         }
         self.run_dir_ = None if self.run_dir is None else fit_folder(self.run_dir, arguments)
         result = self._train(**arguments, verbose_eval=verbose if evals else False)
-        self._Booster = result.booster
-        if isinstance(given[0]["source"], np.ndarray):  # It may have passed as a table.
-            self._Booster.feature_names = None
-        self.__dict__.pop("evals_result_", None)
-        self._set_evaluation_result(result.history)  # type: ignore[arg-type]
+        if isinstance(source, np.ndarray):  # It may have been turned into a table, with names.
+            result.booster.feature_names = None
+        set_fitted(self, result.booster, result.history)
         return self
 
     def _data(self, given: inputs.Given, names: Sequence[str] | None = None) -> Data:
@@ -140,7 +130,7 @@ class Estimator(XGBModel):
     ) -> np.ndarray:
         names = self.get_booster().feature_names
         data = self._data({"source": X, "base_margin": base_margin}, names)
-        rounds = self._get_iteration_range(iteration_range)
+        rounds = rounds_to_use(self, iteration_range)
         return self._predict_data(data, iteration_range=rounds, **options)
 
     def _predict_data(self, data: Data, **options: Any) -> np.ndarray:

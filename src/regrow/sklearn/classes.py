@@ -38,7 +38,8 @@ def numbered(data: Data, classes: np.ndarray | None) -> tuple[Data, np.ndarray]:
     return replace(data, label=_codes(labels, classes)), classes
 
 
-def is_plain(classes: np.ndarray) -> bool:
+def are_codes(classes: np.ndarray) -> bool:
+    """Whether the classes are 0, 1, 2 and so on already."""
     return classes.dtype.kind in "biuf" and np.array_equal(classes, np.arange(len(classes)))
 
 
@@ -51,7 +52,7 @@ def _names_columns(data: Data) -> bool:
 
 
 def _numbered_column(data: Data, classes: np.ndarray | None) -> tuple[Data, np.ndarray]:
-    if classes is not None and is_plain(classes):
+    if classes is not None and are_codes(classes):
         return data, classes
     data = materialized(data)
     read = partial(_read_column, data, classes)
@@ -62,7 +63,7 @@ def _numbered_column(data: Data, classes: np.ndarray | None) -> tuple[Data, np.n
 
 
 def _read_column(data: Data, classes: np.ndarray | None) -> tuple[np.ndarray | None, np.ndarray]:
-    """Labels that are numbered already stay where they are, and none is held here."""
+    """Return the labels' codes and the classes. If the labels are codes already, hold none."""
     name = str(data.label)
     if needs_ray(data):
         connection.connect()
@@ -81,7 +82,7 @@ def _read_column(data: Data, classes: np.ndarray | None) -> tuple[np.ndarray | N
     if classes is None:
         distinct = pc.unique(pa.chunked_array(map(pc.unique, labels()), kind))
         classes = _classes(distinct.to_numpy(zero_copy_only=False))
-    if is_plain(classes):
+    if are_codes(classes):
         return None, classes
     codes = [_codes(some.to_numpy(zero_copy_only=False), classes) for some in labels()]
     return np.concatenate([np.empty(0, np.float32), *codes]), classes

@@ -17,7 +17,7 @@ from regrow.data import Data
 from regrow.errors import ConfigError, DataError
 from regrow.sklearn import inputs
 from regrow.sklearn.base import Estimator
-from regrow.sklearn.classes import is_plain, numbered
+from regrow.sklearn.classes import are_codes, numbered
 from regrow.xgb.booster import open_model, setting
 from regrow.xgb.version import MAKES_LOGITS_PROBABILITIES
 
@@ -107,13 +107,16 @@ class Classifier(Estimator, XGBClassifier):
         return [done[data] for data in sets]
 
     def _callbacks(self) -> Sequence[TrainingCallback] | None:
-        if is_plain(self._classes):
+        if are_codes(self._classes):
             return self.callbacks
         return [*(self.callbacks or ()), _NoteClasses(json.dumps(self._classes.tolist()))]
 
 
 class _NoteClasses(TrainingCallback):
-    """At the start, for the checkpoints; and at the end, since `save_best` drops attributes."""
+    """Stores the classes in the model. Its name is part of stored fits' fingerprints.
+
+    It does so at the start for the checkpoints, and at the end since `save_best` drops attributes.
+    """
 
     def __init__(self, classes: str) -> None:
         self.classes = classes
@@ -168,9 +171,8 @@ class Ranker(Estimator, XGBRanker):
         queries = [] if data.qid is None else [data.qid]
         if sizes is not None:
             queries.append(np.repeat(np.arange(len(sizes)), sizes))
-        if not isinstance(given["source"], Data) and "qid" in list(
-            getattr(data.source, "columns", ())
-        ):
+        columns = () if isinstance(given["source"], Data) else getattr(data.source, "columns", ())
+        if "qid" in list(columns):
             queries.append("qid")
         if len(queries) > 1 or ("qid" in given and not queries):
             raise ConfigError("Ranking needs exactly one of qid, group, or a column named 'qid'.")

@@ -164,7 +164,7 @@ class _Walk:
 
 
 class _Hasher(NumpyHasher):  # type: ignore[misc]
-    """joblib's hash of an object, with a description in place of each partition of code in it."""
+    """joblib's hash of an object, with a description in place of each piece of code in it."""
 
     def __init__(self, describe: Callable[[Any], Any]) -> None:
         super().__init__()
@@ -243,7 +243,7 @@ def _is_wrapper(value: Any) -> bool:
 
 
 def _is_member(name: str, value: Any) -> bool:
-    """Leaves out Python's own notes on a class or a module, which come and go."""
+    """Whether an attribute counts. Those that Python adds by itself come and go."""
     if name.startswith("__") and name.endswith("__"):
         return callable(value) or isinstance(value, classmethod)
     return name != "_abc_impl"
@@ -285,7 +285,7 @@ def _places(package: str) -> list[Path]:
 
 
 def _files_digest(module: str) -> str:
-    """An installed package can be installed again with other code and the same version."""
+    """Hash a package's files, since it can be installed again with other code and one version."""
     digest = hashlib.sha256()
     for place in _places(module.partition(".")[0]):
         for file in sorted(place.rglob("*.py")) if place.is_dir() else [place]:

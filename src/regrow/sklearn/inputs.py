@@ -20,7 +20,7 @@ Given = dict[str, Any]
 
 
 def evaluations(eval_set: Sequence[Any] | None, **roles: tuple[str, Any]) -> list[Given]:
-    """Each role is an argument's name, and its list with an item for each evaluation set."""
+    """Return the evaluation sets. Each role is an argument's name, and its value for each set."""
     sets = []
     for item in eval_set or ():
         if not (isinstance(item, Data) or (isinstance(item, tuple | list) and len(item) == 2)):
@@ -62,7 +62,7 @@ def as_data(
 
 
 def with_codes(table: Any, names: Sequence[str]) -> Any:
-    """To XGBoost, numbers marked "c" are codes already. Declared as 0, 1, 2, they keep them."""
+    """Declare these numeric columns as categories 0, 1, 2: XGBoost takes them to be codes."""
     for name in names:
         if isinstance(table, pa.Table) and _is_numeric(table[name].to_numpy()):
             codes, count = _codes(table[name].to_numpy(), name)
@@ -88,7 +88,7 @@ def _codes(values: np.ndarray, name: str) -> tuple[np.ndarray, int]:
 
 
 def as_table(matrix: np.ndarray, names: Sequence[str] | None) -> pa.Table:
-    """Only a table's columns can have names, or be categories."""
+    """Turn a matrix into a table, whose columns can have names and be categories."""
     names = names or [f"f{index}" for index in range(matrix.shape[1])]
     if len(names) != matrix.shape[1]:
         raise ConfigError(f"There are {len(names)} feature names for {matrix.shape[1]} columns.")

@@ -35,7 +35,7 @@ class Forest:
 
     @classmethod
     def of(cls, model: bytes | bytearray) -> Forest:
-        header = ubj.decode(model, closed_trees=True)
+        header = ubj.decode(model, encoded_trees=True)
         body = tree_section(header)
         trees = body["trees"]
         outputs = [int(output) for output in body["tree_info"]]

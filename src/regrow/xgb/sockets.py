@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pickle
 import socket
 import stat
 import struct
@@ -13,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from regrow.errors import ClusterError
+from regrow.xgb.communicator import gather_trusted
 from regrow.xgb.tracker import Address
 
 COOLING_SECONDS = 65
@@ -52,48 +54,54 @@ _SYN_SENT = 2
 
 
 class CollectiveSockets:
-    """The sockets that one generation's ranks open in this process. Make it before they do."""
+    """The sockets that one generation's ranks open in this process. Make it before they do.
+
+    XGBoost cannot be told to abort a call, and does not list its sockets. So they are found among
+    the process's descriptors, and confirmed by the ranks at their other ends.
+    """
 
     def __init__(self, silence_seconds: float) -> None:
         self._silence_seconds = silence_seconds
         self._lock = threading.Lock()
         self._seen = {inode for _, inode in _descriptors()}
-        self._sockets: list[socket.socket] = []
-        self._adopted = False
+        self._links: dict[socket.socket, tuple[int, int]] = {}
+        """The local and the remote port of each."""
+        self._joining = True
 
-    def adopt(self) -> None:
-        """Hold on to the sockets. Call it once all ranks here have joined the communicator."""
+    def claim(self) -> None:
+        """Hold on to the links between ranks. Each rank calls it as soon as it has joined."""
         with self._lock:
-            if self._adopted:  # Later sockets are another library's, such as an S3 client's.
+            if not self._joining:  # Severed.
                 return
-            self._adopted = True
             for link in self._new_sockets():
-                if link.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE) and link.getsockopt(
-                    socket.IPPROTO_TCP, socket.TCP_NODELAY
-                ):
-                    self._sockets.append(link)
+                if _has_link_options(link) and (peer := _peer(link)):
+                    self._seen.add(os.fstat(link.fileno()).st_ino)
+                    self._links[link] = link.getsockname()[1], peer.port
+            found = pickle.dumps([*self._links.values()])
+        ends = [pair for part in gather_trusted(found) for pair in pickle.loads(part)]
+        local_ports, remote_ports = {local for local, _ in ends}, {remote for _, remote in ends}
+        with self._lock:
+            for link, (local, remote) in list(self._links.items()):
+                # One port in common is enough, since a proxy would change the caller's.
+                if local in remote_ports or remote in local_ports:
                     self._probe_when_idle(link)
-                    continue
-                # Whoever connects to XGBoost's error port makes this process exit, and the
-                # tracker does so when a straggler joins late. Nothing here needs that port. And a
-                # rank that is still connecting must not become that straggler.
-                with link, suppress(OSError):
-                    listens = link.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
-                    if listens or _tcp_info(link)[0] == _SYN_SENT:
-                        link.shutdown(socket.SHUT_RDWR)
+                else:
+                    del self._links[link]
+                    link.close()
+            self._end_joining(abort=False)
 
     def sever(self) -> None:
         """Make every collective call fail, now and later."""
-        self.adopt()
         with self._lock:
-            while self._sockets:
-                with self._sockets.pop() as link, suppress(OSError):
+            self._end_joining(abort=True)
+            while self._links:
+                with self._links.popitem()[0] as link, suppress(OSError):
                     link.shutdown(socket.SHUT_RDWR)
 
     def unanswered(self) -> Address | None:
         """A peer whose machine has acknowledged nothing for too long. A busy one still does."""
         with self._lock:
-            for link in self._sockets:
+            for link in self._links:
                 _, retries, quiet_seconds = _tcp_info(link)
                 if retries >= 2 and quiet_seconds >= self._silence_seconds:
                     return _peer(link)
@@ -103,13 +111,22 @@ class CollectiveSockets:
         """An address that a rank is still trying to connect to."""
         with self._lock:
             for link in self._new_sockets():
-                with link:
-                    if _tcp_info(link)[0] == _SYN_SENT:
-                        return _peer(link)
+                if _tcp_info(link)[0] == _SYN_SENT:
+                    return _peer(link)
         return None
 
+    def _end_joining(self, *, abort: bool) -> None:
+        # Whoever connects to XGBoost's error port makes this process exit, and the tracker does
+        # so when a straggler joins late. Nothing here needs that port. And a rank that is still
+        # connecting must not become that straggler.
+        for link in self._new_sockets() if self._joining else ():
+            with suppress(OSError):
+                if _listens_like_xgboost(link) or (abort and _tcp_info(link)[0] == _SYN_SENT):
+                    link.shutdown(socket.SHUT_RDWR)
+        self._joining = False
+
     def _probe_when_idle(self, link: socket.socket) -> None:
-        # Marks the port as ours while it cools down: see `ports.py`.
+        # Marks the port as ours while it cools down: see `free_port`.
         link.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         if sys.platform == "linux":
             interval = min(max(1, int(self._silence_seconds / 5)), 600)
@@ -130,13 +147,27 @@ class CollectiveSockets:
                     os.close(duplicate)
                     continue
                 link = socket.socket(fileno=duplicate)
-                # A duplicate shares its mode, which `setdefaulttimeout` would have changed.
-                if link.gettimeout() is not None:
-                    link.setblocking(blocking)
-                if link.family != socket.AF_UNIX and link.type == socket.SOCK_STREAM:
-                    yield link
-                else:
-                    link.close()
+                try:
+                    # A duplicate shares its mode, which `setdefaulttimeout` would have changed.
+                    if link.gettimeout() is not None:
+                        link.setblocking(blocking)
+                    if link.family != socket.AF_UNIX and link.type == socket.SOCK_STREAM:
+                        yield link
+                finally:
+                    if link not in self._links:
+                        link.close()
+
+
+def _has_link_options(link: socket.socket) -> bool:
+    keeps_alive = link.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+    return bool(keeps_alive and link.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY))
+
+
+def _listens_like_xgboost(link: socket.socket) -> bool:
+    """On every address, and without SO_REUSEADDR, which nearly all other servers set."""
+    listens = link.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+    reuses = link.getsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR)
+    return bool(listens and not reuses) and link.getsockname()[0] in ("0.0.0.0", "::")
 
 
 def _descriptors() -> Iterator[tuple[int, int]]:
@@ -158,6 +189,8 @@ def _tcp_info(link: socket.socket) -> tuple[int, int, float]:
 
 def _peer(link: socket.socket) -> Address | None:
     """Unlike `getpeername`, this also answers for a connection that is not yet made."""
+    with suppress(OSError):
+        return Address(*link.getpeername()[:2])
     size, host = (16, slice(4, 8)) if link.family == socket.AF_INET else (28, slice(8, 24))
     try:
         raw = link.getsockopt(socket.SOL_SOCKET, _SO_PEERNAME, size)

@@ -48,7 +48,7 @@ class Tracker:
         self._closed: Future[Any] = Future()
         self._process: subprocess.Popen[bytes] | None = None
         self._thread = threading.Thread(
-            target=self._live, args=(host, ports, ranks, after), name="regrow-tracker", daemon=True
+            target=self._run, args=(host, ports, ranks, after), name="regrow-tracker", daemon=True
         )
         self._thread.start()
 
@@ -62,7 +62,7 @@ class Tracker:
         """Give a closed tracker a moment to end."""
         self._thread.join(STOP_SECONDS)
 
-    def _live(self, host: str, ports: Sequence[int], ranks: int, after: Tracker | None) -> None:
+    def _run(self, host: str, ports: Sequence[int], ranks: int, after: Tracker | None) -> None:
         try:
             if after:
                 after.wait()
@@ -75,7 +75,7 @@ class Tracker:
         from xgboost.libpath import find_lib_path
 
         settings = {"library": find_lib_path()[0], "host": host, "ranks": ranks, "ports": [*ports]}
-        greeting: Future[Any] = Future()
+        first_line: Future[Any] = Future()
         self._process = process = subprocess.Popen(
             [sys.executable, "-I", "-S", str(PROGRAM)],
             stdin=subprocess.PIPE,
@@ -85,7 +85,7 @@ class Tracker:
             start_new_session=True,  # Ctrl-C is the driver's to handle.
         )
         reader = threading.Thread(
-            target=_relay, args=(process.stdout, greeting), name="regrow-tracker", daemon=True
+            target=_relay, args=(process.stdout, first_line), name="regrow-tracker", daemon=True
         )
         with process, ExitStack() as stack:
             reader.start()
@@ -94,9 +94,9 @@ class Tracker:
             assert process.stdin is not None
             with suppress(BrokenPipeError):  # The reader says that the process ended.
                 process.stdin.write(json.dumps(settings).encode() + b"\n")
-            futures.wait([greeting, self._closed], START_SECONDS, futures.FIRST_COMPLETED)
+            futures.wait([first_line, self._closed], START_SECONDS, futures.FIRST_COMPLETED)
             late = {"error": f"it did not start in {START_SECONDS} s"}
-            if "error" in (answer := greeting.result() if greeting.done() else late):
+            if "error" in (answer := first_line.result() if first_line.done() else late):
                 where = f", ports {min(ports)} to {max(ports)}" if any(ports) else ""
                 raise ClusterError(
                     f"The tracker cannot listen on {host}{where}: {answer['error']}. "
@@ -107,8 +107,8 @@ class Tracker:
             self._closed.result()
 
 
-def _relay(lines: IO[bytes], greeting: Future[dict[str, Any]]) -> None:
-    greeting.set_result(json.loads(lines.readline() or '{"error": "its process ended"}'))
+def _relay(lines: IO[bytes], first_line: Future[dict[str, Any]]) -> None:
+    first_line.set_result(json.loads(lines.readline() or '{"error": "its process ended"}'))
     for line in lines:
         if line.endswith(b"\n"):
             print(json.loads(line).get("print", ""), flush=True)

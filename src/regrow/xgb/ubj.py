@@ -28,9 +28,9 @@ class Encoded(bytes):
     """A value that is already encoded, and is written as it is."""
 
 
-def decode(data: bytes | bytearray, *, closed_trees: bool = False) -> Any:
-    """With `closed_trees`, each tree stays encoded and loses its id. That is much quicker."""
-    return _Reader(bytes(data), closed_trees).value()
+def decode(data: bytes | bytearray, *, encoded_trees: bool = False) -> Any:
+    """With `encoded_trees`, each tree stays encoded and loses its id. That is much quicker."""
+    return _Reader(bytes(data), encoded_trees).value()
 
 
 def encode(value: Any) -> bytes:
@@ -79,9 +79,9 @@ def _text(text: str) -> bytes:
 class _Reader:
     """Decodes UBJ from left to right."""
 
-    def __init__(self, data: bytes, closed_trees: bool) -> None:
+    def __init__(self, data: bytes, encoded_trees: bool) -> None:
         self._data = data
-        self._closed_trees = closed_trees
+        self._encoded_trees = encoded_trees
         self._at = 0
 
     def value(self) -> Any:
@@ -90,8 +90,8 @@ class _Reader:
             members = {}
             while not self._skip("}"):
                 key = self._text()
-                closed = self._closed_trees and key == "trees" and self._skip("[")
-                members[key] = self._array(self._closed_tree) if closed else self.value()
+                keep = self._encoded_trees and key == "trees" and self._skip("[")
+                members[key] = self._array(self._encoded_tree) if keep else self.value()
             return members
         if marker == ord("["):
             return self._array(self.value)
@@ -110,7 +110,7 @@ class _Reader:
             return [item() for _ in range(count)]
         return self._numbers(marker, count)
 
-    def _closed_tree(self) -> bytes:
+    def _encoded_tree(self) -> bytes:
         data, parts = self._data, [self._take(1)]
         while not self._skip("}"):
             start = self._at

@@ -1,4 +1,4 @@
-"""The installed XGBoost, and how its versions differ."""
+"""The installed XGBoost, and how its versions differ. Others ask for a behaviour by its name."""
 
 from __future__ import annotations
 
@@ -31,20 +31,13 @@ MAKES_LOGITS_PROBABILITIES = _NUMBER >= (3, 5)
 @functools.cache
 def warn_if_untested() -> None:
     """Warn, once in a process, if an XGBoost beyond the cap was forced on regrow."""
-    cap = _declared_cap()
-    if cap and tuple(map(int, cap.split("."))) <= _NUMBER:
+    # The first untested version stands only in the package's requirements.
+    needs = (need for own in metadata.distributions(name="regrow") for need in own.requires or ())
+    cap = re.search(r"^xgboost.*<([\d.]+)", "\n".join(needs), re.MULTILINE)
+    if cap and tuple(map(int, cap[1].split("."))) <= _NUMBER:
         warnings.warn(
             f"This regrow has not been tested with XGBoost {NAME}, and it edits XGBoost's model "
-            f"format. Upgrade regrow, or install 'xgboost<{cap}'.",
+            f"format. Upgrade regrow, or install 'xgboost<{cap[1]}'.",
             RuntimeWarning,
             stacklevel=2,
         )
-
-
-def _declared_cap() -> str | None:
-    """Return the first untested version, which stands only in the package's requirements."""
-    for package in metadata.distributions(name="regrow"):
-        for requirement in package.requires or ():
-            if found := re.match(r"xgboost.*<([\d.]+)", requirement):
-                return found[1]
-    return None

@@ -160,11 +160,11 @@ class GenerationRunner:
             port = sockets.free_port(allowed, ipv6=":" in tracker.host, halted=self._halted)
         self._channels[rank].check()
         communicator.join(tracker, rank, port)
+        self._sockets.claim()
         with self._lock:
             self._channels[rank].check()
             self._joining.remove(rank)
             if not self._joining:
-                self._sockets.adopt()
                 self._post(protocol.Formed(self._worker, self.generation))
 
     def _report(self, rank: int, error: BaseException) -> None:
