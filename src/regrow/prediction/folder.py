@@ -24,7 +24,7 @@ _SHARED = "Every node needs the same folder, on a shared disk or in an object st
 
 
 class Folder:
-    """A partition that is done again replaces its own file, so no row is ever there twice."""
+    """The output folder. A partition that is redone replaces its file, so no row appears twice."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         if not (text := os.fspath(location)):
@@ -44,7 +44,7 @@ class Folder:
 
     @contextmanager
     def filling(self) -> Iterator[None]:
-        """Leaves all the predictions and a `_SUCCESS` file, or else none of them."""
+        """Make the folder, and delete the predictions in it if the block fails."""
         with self._failures():
             if self._files.type_name not in OBJECT_STORES:
                 self._files.create_dir(self._root)
@@ -56,11 +56,11 @@ class Folder:
             raise
 
     def write(self, number: int, predicted: Iterator[Predicted]) -> str:
-        """Write one partition's file, holding only one lot of rows at a time. Returns its name."""
+        """Write one partition's file, a few rows at a time, and return its name."""
         name = f"part-{number:06}.parquet"
         direct = self._files.type_name in OBJECT_STORES
         path = self._path(name if direct else f".{name}.{uuid.uuid4().hex}")
-        tables = (_table(*lot) for lot in predicted)
+        tables = (_table(*some) for some in predicted)
         first = next(tables)
         with self._failures(_SHARED):
             with (

@@ -114,7 +114,10 @@ def parse_scores(line: str) -> dict[str, float]:
 
 
 class LazyBooster(Booster, ABC):
-    """A booster with no native model of its own. XGBoost's methods reach it through `handle`."""
+    """A booster with no native model of its own. XGBoost's methods reach one through `handle`.
+
+    Callbacks expect a `Booster`, and a real one with all trees would cost a copy in each round.
+    """
 
     @abstractmethod
     def real(self) -> Booster:

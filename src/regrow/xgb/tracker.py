@@ -7,12 +7,12 @@ import subprocess
 import sys
 import threading
 from collections.abc import Sequence
-from concurrent import futures
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from multiprocessing import connection
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from regrow.errors import ClusterError
 
@@ -45,7 +45,7 @@ class Tracker:
     ) -> None:
         """Start it once `after`, which may hold the only port, has ended."""
         self.address: Future[Address] = Future()
-        self._closed: Future[Any] = Future()
+        self._closed = False
         self._process: subprocess.Popen[bytes] | None = None
         self._thread = threading.Thread(
             target=self._run, args=(host, ports, ranks, after), name="regrow-tracker", daemon=True
@@ -53,8 +53,7 @@ class Tracker:
         self._thread.start()
 
     def close(self) -> None:
-        if not self._closed.done():
-            self._closed.set_result(None)
+        self._closed = True
         if self._process:
             self._process.kill()
 
@@ -68,14 +67,13 @@ class Tracker:
                 after.wait()
             self._host(host, ports, ranks)
         except Exception as error:
-            if not (self.address.done() or self._closed.done()):
+            if not (self.address.done() or self._closed):
                 self.address.set_exception(error)
 
     def _host(self, host: str, ports: Sequence[int], ranks: int) -> None:
         from xgboost.libpath import find_lib_path
 
         settings = {"library": find_lib_path()[0], "host": host, "ranks": ranks, "ports": [*ports]}
-        first_line: Future[Any] = Future()
         self._process = process = subprocess.Popen(
             [sys.executable, "-I", "-S", str(PROGRAM)],
             stdin=subprocess.PIPE,
@@ -84,19 +82,18 @@ class Tracker:
             bufsize=0,
             start_new_session=True,  # Ctrl-C is the driver's to handle.
         )
-        reader = threading.Thread(
-            target=_relay, args=(process.stdout, first_line), name="regrow-tracker", daemon=True
-        )
+        assert process.stdin is not None
+        assert process.stdout is not None
         with process, ExitStack() as stack:
-            reader.start()
-            stack.callback(reader.join)
             stack.callback(process.kill)
-            assert process.stdin is not None
-            with suppress(BrokenPipeError):  # The reader says that the process ended.
+            if self._closed:  # Before `close` could see the process.
+                return
+            with suppress(BrokenPipeError):  # The answer says that the process ended.
                 process.stdin.write(json.dumps(settings).encode() + b"\n")
-            futures.wait([first_line, self._closed], START_SECONDS, futures.FIRST_COMPLETED)
-            late = {"error": f"it did not start in {START_SECONDS} s"}
-            if "error" in (answer := first_line.result() if first_line.done() else late):
+            answer: dict[str, Any] = {"error": f"it did not start in {START_SECONDS} s"}
+            if connection.wait([process.stdout.fileno()], START_SECONDS):
+                answer = json.loads(process.stdout.readline() or '{"error": "its process ended"}')
+            if "error" in answer:
                 where = f", ports {min(ports)} to {max(ports)}" if any(ports) else ""
                 raise ClusterError(
                     f"The tracker cannot listen on {host}{where}: {answer['error']}. "
@@ -104,11 +101,6 @@ class Tracker:
                     "Network.tracker_ports to a range with a free port."
                 )
             self.address.set_result(Address(**answer))
-            self._closed.result()
-
-
-def _relay(lines: IO[bytes], first_line: Future[dict[str, Any]]) -> None:
-    first_line.set_result(json.loads(lines.readline() or '{"error": "its process ended"}'))
-    for line in lines:
-        if line.endswith(b"\n"):
-            print(json.loads(line).get("print", ""), flush=True)
+            for line in process.stdout:
+                if line.endswith(b"\n"):
+                    print(json.loads(line).get("print", ""), flush=True)
