@@ -1,20 +1,96 @@
-"""Runs one rank's callbacks, and saves and restores what they remember."""
+"""Runs one rank's callbacks on a view of the model, and saves and restores what they change."""
 
 from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from xgboost import Booster, callback
 from xgboost.callback import TrainingCallback
 
-from regrow.boosting.rank.view import ModelView
+from regrow.boosting.plan import TrainingPlan
 from regrow.boosting.snapshot import CallbackState, History
 from regrow.errors import ConfigError
 from regrow.runtime.failure import user_code
+from regrow.xgb.booster import LOAD_CONFIG, LazyBooster, Overrides
 from regrow.xgb.callbacks import restore_fields, save_fields
+from regrow.xgb.communicator import run_locally
+from regrow.xgb.forest import Forest
+from regrow.xgb.parameters import DROPOUT
+
+_LEARNER = ("booster", "objective", "eval_metric", "device")
+_FIXED = (*_LEARNER, "tree_method", "updater", "process_type", "max_bin")
+
+
+class ModelView(LazyBooster):
+    """The whole model, though the rank's booster holds only this generation's trees.
+
+    Parameters and attributes are recorded, so that they outlive a fault. For everything else a
+    real booster is assembled when it is first needed in a round.
+    """
+
+    def __init__(self, plan: TrainingPlan, rounds: int, forest: Callable[[], Forest]) -> None:
+        self._plan = plan
+        self._attributes = dict(plan.start_attributes)
+        self.overrides: Overrides = ()
+        self.changes = 0
+        """How often a parameter or an attribute has been set."""
+        self.show(rounds, forest)
+
+    def show(self, rounds: int, forest: Callable[[], Forest]) -> None:
+        self._rounds = rounds
+        self._forest = forest
+        self._real: Booster | None = None
+
+    def restore(self, state: CallbackState) -> None:
+        self.overrides, self._attributes = state.overrides, dict(state.attributes)
+        self._real = None
+
+    def real(self) -> Booster:
+        if self._real is None:
+            state = CallbackState(self.overrides, self._attributes)
+            self._real = run_locally(lambda: self._plan.finished_model(self._forest(), state))
+        return self._real
+
+    def num_boosted_rounds(self) -> int:
+        return self._rounds
+
+    def attr(self, key: str) -> str | None:
+        return self._attributes.get(key)
+
+    def attributes(self) -> dict[str, Any]:
+        return dict(self._attributes)
+
+    def set_attr(self, **kwargs: Any) -> None:
+        merged = self._attributes | kwargs
+        self._attributes = {key: str(value) for key, value in merged.items() if value is not None}
+        self._changed()
+
+    def set_param(self, params: Any, value: str | None = None) -> None:
+        if isinstance(params, str):
+            params = {params: value}
+        for name, new in params.items() if isinstance(params, Mapping) else params:
+            if name in _FIXED or (name in DROPOUT and not self._plan.dropout):
+                raise ConfigError(f"{name} cannot change during a run. Set it in params.")
+            if new is not None:
+                self._override(name, str(new.tolist() if isinstance(new, np.ndarray) else new))
+
+    def load_config(self, config: str) -> None:
+        self._override(LOAD_CONFIG, config)
+
+    def load_model(self, fname: Any) -> None:
+        raise ConfigError("A callback cannot replace the model. Pass it as xgb_model.")
+
+    def _override(self, name: str, value: str) -> None:
+        self.overrides = (*(pair for pair in self.overrides if pair[0] != name), (name, value))
+        self._changed()
+
+    def _changed(self) -> None:
+        self.changes += 1
+        self._real = None
 
 
 class Callbacks:

@@ -92,6 +92,5 @@ class BoostingShard:
                 each.catch_up(state, threads)
 
     def run(self, channel: RankChannel, state: Snapshot) -> FinalModel | None:
-        return RoundLoop(self.program.plan, self.caches, channel, state).run(
-            plain=self.program.plain
-        )
+        loop = RoundLoop(self.program.plan, self.caches, channel, state)
+        return loop.run(plain=self.program.plain)

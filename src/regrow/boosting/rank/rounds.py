@@ -13,10 +13,9 @@ from xgboost import collective
 
 from regrow.boosting.plan import TrainingPlan, UserCode
 from regrow.boosting.rank.booster import RankBooster
-from regrow.boosting.rank.callbacks import Callbacks
+from regrow.boosting.rank.callbacks import Callbacks, ModelView
 from regrow.boosting.rank.margins import SNAPSHOT_EVERY, MarginCache
 from regrow.boosting.rank.metrics import Evaluator
-from regrow.boosting.rank.view import ModelView
 from regrow.boosting.snapshot import (
     CallbackState,
     History,
