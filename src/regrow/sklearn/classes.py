@@ -52,7 +52,8 @@ def numbered(data: Data, classes: np.ndarray | None) -> tuple[Data, np.ndarray]:
     return replace(data, label=codes if kept is None else KeptValues(codes)), classes
 
 
-def is_plain(classes: np.ndarray) -> bool:
+def are_codes(classes: np.ndarray) -> bool:
+    """Whether the classes are 0, 1, 2 and so on already."""
     return classes.dtype.kind in "biuf" and np.array_equal(classes, np.arange(len(classes)))
 
 
@@ -89,7 +90,7 @@ def _names_columns(data: Data) -> bool:
 
 
 def _numbered_column(data: Data, classes: np.ndarray | None) -> tuple[Data, np.ndarray]:
-    if classes is not None and is_plain(classes):
+    if classes is not None and are_codes(classes):
         return data, classes
     data = materialized(data)
     codes, classes, snapshot = _on_cluster(partial(_read_column, data, classes))
@@ -155,7 +156,7 @@ def _read_column(
     if classes is None:
         distinct = pc.unique(pa.chunked_array(map(pc.unique, labels()), kind))
         classes = _classes(distinct.to_numpy(zero_copy_only=False))
-    if is_plain(classes):
+    if are_codes(classes):
         return None, classes, None
     codes = [_codes(some.to_numpy(zero_copy_only=False), classes) for some in labels()]
     return np.concatenate([np.empty(0, np.float32), *codes]), classes, snapshot
