@@ -117,3 +117,14 @@ def test_a_tables_far_times_in_sparks_old_form_do_not_wrap_round(tmp_path):
     files = [TableFile(str(path), path.stat().st_size, {})]
     [part] = table_contents(pyarrow.fs.LocalFileSystem(), files).parts
     assert pa.Table.from_batches(part.read(["until"], 9)) == table
+
+
+@pytest.mark.core
+def test_files_that_differ_only_in_field_ids_keep_their_own_schemas(tmp_path):
+    files = []
+    for number in b"1", b"2":
+        schema = pa.schema([pa.field("x", pa.int8(), metadata={"PARQUET:field_id": number})])
+        pq.write_table(schema.empty_table(), path := tmp_path / number.decode(), store_schema=False)
+        files += [TableFile(str(path), path.stat().st_size, {})] * 2
+    schemas = table_contents(pyarrow.fs.LocalFileSystem(), files).schemas.values()
+    assert [schema[0].metadata[b"PARQUET:field_id"] for schema in schemas] == [b"1", b"2"]

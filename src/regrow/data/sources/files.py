@@ -6,6 +6,7 @@ import hashlib
 import os
 import pickle
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -55,13 +56,18 @@ class File:
         self, read: Callable[[pa.NativeFile], Iterator[T]], want: Want | None = None
     ) -> Iterator[T]:
         """What `read` yields. From a store, the pieces in `want` are fetched side by side."""
-        try:
+        with self.decoding():
             if self.is_local:
                 yield from self._stream_locally(read)
             else:
                 yield from reader.stream(want or Want(self), read)
+
+    @contextmanager
+    def decoding(self) -> Iterator[None]:
+        """Blame errors on the file's contents. The store's have become `DataError` by now."""
+        try:
+            yield
         except (OSError, EOFError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-            # The store's own errors have become `DataError`, so this one is the decoder's.
             raise DataError(
                 f"Cannot read {self.path}, which may be truncated or damaged: {error}"
             ) from None

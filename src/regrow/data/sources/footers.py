@@ -5,9 +5,10 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyarrow.fs import FileSystem
 
 from regrow.data.runner import LocalRunner
@@ -23,8 +24,19 @@ _FILES_PER_CLIENT = 4 * REQUESTS
 _MOST_CLIENTS = 8
 
 
-def map_footers(parse: Callable[[int, bytes], T], files: Sequence[File]) -> list[T]:
-    """Return `parse` of each file's number and footer."""
+class Footer(NamedTuple):
+    """A footer's bytes, and what they say."""
+
+    stored: bytes
+    metadata: pq.FileMetaData
+
+    @classmethod
+    def of(cls, stored: bytes) -> Footer:
+        return cls(stored, pq.read_metadata(pa.BufferReader(stored)))
+
+
+def map_footers(use: Callable[[int, Footer], T], files: Sequence[File]) -> list[T]:
+    """Return `use` of each file's number and footer."""
     # Arrow's S3 client has a fixed number of connections, so many files take several clients.
     on_s3 = sum(file.filesystem.type_name == "s3" for file in files)
     clients = min(_MOST_CLIENTS, 1 + on_s3 // _FILES_PER_CLIENT)
@@ -37,8 +49,9 @@ def map_footers(parse: Callable[[int, bytes], T], files: Sequence[File]) -> list
     def read(number: int) -> T:
         file = files[number]
         if footer := _at_one_request(file, copies[id(file.filesystem)][number % clients]):
-            return parse(number, footer)
-        return file.fetch(lambda handle: parse(number, footer_bytes(file, handle)))
+            with file.decoding():
+                return use(number, footer)
+        return file.fetch(lambda handle: use(number, Footer.of(footer_bytes(file, handle))))
 
     return LocalRunner(clients * REQUESTS).map(read, range(len(files)))
 
@@ -55,7 +68,7 @@ def footer_bytes(file: File, handle: pa.NativeFile) -> bytes:
     return tail[-length:]
 
 
-def _at_one_request(file: File, store: FileSystem) -> bytes | None:
+def _at_one_request(file: File, store: FileSystem) -> Footer | None:
     """Opening a file costs a request for its size, which only a dataset's fragment can be told.
 
     A fragment's error could be the store's or the file's, so the plain way is left to judge it.
@@ -64,12 +77,13 @@ def _at_one_request(file: File, store: FileSystem) -> bytes | None:
         return None
     from pyarrow.dataset import ParquetFileFormat
 
-    def read() -> bytes:
+    def read() -> Footer:
         sink = pa.BufferOutputStream()
         fragment = ParquetFileFormat().make_fragment(file.path, store, file_size=file.size)
         fragment.metadata.write_metadata_file(sink)
-        return bytes(sink.getvalue())
+        return Footer(sink.getvalue().to_pybytes(), fragment.metadata)
 
     with suppress(OSError, pa.ArrowException):
-        return within(REQUEST_SECONDS, read, file.path)
+        # The S3 client times out by itself, which saves a thread for each file.
+        return read() if store.type_name == "s3" else within(REQUEST_SECONDS, read, file.path)
     return None

@@ -14,7 +14,7 @@ from pyarrow.fs import FileSystem
 from regrow.data.runner import Runner
 from regrow.data.sources.base import PART_ROWS, ColumnRequest, Part, SourceContents
 from regrow.data.sources.files import File
-from regrow.data.sources.footers import map_footers
+from regrow.data.sources.footers import Footer, map_footers
 from regrow.data.sources.listing import Listing
 from regrow.data.sources.memory import index_columns
 from regrow.data.sources.row_groups import RowGroups
@@ -71,7 +71,7 @@ def table_contents(
 
 
 @dataclass(frozen=True)
-class _Footer:
+class _FilePlan:
     """What planning needs of a file's footer."""
 
     file: File
@@ -102,8 +102,9 @@ def _read_footers(
     chosen = list(zip(files, values, strict=True))
     if where and not where.must_count:
         chosen = list(compress(chosen, where.may_match(values))) or chosen[:1]
+    schemas = _Schemas(int96_unit)
     footers = map_footers(
-        lambda number, stored: _read_footer(*chosen[number], where, stored, int96_unit),
+        lambda number, footer: _plan(*chosen[number], where, footer, schemas),
         [file for file, _ in chosen],
     )
     groups = [group for footer in footers for group in footer.known]
@@ -115,20 +116,38 @@ def _read_footers(
     )
 
 
-def _read_footer(
-    file: File, values: Known, where: Filter | None, stored: bytes, int96_unit: str
-) -> _Footer:
-    reader = pq.ParquetFile(pa.BufferReader(stored), coerce_int96_timestamp_unit=int96_unit)
-    footer, notes = reader.metadata, reader.metadata.metadata or {}
-    bounds = group_bounds(footer, reader.schema_arrow, where.columns) if where else []
-    groups = map(footer.row_group, range(footer.num_row_groups))
-    return _Footer(
+class _Schemas:
+    """Turns footers into Arrow schemas. That is slow, and most files have the same as the last."""
+
+    def __init__(self, int96_unit: str) -> None:
+        self.int96_unit = int96_unit
+        self._last: tuple[object, pa.Schema, frozenset[str]] | None = None
+
+    def of(self, footer: Footer) -> tuple[pa.Schema, frozenset[str]]:
+        """The schema, and its hidden columns."""
+        notes = footer.metadata.metadata or {}
+        if (last := self._last) is None or last[0] != (footer.metadata.schema, notes):
+            reader = pq.ParquetFile(
+                pa.BufferReader(footer.stored), coerce_int96_timestamp_unit=self.int96_unit
+            )
+            schema = _with_categories(reader.schema_arrow, notes.get(b"ARROW:schema"))
+            key = footer.metadata.schema, notes
+            self._last = last = key, schema.remove_metadata(), index_columns(notes)
+        return last[1:]
+
+
+def _plan(
+    file: File, values: Known, where: Filter | None, footer: Footer, schemas: _Schemas
+) -> _FilePlan:
+    metadata, (schema, hidden) = footer.metadata, schemas.of(footer)
+    bounds = group_bounds(metadata, schema, where.columns) if where else []
+    return _FilePlan(
         file,
-        _with_categories(reader.schema_arrow, notes.get(b"ARROW:schema")).remove_metadata(),
-        index_columns(notes),
-        RowGroups.kept_footer(file, stored),
-        int96_unit,
-        [group.num_rows for group in groups],
+        schema,
+        hidden,
+        RowGroups.kept_footer(file, footer.stored),
+        schemas.int96_unit,
+        [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)],
         [{**each, **values} for each in bounds],
     )
 
