@@ -106,7 +106,7 @@ def test_a_truncated_or_changed_file_is_named(tmp_path, name):
     saved(path, WRITERS[name](TABLE[::-1]))
     with pytest.raises(DataError, match=f"{name} changed during the run"):
         gather(ready)
-    with pytest.raises(DataError, match=name):
+    with pytest.raises(DataError, match=f"{name}.*may be truncated"):
         read(saved(path, contents[:-30]))
 
 
