@@ -18,6 +18,7 @@ from regrow import DataError
 from regrow.data import Data, open_input, prepare
 from regrow.data.arrays import floats
 from tests.data.helpers import PicklingRunner, for_prediction, frame, gather, load, matrix_of, read
+from tests.data.store import Store
 
 TABLE = frame()
 ARROW = pa.table(TABLE)
@@ -120,6 +121,19 @@ def test_a_polars_column_that_arrow_lacks_can_be_ignored(kind):
     assert_array_equal(read(table, ignore=["big"]), [[3]])
     with pytest.raises(DataError, match=r"ignore=\['big'\]"):
         read(table)
+
+
+def test_such_a_column_in_a_file_is_ignored_or_named(tmp_path):
+    table = pl.DataFrame({"x": [3], "big": pl.Series([1], dtype=pl.Int128), "y": [0]})
+    table.write_parquet(tmp_path / "a.parquet")
+    table.write_ipc(tmp_path / "a.arrow")
+    with Store(tmp_path) as store:
+        for path in tmp_path / "a.parquet", store.url("a.parquet"):
+            assert_array_equal(read(path, ignore=["big"]), [[3]])
+    with pytest.raises(DataError, match=r"ignore=\['big'\]"):
+        read(tmp_path / "a.parquet")
+    with pytest.raises(DataError, match="a type that Arrow cannot open"):
+        read(tmp_path / "a.arrow", ignore=["big"])
 
 
 @pytest.mark.parametrize(

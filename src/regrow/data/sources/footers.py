@@ -65,7 +65,17 @@ def footer_bytes(file: File, handle: pa.NativeFile) -> bytes:
         return tail
     if length > len(tail):
         tail = handle.read_at(length - len(tail), file.size - length) + tail
-    return tail[-length:]
+    return _openable(tail[-length:])
+
+
+def _openable(footer: bytes) -> bytes:
+    """Arrow refuses a whole file if Polars noted an Int128 in it, so that note is put aside."""
+    try:
+        if b"Polars" in footer:
+            pq.ParquetFile(pa.BufferReader(footer))
+    except pa.ArrowNotImplementedError:
+        return footer.replace(b"ARROW:schema", b"ARROW:unread")
+    return footer
 
 
 def _at_one_request(file: File, store: FileSystem) -> Footer | None:
