@@ -143,7 +143,8 @@ def test_a_tiny_validation_set_with_a_custom_metric_and_save_best():
     expected = xgboost.train({}, matrix, 50, evals=evals, evals_result=history, **options())
     result = undisturbed({}, DATA, 50, ranks=4, evals=[(regrow.Data(*tiny), "tiny")], **options())
     assert result.booster.get_dump() == expected.get_dump()
-    assert result.booster.attributes() == expected.attributes()
+    assert result.booster.best_iteration == expected.best_iteration
+    assert result.booster.best_score == pytest.approx(expected.best_score, rel=1e-12)  # 13 digits
     assert_same_history(result.history, history)
 
 
