@@ -71,7 +71,8 @@ def test_nodes_stall_while_preparing_and_committing_bundles(cluster, undisturbed
     stalled = cluster.add(stalling="Prepare")
     with Run(workers=workers(2)) as run:
         run.until("waiting", reason="2 workers with 1 CPU each")
-        assert group_states() == ["PENDING"]
+        # The event comes after a fixed time, which the provisioner's thread may need in full.
+        eventually(lambda: group_states() == ["PENDING"])
         cluster.kill(stalled)
         cluster.add()
         lost = run.trains(2)[0]["node"]

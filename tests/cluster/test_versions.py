@@ -105,12 +105,10 @@ def test_only_the_source_and_the_version_of_xgboost_count():
 
 def test_two_installs_of_one_version_number_are_told_apart_by_their_source(tmp_path):
     def source():
-        script = (
-            "from regrow.runtime.worker.actor import installation; print(installation()['source'])"
-        )
+        script = "from regrow.cluster.installation import installation as i; print(i()['source'])"
         return subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
 
     copy = shutil.copytree(Path(regrow.__file__).parent, tmp_path / "regrow")
     assert source().strip() == OURS["source"]
-    (copy / "ubj.py").write_text((copy / "ubj.py").read_text() + "# A later commit.\n")
+    (copy / "errors.py").write_text((copy / "errors.py").read_text() + "# A later commit.\n")
     assert source().strip() != OURS["source"]

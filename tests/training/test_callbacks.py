@@ -131,6 +131,7 @@ def test_a_callback_may_hold_an_actor():
     assert ray.get(notebook.add.remote(9)) == [0, 0, 1, 1, 9]
 
 
+@pytest.mark.core
 def test_a_tiny_validation_set_with_a_custom_metric_and_save_best():
     def worst(predictions, matrix):
         return "worst", np.abs(predictions - matrix.get_label()).max()

@@ -56,16 +56,16 @@ def test_with_standby_a_recovery_reads_no_data_and_the_standbys_are_rebuilt(expe
         done=(tmp_path / "done", lambda e: len(e.of("standby_ready")) > 1 and e.of("worker_lost")),
     )
 
-    def watch_loans(model, epoch):
-        def borrow(self, note, state, plain=MarginCache.borrow):
-            plain(self, note, state)
-            (tmp_path / "borrowed").touch()
+    def watch_margins(model, epoch):
+        def adopt(self, snapshot, state, plain=MarginCache.adopt):
+            plain(self, snapshot, state)
+            (tmp_path / "adopted").touch()
 
-        if MarginCache.borrow.__module__ == MarginCache.__module__:
-            MarginCache.borrow = borrow
+        if MarginCache.adopt.__module__ == MarginCache.__module__:
+            MarginCache.adopt = adopt
 
     callbacks = [sigkill_when(tmp_path / "ready"), slow_until(tmp_path / "done")]
-    callbacks += [After(watch_loans), slow_until(tmp_path / "borrowed")]
+    callbacks += [After(watch_margins), slow_until(tmp_path / "adopted")]
     workers = Workers(2, minimum=1, standby=True)
     result = train(BINARY, DATA, ROUNDS, workers=workers, callbacks=callbacks, on_event=events)
 
@@ -74,7 +74,7 @@ def test_with_standby_a_recovery_reads_no_data_and_the_standbys_are_rebuilt(expe
     assert kinds.index("round") < kinds.index("standby_ready") < lost
     assert "loading" not in kinds[lost : kinds.index("resumed", lost)]
     assert "standby_ready" in kinds[lost:]
-    assert (tmp_path / "borrowed").exists()
+    assert (tmp_path / "adopted").exists()
     assert_same(result, expected)
 
 

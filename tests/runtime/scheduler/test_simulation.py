@@ -75,5 +75,5 @@ def test_a_seed_always_tells_the_same_story():
 def test_a_failure_says_how_to_replay_it(monkeypatch):
     monkeypatch.setattr("tests.runtime.scheduler.world.HORIZON_SECONDS", 1)
 
-    with pytest.raises(AssertionError, match=r"python -m tests\.recovery 7"):
+    with pytest.raises(AssertionError, match=r"python -m tests\.runtime\.scheduler 7"):
         simulate(draw(7))
