@@ -89,6 +89,7 @@ def test_bins_do_not_depend_on_the_workers(tmp_path):
 
 
 @pytest.mark.parametrize("weights", WEIGHTS)
+@pytest.mark.core
 def test_up_to_fifty_thousand_rows_the_bins_are_xgboosts(weights):
     rows = X[:50_000]
     weight = None if WEIGHTS[weights] is None else WEIGHTS[weights][:50_000]

@@ -9,6 +9,8 @@ from regrow.data import Data
 from regrow.xgb.categories import model_encoding, with_encoding, without_categories
 from tests.data.helpers import boost, fit, for_prediction, frame, gather, load, oracle
 
+pytestmark = pytest.mark.core
+
 
 def table(values):
     return pd.DataFrame({"c": values, "y": np.arange(len(values))})

@@ -12,6 +12,8 @@ from regrow.data import Data
 from regrow.xgb.categories import model_encoding
 from tests.data.helpers import boost, fit, frame, load, matrix_of, oracle
 
+pytestmark = pytest.mark.core
+
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(3000, 5)).astype(np.float32)
 X[RANDOM.random(X.shape) < 0.1] = np.nan

@@ -99,9 +99,8 @@ def test_any_options_give_xgboosts_result_or_its_refusal(objective, monkeypatch)
                 assert found.shape == expected[:count].shape  # Its draws cannot be repeated.
                 continue
             # For no rows XGBoost forgets the other dimensions, so one row's shape is the guide.
-            np.testing.assert_allclose(
-                found, expected[:count], rtol=1e-5, atol=1e-6, strict=True, err_msg=case
-            )
+            assert (found.shape, found.dtype) == (expected[:count].shape, expected.dtype), case
+            np.testing.assert_allclose(found, expected[:count], rtol=1e-5, atol=1e-6, err_msg=case)
             compared += 1
     assert compared >= 5
 

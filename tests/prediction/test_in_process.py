@@ -64,7 +64,8 @@ def test_every_kind_of_prediction_equals_xgboosts(task):
             expected = booster.predict(xgboost.DMatrix(FEATURES), strict_shape=strict, **kind)
             for count in (len(FEATURES), 1, 0):
                 found = regrow.predict(booster, FEATURES[:count], strict_shape=strict, **kind)
-                np.testing.assert_allclose(found, expected[:count], atol=1e-6, strict=True)
+                assert (found.shape, found.dtype) == (expected[:count].shape, expected.dtype)
+                np.testing.assert_allclose(found, expected[:count], atol=1e-6)
 
 
 def test_a_linear_model_predicts():
