@@ -22,6 +22,8 @@ os.environ.update(
     RAY_USAGE_STATS_ENABLED="0",
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     AWS_EC2_METADATA_DISABLED="true",
+    # Two test runs share the cores, and XGBoost's spinning threads then slow small fits tenfold.
+    OMP_WAIT_POLICY="PASSIVE",
     PYTHONPATH=str(Path(__file__).parent.parent),
 )
 
