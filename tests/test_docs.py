@@ -1,21 +1,30 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples give the right results, and its links lead somewhere."""
 
+import ast
 import re
 import runpy
 import shlex
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
-import pyarrow as pa
+import pandas as pd
 import pytest
 import xgboost
-from pyarrow import parquet
+from numpy.testing import assert_array_equal
 
 import regrow
+import regrow.tune
 from regrow.cli.app import _app
+from regrow.rundir import RunReader
+from regrow.runtime.scheduler.roster import default_ranks
+from tests.data.helpers import gather, load, matrix_of
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FOLDERS = ["flights", "flights-valid", "flights-2025"]
+ROWS = 500
+LOGISTIC = {"objective": "binary:logistic"}
 
 
 def blocks(page, language):
@@ -26,27 +35,111 @@ def pages_with(language):
     return [pytest.param(page, id=page.name) for page in PAGES if blocks(page, language)]
 
 
+def flights(folder):
+    """The features and the labels of one of the examples' folders."""
+    rng = np.random.default_rng(FOLDERS.index(folder))
+    hour, distance, luck = rng.normal(size=(3, ROWS))
+    return pd.DataFrame({"flight_id": range(ROWS), "hour": hour, "distance": distance}), hour > luck
+
+
+def matrix(folder, **options):
+    return xgboost.QuantileDMatrix(*flights(folder), **options)
+
+
+def predictions(booster, **options):
+    return booster.predict(xgboost.DMatrix(flights("flights-2025")[0]), **options)
+
+
 @pytest.fixture
 def bucket(tmp_path, monkeypatch):
-    """The files that the examples name, in the current folder."""
+    """The files and the variables that the examples name. The files are in the current folder."""
     monkeypatch.chdir(tmp_path)
-    rng = np.random.default_rng(0)
-    for folder in ("flights", "flights-valid", "flights-2025"):
-        hour, distance, luck = rng.normal(size=(3, 500))
-        columns = {"flight_id": np.arange(500), "hour": hour, "distance": distance}
-        (tmp_path / folder).mkdir()
-        parquet.write_table(pa.table(columns | {"late": hour + luck > 0}), f"{folder}/0.parquet")
-    features = np.column_stack([hour, distance])
-    matrix = xgboost.DMatrix(features, hour > 0, feature_names=["hour", "distance"])
-    xgboost.train({}, matrix, 2).save_model("model.ubj")
-    return {"features": features, "labels": hour > 0, "weights": np.ones(500)}
+    for folder in FOLDERS:
+        features, labels = flights(folder)
+        Path(folder).mkdir()
+        features.assign(late=labels).to_parquet(f"{folder}/0.parquet")
+    xgboost.train({}, matrix("flights"), 2).save_model("model.ubj")
+    Path("sales.csv").write_text("price;sold\n1,5;3\n2,25;4\n")
+    return {"features": np.eye(3), "labels": np.arange(3), "weights": np.array([1, 2, 4])}
+
+
+def check_readme(example):
+    training = matrix("flights")
+    expected = xgboost.train(
+        {**LOGISTIC, "eval_metric": "auc"},
+        training,
+        500,
+        evals=[(matrix("flights-valid", ref=training), "valid")],
+        early_stopping_rounds=20,
+        verbose_eval=False,
+    )
+    saved = xgboost.Booster(model_file="model.ubj")
+    assert saved.best_iteration == expected.best_iteration
+    assert_array_equal(predictions(saved), predictions(expected))
+    assert RunReader("runs/late").latest(pytest.fail).round == expected.num_boosted_rounds()
+
+
+def check_chaos(example):
+    expected = xgboost.train(LOGISTIC, matrix("flights"), 20)
+    assert_array_equal(predictions(example.result.booster), predictions(expected))
+    assert [each.ranks for each in example.result.recoveries] == [[0], [1]]
+
+
+def check_cluster(example):
+    workers, network = example.expressions
+    bundles = regrow.tune.resources(workers)
+    assert bundles.bundles == [{"CPU": 16, "memory": 48 * 2**30, "ssd": 1}] * 8
+    assert bundles.strategy == "STRICT_SPREAD"
+    assert len(network.worker_ports) >= 2 * default_ranks(workers), "as the page advises"
+
+
+def check_data(example):
+    files, arrays, sales = example.expressions[:3]
+    features, labels = flights("flights")
+    features.assign(late=labels, time_hour="noon").to_parquet("flights/0.parquet")
+    assert matrix_of(load(files)).feature_names == list(features)
+    assert_array_equal(matrix_of(load(arrays)).get_weight(), example.weights)
+    assert_array_equal(gather(load(sales).inputs[0]), [[1.5], [2.25]])
+
+
+def check_ecosystem(example):
+    expected = xgboost.XGBClassifier(n_estimators=50, max_depth=8).fit(*flights("flights"))
+    assert_array_equal(example.expressions[1], expected.predict_proba(flights("flights-2025")[0]))
+    assert example.results.num_errors == 0
+    assert example.results.get_best_result().config["max_depth"] == 3, "deep trees overfit"
+    assert regrow.tune.resources(example.workers).bundles == [{"CPU": 1, "GPU": 1}] * 5
+
+
+def check_faults(example):
+    (workers,) = example.expressions
+    assert default_ranks(workers) == 16, "an elastic run has twice as many ranks as workers"
+
+
+def check_gangs(example):
+    assert (example.first, example.second) == ([3, 3], [5, 5])
+
+
+def check_prediction(example):
+    booster = xgboost.Booster(model_file="model.ubj")
+    assert_array_equal(example.probabilities, predictions(booster))
+    scores = pd.read_parquet("scores")
+    assert list(scores["flight_id"]) == list(range(ROWS))
+    assert_array_equal(np.stack(scores["prediction"]), predictions(booster, pred_contribs=True))
 
 
 @pytest.mark.parametrize("page", pages_with("python"))
-def test_python_examples_run(page, bucket, tmp_path, ray_cluster):
+def test_python_examples_give_the_right_results(page, bucket, tmp_path, ray_cluster):
+    """Each page needs a `check_` function. It gets the variables, and the bare expressions."""
+    expressions = []
     namespace = {"__name__": "__main__", "regrow": regrow, **bucket}
-    for block in blocks(page, "python"):
-        exec(block.replace("s3://bucket", str(tmp_path)), namespace)
+    source = "".join(blocks(page, "python")).replace("s3://bucket", str(tmp_path))
+    for statement in ast.parse(source).body:
+        if isinstance(statement, ast.Expr):
+            expressions.append(eval(ast.unparse(statement), namespace))
+        else:
+            exec(ast.unparse(statement), namespace)
+    check = globals()[f"check_{page.stem.lower().replace('-', '_')}"]
+    check(SimpleNamespace(**namespace, expressions=expressions))
 
 
 @pytest.mark.parametrize("page", pages_with("sh"))
@@ -74,3 +167,10 @@ def test_links_lead_to_files_and_headings(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_files_and_folders_that_the_architecture_names_exist():
+    named = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / "docs/architecture.md").read_text())
+    assert len(named) > 20
+    roots = ROOT / "src/regrow", ROOT
+    assert [name for name in named if not any((root / name).exists() for root in roots)] == []
