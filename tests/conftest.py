@@ -36,6 +36,15 @@ def ray_cluster():
     connection.connect()
 
 
+@pytest.fixture
+def quick_gangs(monkeypatch):
+    """Starts a gang's workers without scikit-learn, whose import is most of their start."""
+    from regrow import gang
+
+    group = gang.WorkerGroup
+    monkeypatch.setattr(gang, "WorkerGroup", lambda *arguments, estimators: group(*arguments))
+
+
 @pytest.fixture(autouse=True)
 def _process_wide_settings():
     """Ray Tune leaves its Ctrl-C handler behind, and XGBoost a booster's verbosity."""

@@ -128,7 +128,7 @@ def check_prediction(example):
 
 
 @pytest.mark.parametrize("page", pages_with("python"))
-def test_python_examples_give_the_right_results(page, bucket, tmp_path, ray_cluster):
+def test_python_examples_give_the_right_results(page, bucket, tmp_path, ray_cluster, quick_gangs):
     """Each page needs a `check_` function. It gets the variables, and the bare expressions."""
     expressions = []
     namespace = {"__name__": "__main__", "regrow": regrow, **bucket}
@@ -154,7 +154,7 @@ def test_commands_are_ones_that_the_command_line_takes(page):
 @pytest.mark.parametrize(
     ("script", "output"), [("kmeans", r"\[ ?9\. +-?0\.\]"), ("own_loop", r"train-rmse:0\.")]
 )
-def test_example_scripts_run(script, output, ray_cluster, capsys):
+def test_example_scripts_run(script, output, ray_cluster, quick_gangs, capsys):
     runpy.run_path(str(ROOT / "examples" / f"{script}.py"), run_name="__main__")
     assert re.search(output, capsys.readouterr().out)
 

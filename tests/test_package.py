@@ -1,6 +1,5 @@
-"""The package works as users get it: built, installed, and away from the checkout."""
+"""The package as users get it."""
 
-import os
 import re
 import subprocess
 import sys
@@ -12,32 +11,15 @@ import pytest
 ROOT = Path(__file__).parent.parent
 
 
-def test_the_wheel_trains_outside_the_checkout(tmp_path):
+def test_the_wheel_holds_every_file_of_the_package(tmp_path):
+    """`make test-wheel` installs it, and trains with it."""
     build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     [wheel] = tmp_path.glob("regrow-*.whl")
     with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(site := tmp_path / "site")
-    assert (site / "regrow" / "py.typed").exists()
-    (tmp_path / "rows.csv").write_text("x,y\n" + "".join(f"{n},{n % 2}\n" for n in range(50)))
-    script = """
-import regrow
-from regrow.cli import main
-print(regrow.__file__)
-assert main("train rows.csv --label y --workers 1 --run-dir run".split()) == 0
-assert main("report run --output report.html".split()) == 0
-"""
-    done = subprocess.run(
-        [sys.executable, "-c", script],
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(site)},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.startswith(str(site))
-    assert (tmp_path / "model.ubj").exists()
-    assert "<style>" in (tmp_path / "report.html").read_text()
+        packed = {name for name in archive.namelist() if name.startswith("regrow/")}
+    files = [path for path in (ROOT / "src/regrow").rglob("[!.]*.*") if path.suffix != ".pyc"]
+    assert packed == {str(path.relative_to(ROOT / "src")) for path in files}
 
 
 @pytest.mark.core

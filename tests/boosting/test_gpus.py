@@ -28,7 +28,7 @@ def logical_gpus():
         ray.shutdown()
 
 
-def test_each_rank_has_its_own_gpu_even_after_a_death(logical_gpus, tmp_path):
+def test_each_rank_has_its_own_gpu_even_after_a_death(logical_gpus, quick_gangs, tmp_path):
     def look():
         if regrow.context().rank == 1 and not (tmp_path / "died").exists():
             (tmp_path / "died").touch()

@@ -14,7 +14,7 @@ from regrow.cluster import connection, nodes, ray_compat
 from regrow.cluster.resources import resolve_resources
 from tests.cluster.runs import eventually
 
-pytestmark = [pytest.mark.core, pytest.mark.usefixtures("ray_cluster")]
+pytestmark = [pytest.mark.core, pytest.mark.usefixtures("ray_cluster", "quick_gangs")]
 
 
 def run(script):

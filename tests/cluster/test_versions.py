@@ -45,7 +45,7 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture
-def good(cluster):
+def good(cluster, quick_gangs):
     eventually(lambda: ray.available_resources().get("CPU") == 3)
     yield cluster.good
     assert_nothing_left()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import xgboost
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from xgboost import collective
@@ -45,6 +46,10 @@ def perform(operations):
 
 
 class TestOnOneGang:
+    def test_xgboosts_estimators_can_be_made(self, workers):
+        depths = workers.run(lambda: xgboost.XGBRegressor(max_depth=2).get_params()["max_depth"])
+        assert depths == [2] * RANKS
+
     def test_broadcast_from_any_root(self, workers):
         assert workers.run(perform, [(root, 5) for root in range(RANKS)]) == [[True] * 3] * RANKS
 
@@ -72,7 +77,7 @@ class TestOnOneGang:
             assert workers.run(perform, [operation]) == [[True]] * RANKS
 
 
-def test_ipv6():
+def test_ipv6(quick_gangs):
     network = Network(tracker_host="::1")
     results = gang.run(perform, [("SUM", 9)], workers=Workers(1, ranks=RANKS), network=network)
     assert results == [[True]] * RANKS

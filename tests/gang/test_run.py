@@ -15,6 +15,8 @@ import regrow
 from regrow import Workers, context, gang
 from tests import support
 
+pytestmark = pytest.mark.usefixtures("quick_gangs")
+
 
 def test_eight_workers_keep_their_ranks_across_restarts():
     def count():

@@ -19,7 +19,7 @@ from regrow.runtime.failure import Failure, ends_worker, user_code, user_data
 from tests.cluster.machines import assert_nothing_left
 from tests.runtime.support import assert_own_fault, bug
 
-pytestmark = pytest.mark.usefixtures("ray_cluster")
+pytestmark = pytest.mark.usefixtures("ray_cluster", "quick_gangs")
 STRICT = Recovery(max_failures=0)
 
 

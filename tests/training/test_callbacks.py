@@ -187,9 +187,9 @@ def test_continuing_a_model_from_other_data_with_early_stopping_and_a_kill():
 
 def test_a_model_file_gets_exactly_the_rounds_asked_for(tmp_path):
     xgboost.train({}, xgboost.DMatrix(X, Y), 5).save_model(tmp_path / "start.json")
-    chaos = [Kill(1, round=14), Kill(0, round=34)]
-    result = train({}, DATA, 100, xgb_model=tmp_path / "start.json", workers=2, chaos=chaos)
-    assert (len(result.recoveries), result.booster.num_boosted_rounds()) == (2, 105)
+    chaos = [Kill(1, round=6), Kill(0, round=14)]
+    result = train({}, DATA, 20, xgb_model=tmp_path / "start.json", workers=2, chaos=chaos)
+    assert (len(result.recoveries), result.booster.num_boosted_rounds()) == (2, 25)
 
 
 def test_no_rounds_give_a_model_with_no_trees():

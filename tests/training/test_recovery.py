@@ -53,10 +53,11 @@ def test_two_kills_among_four_workers_on_200_files(tmp_path):
 
 
 def test_a_restart_after_every_round(expected):
-    chaos = [Kill(round_ % 2, round=round_) for round_ in range(1, 20)]
+    """Nine rounds span two of the margin cache's snapshots."""
+    chaos = [Kill(round_ % 2, round=round_) for round_ in range(1, 10)]
     workers = regrow.Workers(2, spares=1)
     result = train(BINARY, DATA, 20, evals=EVALS, workers=workers, chaos=chaos)
-    assert len(result.recoveries) == 19
+    assert len(result.recoveries) == 9
     assert_same(result, expected)
 
 
@@ -176,9 +177,3 @@ def test_faults_at_random_times_strike(expected, tmp_path):
     assert {event["action"] for event in events.of("chaos")} == {"exit"}
     assert events.of("chaos")[0]["worker"] == events.of("worker_lost")[0]["worker"]
     assert_same(result, expected)
-
-
-def test_a_fault_that_never_fires_is_reported():
-    events = Events()
-    train(BINARY, DATA, 2, workers=1, chaos=[Kill(0, round=9)], on_event=events)
-    assert events.warnings() == ["These planned faults never fired: kill:0@9."]

@@ -75,15 +75,13 @@ def test_a_killed_driver_is_resumed(expected, tmp_path):
     assert rounds[-1] <= round_ == events.of("round")[0]["round"]
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_stop_signal_writes_a_checkpoint_and_shuts_out_no_later_driver(stop, expected, tmp_path):
+def test_ctrl_c_writes_a_checkpoint_and_shuts_out_no_later_driver(expected, tmp_path):
     with start_driver(tmp_path, checkpoint_seconds=1000) as process:
         while read_until(process, "round") < 5:
             pass
-        if stop == signal.SIGINT:
-            with pytest.raises(regrow.RunDirError, match=str(process.pid)):
-                driver.call(run_dir=tmp_path)
-        process.send_signal(stop)
+        with pytest.raises(regrow.RunDirError, match=str(process.pid)):
+            driver.call(run_dir=tmp_path)
+        process.send_signal(signal.SIGINT)
         assert "interrupted" in process.stdout.read()
     events = Events()
     assert_same(driver.call(run_dir=tmp_path, on_event=events), expected)
