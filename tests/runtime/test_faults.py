@@ -14,6 +14,7 @@ import xgboost
 import regrow
 from regrow import Recovery, gang
 from regrow.cluster import groups, nodes, objects
+from regrow.journal import GenerationFormed
 from regrow.runtime.driver import group, handle
 from regrow.runtime.failure import Failure, ends_worker, user_code, user_data
 from tests.cluster.machines import assert_nothing_left
@@ -96,7 +97,7 @@ def test_a_wrong_request_is_not_retried(monkeypatch, caplog):
 
 def test_a_call_that_follows_a_cancelled_one_waits_for_it_to_end(monkeypatch):
     def interrupt(event):
-        if (event["kind"], event.get("generation")) == ("generation", 0):
+        if isinstance(event, GenerationFormed) and event.generation == 0:
             raise KeyboardInterrupt
 
     with gang.Gang(1, recovery=STRICT) as workers, monkeypatch.context() as patch:
