@@ -4,10 +4,11 @@ import pytest
 import xgboost
 from numpy.testing import assert_array_equal
 
-from regrow import DataError
+from regrow import ConfigError, DataError
 from regrow.data import Data
 from regrow.xgb.categories import model_encoding, with_encoding, without_categories
 from tests.data.helpers import boost, fit, for_prediction, frame, gather, load, oracle
+from tests.support import OLD_XGBOOST
 
 pytestmark = pytest.mark.core
 
@@ -68,6 +69,17 @@ def test_categories_outside_ascii_are_kept():
         codes = gather(for_prediction(Data(data), model_encoding(model)))
         plain = model.inplace_predict(data[["c"]].astype("category"))
         assert_array_equal(plain, without_categories(model).inplace_predict(codes))
+
+
+def test_a_plain_model_keeps_names_outside_ascii_or_is_refused():
+    names = ["Lima", "Évora", "Łódź", "日本"]
+    rows = pd.DataFrame({"c": pd.Categorical(names, names)})
+    model = xgboost.train({}, xgboost.DMatrix(rows, np.arange(4), enable_categorical=True), 1)
+    if OLD_XGBOOST:
+        with pytest.raises(ConfigError, match="category names are damaged"):
+            model_encoding(model)
+    else:
+        assert model_encoding(model).categories[0].to_pylist() == names
 
 
 def test_integer_categories_match_by_value_whatever_their_type():

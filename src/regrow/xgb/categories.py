@@ -14,6 +14,7 @@ import pyarrow as pa
 import xgboost
 
 from regrow.data import Encoding
+from regrow.errors import ConfigError
 from regrow.xgb import ubj, version
 from regrow.xgb.ubj import tree_section
 
@@ -106,4 +107,11 @@ def _read_list(entry: dict[str, Any]) -> pa.Array:
         return pa.array(entry["values"].astype(_INTEGERS[int(entry["type"])]))
     text = entry[_TEXT_KEY].tobytes()
     words = (text[start:stop] for start, stop in pairwise(entry["offsets"].tolist()))
-    return pa.array([word.decode(errors="replace") for word in words], pa.string())
+    try:
+        return pa.array([word.decode() for word in words], pa.string())
+    except UnicodeDecodeError:
+        raise ConfigError(
+            "The model's category names are damaged, so rows cannot be matched to them. XGBoost "
+            "3.2 cuts pandas categories short if any is outside ASCII. Train the model again with "
+            "regrow or a newer XGBoost."
+        ) from None
