@@ -150,3 +150,11 @@ except Exception as error:
 
 def test_the_version_is_known_without_an_import():
     assert installation()["xgboost"] == version.NAME, "the file xgboost/VERSION has changed"
+
+
+def test_a_starting_model_with_feature_names_resolves_before_the_data_is_known():
+    features, signal = rows(50, width=3)
+    matrix = xgboost.DMatrix(features, signal > 0, feature_names=["a", "b", "c"])
+    params = {"objective": "multi:softprob", "num_class": 2}
+    start = xgboost.train(params, matrix, 1)
+    assert parameters.resolve(BoosterConfig(tuple(params.items())), start).outputs == 2

@@ -130,7 +130,7 @@ def _try_out(config: BoosterConfig, start: Booster | None) -> tuple[Booster, int
         booster = config.booster(start.save_raw(), validate_parameters=True)
     else:
         booster = config.untrained(row, validate_parameters=True)
-    return booster, booster.predict(row, output_margin=True).size
+    return booster, booster.predict(row, output_margin=True, validate_features=False).size
 
 
 def with_positions(config: BoosterConfig, names: Sequence[str] | None, width: int) -> BoosterConfig:
