@@ -22,6 +22,8 @@ os.environ.update(
     RAY_USAGE_STATS_ENABLED="0",
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     AWS_EC2_METADATA_DISABLED="true",
+    # Two test runs share the cores, and XGBoost's spinning threads then slow small fits tenfold.
+    OMP_WAIT_POLICY="PASSIVE",
     PYTHONPATH=str(Path(__file__).parent.parent),
 )
 
@@ -32,6 +34,15 @@ def ray_cluster():
     from regrow.cluster import connection
 
     connection.connect()
+
+
+@pytest.fixture
+def quick_gangs(monkeypatch):
+    """Starts a gang's workers without scikit-learn, whose import is most of their start."""
+    from regrow import gang
+
+    group = gang.WorkerGroup
+    monkeypatch.setattr(gang, "WorkerGroup", lambda *arguments, estimators: group(*arguments))
 
 
 @pytest.fixture(autouse=True)

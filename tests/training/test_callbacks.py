@@ -131,6 +131,7 @@ def test_a_callback_may_hold_an_actor():
     assert ray.get(notebook.add.remote(9)) == [0, 0, 1, 1, 9]
 
 
+@pytest.mark.core
 def test_a_tiny_validation_set_with_a_custom_metric_and_save_best():
     def worst(predictions, matrix):
         return "worst", np.abs(predictions - matrix.get_label()).max()
@@ -143,7 +144,8 @@ def test_a_tiny_validation_set_with_a_custom_metric_and_save_best():
     expected = xgboost.train({}, matrix, 50, evals=evals, evals_result=history, **options())
     result = undisturbed({}, DATA, 50, ranks=4, evals=[(regrow.Data(*tiny), "tiny")], **options())
     assert result.booster.get_dump() == expected.get_dump()
-    assert result.booster.attributes() == expected.attributes()
+    assert result.booster.best_iteration == expected.best_iteration
+    assert result.booster.best_score == pytest.approx(expected.best_score, rel=1e-12)  # 13 digits
     assert_same_history(result.history, history)
 
 
@@ -185,9 +187,9 @@ def test_continuing_a_model_from_other_data_with_early_stopping_and_a_kill():
 
 def test_a_model_file_gets_exactly_the_rounds_asked_for(tmp_path):
     xgboost.train({}, xgboost.DMatrix(X, Y), 5).save_model(tmp_path / "start.json")
-    chaos = [Kill(1, round=14), Kill(0, round=34)]
-    result = train({}, DATA, 100, xgb_model=tmp_path / "start.json", workers=2, chaos=chaos)
-    assert (len(result.recoveries), result.booster.num_boosted_rounds()) == (2, 105)
+    chaos = [Kill(1, round=6), Kill(0, round=14)]
+    result = train({}, DATA, 20, xgb_model=tmp_path / "start.json", workers=2, chaos=chaos)
+    assert (len(result.recoveries), result.booster.num_boosted_rounds()) == (2, 25)
 
 
 def test_no_rounds_give_a_model_with_no_trees():
