@@ -141,8 +141,8 @@ def test_nan_is_null_and_a_null_condition_drops_the_row():
 
 def test_a_derived_column_is_made_only_for_kept_rows():
     table = pa.table({"text": ["1", "none", "3"], "y": [0.0, 1, 2]})
-    options = {"derive": {"n": "text::INT"}, "features": ["n"]}
-    assert read(table, where="text != 'none'", **options).tolist() == [[1], [3]]
+    options = {"derive": {"m": "1", "n": "text::INT"}, "features": ["n", "m"]}
+    assert read(table, where="text != 'none'", **options).tolist() == [[1, 1], [3, 1]]
     with pytest.raises(DataError, match=r"derive\['n'\] failed: .*'none'"):
         read(table, **options)
 
@@ -151,6 +151,7 @@ def test_text_is_a_timestamp_where_one_is_needed():
     times = ["2025-01-01T23:30:00-02:00", "2025-01-01 07:00:00", "2025-01-01"]
     assert derived("hour(t)", t=times) == [1, 7, 0]
     assert derived("t >= DATE '2025-01-02'", t=times) == [1, 0, 0]
+    assert np.isnan(derived("hour(t)", t=[None]))
     assert derived("length(t)", t=times) == [25, 19, 10]
 
 
@@ -164,6 +165,8 @@ def test_text_is_a_timestamp_where_one_is_needed():
         ("if(half > 1, 2, 3) -- a comment", 2),
         ("count IN (4, 5);", 1),
         ("1.5", 1.5),
+        ("extract(month FROM date('2025-01-31') + INTERVAL 1 DAY) + ifnull(NULL, 1)", 3),
+        ("CASE WHEN word ILIKE 'A%' THEN position('c' IN split_part(word, 'a', 2)) END", 2),
     ],
 )
 def test_names_stay_names(text, expected):
@@ -171,6 +174,22 @@ def test_names_stay_names(text, expected):
     half = pa.array(np.array([1.5], np.float16))
     columns = {"count": [5], "l": [[1, 2]], "s": [{"inner": 7}], "word": ["abc"], "half": half}
     assert derived(text, **odd, **columns) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("derive", "expected"),
+    [
+        (
+            {"p": "a + 1", "q": "a + 1", "r": "p * q", "s": "hour(t)", "u": "r + s"},
+            [2, 2, 4, 7, 11],
+        ),
+        ({"p": "a", "q": "A"}, [1, 5]),
+        ({"p": "hour(t)", "q": "t = '2025-01-01 07:00:00'"}, [7, 0]),
+    ],
+)
+def test_expressions_do_not_affect_each_other(derive, expected):
+    table = pa.table({"a": [1], "A": [5], "t": ["2025-01-01T07:00:00"], "y": [0]})
+    assert read(table, derive=derive, features=list(derive)).tolist() == [expected]
 
 
 def test_names_that_differ_only_in_case():
@@ -190,6 +209,7 @@ def test_names_that_differ_only_in_case():
         ("day < today() - 3", r"uses today\(\)"),
         ("day < current_localtimestamp()", r"uses current_localtimestamp\(\)"),
         ("year(age(day)) > 1", r"uses age\(\)"),
+        ("year(day.age()) > 1", r"uses age\(\)"),
         ("list_filter([1], lambda n: uuid() IS NULL) = []", r"uses uuid\(\)"),
         ("day < pg_postmaster_start_time()", "may differ"),
         ("size > avg(size)", r"avg\(\), which is not a function of one row"),

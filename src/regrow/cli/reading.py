@@ -1,8 +1,9 @@
 """The flags that say how to read an input."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from regrow.data import Data
 from regrow.errors import ConfigError
 
 
@@ -30,6 +31,40 @@ def parse_derive(pairs: Iterable[str]) -> dict[str, str]:
             raise ConfigError(f"--derive {name} is given twice. Drop one.")
         columns[name] = text
     return columns
+
+
+def split_and_sample(
+    data: Data, split: str | None, sample: Sequence[str], by: str | None, seed: int, part: int = 1
+) -> list[Data]:
+    """Return one part of `--split`, thinned by `--sample`, and then the other parts."""
+    if split is None and not sample and (by is not None or seed):
+        raise ConfigError("--by and --hash-seed need --split or --sample.")
+    parts = [data]
+    if split is not None:
+        shares = [_share("--split", "shares such as 0.8,0.2", text) for text in split.split(",")]
+        parts = list(data.split(shares, by=by, seed=seed))
+    if not 1 <= part <= len(parts):
+        raise ConfigError(f"--part must be from 1 to {len(parts)}, not {part}.")
+    chosen = parts.pop(part - 1)
+    return [chosen.sample(_sample_share(sample), by=by, seed=seed) if sample else chosen, *parts]
+
+
+def _sample_share(texts: Sequence[str]) -> float | dict[float, float]:
+    form = "a share such as 0.1, or LABEL=SHARE such as 0=0.1 for each of some labels"
+    if len(texts) == 1 and "=" not in texts[0]:
+        return _share("--sample", form, texts[0])
+    pairs = (text.partition("=")[::2] for text in texts)
+    shares = {_share("--sample", form, label): _share("--sample", form, n) for label, n in pairs}
+    if len(shares) < len(texts):
+        raise ConfigError("--sample is given twice for one label. Drop one.")
+    return shares
+
+
+def _share(flag: str, form: str, text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise ConfigError(f"{flag} takes {form}, not {text!r}.") from None
 
 
 def parse_missing(text: str | None) -> float | str | None:

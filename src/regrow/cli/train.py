@@ -11,7 +11,7 @@ from cyclopts import CycloptsError, Group, Parameter
 import regrow
 from regrow.chaos import AtRandom, Exit, Fault, Freeze, Kill
 from regrow.cli.output import Output, echo
-from regrow.cli.reading import parse_csv, parse_derive, parse_missing
+from regrow.cli.reading import parse_csv, parse_derive, parse_missing, split_and_sample
 from regrow.data import open_input
 from regrow.errors import ConfigError, DataError
 
@@ -34,7 +34,12 @@ def train(
     where: Annotated[str | None, _DATA] = None,
     derive: Annotated[list[str] | None, _DATA] = None,
     table_version: Annotated[int | None, _DATA] = None,
+    split: Annotated[str | None, _DATA] = None,
+    sample: Annotated[list[str] | None, _DATA] = None,
+    by: Annotated[str | None, _DATA] = None,
+    hash_seed: Annotated[int, _DATA] = 0,
     evals: Annotated[list[str] | None, _DATA, Parameter(name="--eval")] = None,
+    eval_where: Annotated[str | None, _DATA] = None,
     output: Annotated[str, _MODEL] = "model.ubj",
     param: Annotated[list[str] | None, _MODEL] = None,
     rounds: Annotated[int, _MODEL] = 10,
@@ -63,7 +68,14 @@ def train(
         where: A SQL condition. Only the rows for which it is true are read.
         derive: A new column as NAME=SQL, such as 'weekday=dayofweek(day)'. Repeat for more.
         table_version: The snapshot of PATH, if it is a Delta or Iceberg table.
+        split: Shares of PATH, such as 0.8,0.2. The first part trains, and the others are the
+            first evaluation sets.
+        sample: Train on this share of the rows, or with LABEL=SHARE, of one label's rows. Repeat
+            for more labels.
+        by: A column whose equal values stay together in a split or sample.
+        hash_seed: Another number gives another split or sample.
         evals: Evaluation data. Repeat for more; the sets are named valid, valid2 and so on.
+        eval_where: The condition for the --eval data. Left out, it is that of --where.
         output: The model file to write: JSON if it ends in .json, and otherwise UBJ.
         param: An XGBoost parameter as NAME=VALUE. Repeat for more.
         rounds: The number of boosting rounds.
@@ -95,11 +107,16 @@ def train(
     )
     if label is None:
         _require_own_label(data(path))
+    whole = data(path, where=where, version=table_version)
+    training, *others = split_and_sample(whole, split, sample or (), by, hash_seed)
+    if eval_where is not None and not evals:
+        raise ConfigError("--eval-where needs --eval.")
+    others += [data(source, where=eval_where or where) for source in evals or ()]
     result = regrow.train(
         params,
-        data(path, where=where, version=table_version),
+        training,
         rounds,
-        evals=[(data(each), f"valid{n if n > 1 else ''}") for n, each in enumerate(evals or (), 1)],
+        evals=[(each, f"valid{n if n > 1 else ''}") for n, each in enumerate(others, 1)],
         early_stopping_rounds=early_stopping_rounds,
         verbose_eval=not quiet,
         workers=wanted,

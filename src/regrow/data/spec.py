@@ -11,7 +11,7 @@ from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any
 
-from regrow.data.selection.shares import Share, check_sample, split_ranges
+from regrow.data.selection.shares import Share, check_sample, plain_label, split_ranges
 from regrow.data.sources.tables.address import portable
 from regrow.errors import ConfigError
 
@@ -123,7 +123,7 @@ class Data(_Placed):
             return self._with([replace(draw, high=float(share))])[0]
         if self.label is None:
             raise ConfigError("A sample by label needs the label, as in Data(source, label='y').")
-        by_label = tuple((label, float(part)) for label, part in share.items())
+        by_label = tuple((plain_label(label), float(part)) for label, part in share.items())
         return self._with([replace(draw, label=_key("label", self.label), by_label=by_label)])[0]
 
     def _draw(self, kind: str, by: Any, seed: int) -> Share:
@@ -232,11 +232,8 @@ def needs_places(data: Data) -> bool:
 def selection_text(data: Data) -> str:
     """The selection as a run directory knows it. Arrays show in the rows that they select."""
 
-    def by_label(share: Share) -> list[tuple[str, float]]:
-        return [(str(label), part) for label, part in share.by_label]
-
     shares = [
-        (share.stream, share.seed, column_names(share.by), share.low, share.high, *by_label(share))
+        (share.stream, share.seed, column_names(share.by), share.low, share.high, share.by_label)
         for share in shares_of(data)
     ]
     return repr((data.where, data.derive, shares)) if selects(data) else ""

@@ -59,9 +59,15 @@ class Formulas:
     ) -> dict[str, pa.Array]:
         """The stored columns, and those that it takes to give these."""
         columns, needed = dict(stored), self._needed(names)
-        for name, expression in self.expressions.items():
-            if name in needed:
-                columns[name] = expression.evaluate(columns, rows)
+        while left := {
+            n: e for n, e in self.expressions.items() if n in needed and n not in columns
+        }:
+            from regrow.data.selection.sql import evaluate_all
+
+            ready = {
+                name: each for name, each in left.items() if left.keys().isdisjoint(each.types)
+            }
+            columns.update(zip(ready, evaluate_all([*ready.values()], columns, rows), strict=True))
         return columns
 
     def _needed(self, names: Iterable[str]) -> dict[str, None]:

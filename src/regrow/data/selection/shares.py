@@ -47,5 +47,12 @@ def check_sample(share: Any) -> None:
         )
 
 
+def plain_label(label: Any) -> str | int | float:
+    """One form for equal labels, so that 0, 0.0 and NumPy's 0 describe the same run."""
+    if isinstance(label, str):
+        return str(label)
+    return int(label) if float(label).is_integer() else float(label)
+
+
 def _is_share(value: Any) -> bool:
     return isinstance(value, Real) and 0 < float(value) <= 1

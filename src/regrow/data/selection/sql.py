@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
@@ -55,10 +55,10 @@ class Expression:
     @classmethod
     def bind(cls, what: str, text: str, types: Mapping[str, pa.DataType]) -> Expression:
         """CSV files and key=value folders hold dates as text, so text may stand for a timestamp."""
-        words = [name for name, kind in types.items() if kind == pa.string()]
+        texts = [name for name, kind in types.items() if kind in (pa.string(), pa.null())]
         errors = []
         for count in range(_MOST_TIMES + 1):
-            for times in combinations(words, count):
+            for times in combinations(texts, count):
                 draft = cls(what, text, types, times)
                 try:
                     return replace(draft, type=draft._trial(0).type)
@@ -81,26 +81,40 @@ class Expression:
 
     def evaluate(self, columns: Mapping[str, pa.Array], rows: int) -> pa.Array:
         try:
-            return self._run(columns, rows)
+            return _run([self], columns, rows)[0]
         except (duckdb.Error, pa.ArrowException) as error:
             raise DataError(f"{self.what} failed: {_reason(error)}") from None
 
     def _trial(self, rows: int) -> pa.Array:
-        return self._run({name: pa.nulls(rows, kind) for name, kind in self.types.items()}, rows)
+        nulls = {name: pa.nulls(rows, kind) for name, kind in self.types.items()}
+        return _run([self], nulls, rows)[0]
 
-    def _run(self, columns: Mapping[str, pa.Array], rows: int) -> pa.Array:
-        given = {name: _for_sql(columns[name], kind) for name, kind in self.types.items()}
-        with _database().cursor() as cursor:
-            relation = cursor.from_arrow(_Stream(pa.table(given or {"_": pa.nulls(rows)})))
-            if self.times:
-                relation = relation.project(", ".join(map(self._column, given)))
-            result = pa.table(relation.project(duckdb.SQLExpression(self.text)))
-        return result.column(0).combine_chunks()
 
-    def _column(self, name: str) -> str:
-        column = quoted(name)
-        # Cast straight to TIMESTAMP, text would lose its offset from UTC.
-        return f"{column}::TIMESTAMPTZ::TIMESTAMP AS {column}" if name in self.times else column
+def evaluate_all(
+    expressions: Sequence[Expression], columns: Mapping[str, pa.Array], rows: int
+) -> list[pa.Array]:
+    """A query takes some milliseconds to start, so expressions share one where they can."""
+    read = {(name, name in each.times) for each in expressions for name in each.types}
+    if len(expressions) > 1 and len({name.lower() for name, _ in read}) == len(read):
+        with suppress(duckdb.Error, pa.ArrowException):  # alone, the one at fault is named
+            return _run(expressions, columns, rows)
+    return [each.evaluate(columns, rows) for each in expressions]
+
+
+def _run(
+    expressions: Sequence[Expression], columns: Mapping[str, pa.Array], rows: int
+) -> list[pa.Array]:
+    types = {name: kind for each in expressions for name, kind in each.types.items()}
+    times = {name for each in expressions for name in each.times}
+    given = {name: _for_sql(columns[name], kind) for name, kind in types.items()}
+    with _database().cursor() as cursor:
+        relation = cursor.from_arrow(_Stream(pa.table(given or {"_": pa.nulls(rows)})))
+        if times:
+            # Cast straight to TIMESTAMP, text would lose its offset from UTC.
+            casts = (f"{name}::TIMESTAMPTZ::TIMESTAMP AS {name}" for name in map(quoted, times))
+            relation = relation.project(f"* REPLACE ({', '.join(casts)})")
+        result = pa.table(relation.project(*(duckdb.SQLExpression(e.text) for e in expressions)))
+    return [column.combine_chunks() for column in result.columns]
 
 
 @dataclass(frozen=True)
@@ -134,6 +148,11 @@ def _database() -> duckdb.DuckDBPyConnection:
 def _query(sql: str, *parameters: str) -> list[Any]:
     with _database().cursor() as cursor:
         return cursor.execute(sql, parameters).fetchall()
+
+
+@lru_cache(maxsize=1024)
+def _convert(function: str, text: str) -> str:
+    return str(_query(f"SELECT {function}(?)", text)[0][0])
 
 
 def _reason(error: Exception) -> str:
@@ -214,8 +233,8 @@ def text_of(node: Node) -> str | None:
     query = _statements("1")
     query["statements"][0]["node"]["select_list"] = [node]
     with suppress(duckdb.Error, ValueError):
-        [[sql]] = _query("SELECT json_deserialize_sql(?)", json.dumps(query))
-        if _tree(text := str(sql).removeprefix("SELECT ")) == node:
+        sql = _convert("json_deserialize_sql", json.dumps(query))
+        if _tree(text := sql.removeprefix("SELECT ")) == node:
             return text
     return None
 
@@ -232,7 +251,7 @@ def _tree(text: str) -> Node:
 
 def _statements(text: str) -> Any:
     """Without the places in the text, so that equal trees compare equal."""
-    [[tree]] = _query("SELECT json_serialize_sql(?)", f"SELECT {text}")
+    tree = _convert("json_serialize_sql", f"SELECT {text}")
     return json.loads(
         tree, object_hook=lambda node: {k: v for k, v in node.items() if "query_loc" not in k}
     )
@@ -244,7 +263,7 @@ def _problem(node: Node) -> str | None:
     if node["class"] != "FUNCTION":
         return None
     name = node["function_name"].lower()
-    if name == "age" and len(children(node)) == 1:  # since today
+    if name == "age" and len(children(node)) < 2:  # since today
         return _unrepeatable("age() of one date")
     return _function_problem(name)
 
