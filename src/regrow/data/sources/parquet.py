@@ -85,10 +85,11 @@ class _FilePlan:
     def parts(self, wanted: Sequence[bool]) -> Iterator[Part]:
         # A small file is fetched in one go, however many blocks it has.
         together = list(compress(count(), wanted)) if self.file.size <= PIECE_BYTES else []
-        first = first_row = rows = 0
+        first = first_row = rows = run = 0
         for end, group_rows in enumerate(self.groups, 1):
-            rows += group_rows
-            if rows >= PART_ROWS or end == len(wanted) or wanted[end] != wanted[first]:
+            # Skipping adds edges and moves none: the bins depend on where they are.
+            rows, run = rows + group_rows, group_rows + (run if run < PART_ROWS else 0)
+            if run >= PART_ROWS or end == len(wanted) or wanted[end] != wanted[first]:
                 groups = range(first, end)
                 block = RowGroups(self.file, groups, together or groups, self.kept, self.int96_unit)
                 yield Part(self.file.path, block, 0, rows, first_row, ruled_out=not wanted[first])
