@@ -4,6 +4,7 @@ import ast
 import re
 import runpy
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
+from deltalake import write_deltalake
 from numpy.testing import assert_array_equal
 
 import regrow
@@ -18,6 +20,7 @@ import regrow.tune
 from regrow.cli.app import _app
 from regrow.rundir import RunReader
 from regrow.runtime.scheduler.roster import default_ranks
+from tests.data import lake
 from tests.data.helpers import gather, load, matrix_of
 
 ROOT = Path(__file__).parent.parent
@@ -59,23 +62,29 @@ def bucket(tmp_path, monkeypatch):
         Path(folder).mkdir()
         features.assign(late=labels).to_parquet(f"{folder}/0.parquet")
     xgboost.train({}, matrix("flights"), 2).save_model("model.ubj")
+    write_deltalake("lake/flights", lake.flights(ROWS, seed=0))
     Path("sales.csv").write_text("price;sold\n1,5;3\n2,25;4\n")
     return {"features": np.eye(3), "labels": np.arange(3), "weights": np.array([1, 2, 4])}
 
 
 def check_readme(example):
-    training = matrix("flights")
+    table = lake.flights(ROWS, seed=0).to_pandas(date_as_object=False).query("day < '2025-10-01'")
+    features = table[["hour", "distance"]].assign(weekday=(table["day"].dt.dayofweek + 1) % 7)
+    held_out = table["hour"].astype("float32").isin(gather(load(example.valid).inputs[0])[:, 0])
+    assert set(table["tailnum"][held_out]).isdisjoint(table["tailnum"][~held_out])
+    training = xgboost.QuantileDMatrix(features[~held_out], table["late"][~held_out])
+    valid = xgboost.QuantileDMatrix(features[held_out], table["late"][held_out], ref=training)
     expected = xgboost.train(
         {**LOGISTIC, "eval_metric": "auc"},
         training,
         500,
-        evals=[(matrix("flights-valid", ref=training), "valid")],
+        evals=[(valid, "valid")],
         early_stopping_rounds=20,
         verbose_eval=False,
     )
     saved = xgboost.Booster(model_file="model.ubj")
     assert saved.best_iteration == expected.best_iteration
-    assert_array_equal(predictions(saved), predictions(expected))
+    assert_array_equal(saved.inplace_predict(features), expected.inplace_predict(features))
     assert RunReader("runs/late").latest(pytest.fail).round == expected.num_boosted_rounds()
 
 
@@ -117,6 +126,12 @@ def check_faults(example):
 
 def check_gangs(example):
     assert (example.first, example.second) == ([3, 3], [5, 5])
+
+
+def check_tables(example):
+    write_deltalake("lake/flights", lake.flights(7, seed=1), mode="append")
+    inputs = [replace(data, features=["hour"]) for data in example.expressions]
+    assert [each.rows for each in load(*inputs).inputs] == [ROWS + 7, ROWS, ROWS]
 
 
 def check_prediction(example):

@@ -24,6 +24,16 @@ def numbered(first, count, **columns):
     return pa.table({"id": ids, "x": np.sin(ids), "y": (np.sin(ids) > 0) * 1.0, **columns})
 
 
+def flights(count, seed):
+    """The table of the manual's examples."""
+    rng = np.random.default_rng(seed)
+    hour, distance, luck = rng.normal(size=(3, count))
+    day = np.datetime64("2025-01-01") + rng.integers(365, size=count)
+    tailnum = np.char.add("N", rng.integers(200, size=count).astype(str))
+    late = hour + luck + ~np.is_busday(day) > 0
+    return pa.table({"day": day, "tailnum": tailnum, "hour": hour, "distance": distance, "late": late})
+
+
 def live_rows(source, **options):
     """Every column of the rows that are not ruled out, read after a trip through pickle."""
     contents = scanned(source, **options)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -94,8 +95,12 @@ class Classifier(Estimator, XGBClassifier):
             classes = np.arange(count)
         sets = pinned_together(sets)
         done: dict[Data, Data] = {}
+        sources: dict[tuple[int, int | None], Any] = {}  # A table's parts share the first's snapshot.
         for data in dict.fromkeys(sets):
-            done[data], classes = numbered(data, classes)
+            key = id(data.source), data.version
+            source = sources.get(key, data.source)
+            done[data], classes = numbered(replace(data, source=source), classes)
+            sources[key] = done[data].source
         assert classes is not None
         if count > 1 and count != len(classes):
             raise DataError(f"The model is to have {count} classes, and y has {len(classes)}.")

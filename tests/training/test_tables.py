@@ -1,0 +1,146 @@
+"""The README's example, on a Delta table that another writer goes on changing."""
+
+import shutil
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from deltalake import DeltaTable, write_deltalake
+
+import regrow
+from regrow.chaos import Kill
+from regrow.data import open_input
+from regrow.rundir import RunReader
+from regrow.sklearn import Classifier, estimators
+from regrow.sklearn.fits import fit_folder
+from tests.data.lake import flights, numbered
+from tests.data.store import Store
+from tests.support import Events, assert_same
+from tests.test_docs import ROOT, blocks
+
+ONE_WORKER = regrow.Workers(1, ranks=2, cpus=1)
+
+
+def run_example(folder, table, version=None, **changes):
+    """Run it in `folder` on this table, with some arguments of `train` changed."""
+
+    def train(*arguments, **options):
+        return regrow.train(*arguments, **{**options, "verbose_eval": False, **changes})
+
+    [example] = blocks(ROOT / "README.md", "python")
+    example = example.replace("import regrow", "").replace("s3://bucket/lake/flights", str(table))
+    example = example.replace("s3://bucket", str(folder)).replace('"model.ubj"', f'"{folder}/m.ubj"')
+    data = partial(regrow.Data, version=version)
+    module = SimpleNamespace(Data=data, Workers=regrow.Workers, train=train)
+    exec(example, names := {"regrow": module})
+    return names["result"]
+
+
+def change(table):
+    write_deltalake(table, flights(500, seed=9), mode="append")
+    DeltaTable(table).delete("hour > 1")
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    table = tmp_path_factory.mktemp("lake") / "flights"
+    for seed in range(3):
+        write_deltalake(table, flights(2000, seed), mode="append")
+    DeltaTable(table).delete("distance > 2")
+    return table
+
+
+@pytest.fixture(scope="module")
+def expected(original):
+    return run_example(original.parent, original, workers=ONE_WORKER)
+
+
+@pytest.fixture
+def table(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "flights")
+
+
+@pytest.mark.parametrize("outage", [3, pytest.param(45, marks=pytest.mark.slow)])
+def test_a_worker_is_lost_during_an_outage_while_the_table_changes(
+    outage, table, tmp_path, expected
+):
+    events = Events()
+    with Store(tmp_path, latency=0.05, rate=50e6) as store:
+
+        def disturb(event):
+            events(event)
+            if event["kind"] == "generation" and not events.of("worker_lost"):
+                store.fail_for(outage)  # from the next request, which is the replacement's
+            elif event["kind"] == "worker_lost":
+                change(table)
+
+        options = {"workers": 2, "chaos": [Kill(1, round=5)], "on_event": disturb}
+        result = run_example(tmp_path, store.url("flights"), **options)
+    [recovery] = result.recoveries
+    assert store.faults[503]
+    assert recovery.seconds_stalled >= outage
+    assert DeltaTable(table).version() == 5
+    assert result.booster.feature_names == ["hour", "distance", "weekday"]
+    assert_same(result, expected)
+
+
+def test_a_resumed_run_reads_the_snapshot_that_it_began_with(table, tmp_path, expected):
+    def die(event):
+        if event["kind"] == "round" and event["round"] == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run_example(tmp_path, table, workers=ONE_WORKER, on_event=die)
+    change(table)
+    with pytest.raises(regrow.RunDirError, match=r"tables\.data\.version was 3, and is now 5"):
+        run_example(tmp_path, table, version=5)
+    write_deltalake(other := tmp_path / "other", flights(9, 0))
+    with pytest.raises(regrow.DataError, match=r"began on version 3.* another table"):
+        run_example(tmp_path, other)
+    for seed in range(3):
+        write_deltalake(other, flights(9, seed), mode="append")
+    with pytest.raises(regrow.RunDirError, match=r"tables\.data\.table was"):
+        run_example(tmp_path, other)
+
+    events = Events()
+    assert_same(run_example(tmp_path, table, workers=ONE_WORKER, on_event=events), expected)
+    assert [event["how"] for event in events.of("continuing")] == ["resumed"]
+    [warning] = events.warnings()
+    assert warning.startswith(f"The run keeps version 3 of {table}")
+    recorded = {"table": DeltaTable(table).metadata().id, "version": 3}
+    identity = RunReader(tmp_path / "runs/late").identity
+    assert identity["tables"] == {"data": recorded, "evals.valid": recorded}
+
+
+def test_a_classifier_trains_on_the_snapshot_whose_labels_it_numbered(tmp_path, monkeypatch):
+    """The same number of rows, with their labels the other way round, is committed after each."""
+    def write(labels):
+        rows = numbered(0, 40).drop_columns("y").append_column("y", pa.array(np.repeat(labels, 20)))
+        write_deltalake(tmp_path / "t", rows, mode="overwrite")
+
+    def numbering(data, classes, numbered=estimators.numbered):
+        result = numbered(data, classes)
+        write(["yes", "no"])
+        return result
+
+    def stop(self, data, evals, **_):
+        raise StopIteration([open_input(each).snapshot["version"] for each in (data, evals[0][0])])
+
+    write(["no", "yes"])
+    monkeypatch.setattr(estimators, "numbered", numbering)
+    monkeypatch.setattr(Classifier, "_train", stop)
+    train, valid = regrow.Data(tmp_path / "t", "y").split([0.5, 0.5], by="id")
+    with pytest.raises(StopIteration, match=r"\[0, 0\]"):
+        Classifier(run_dir=tmp_path / "fits").fit(train, eval_set=[valid])
+
+
+def test_a_fit_on_a_table_object_keeps_its_folder_as_the_table_grows(table, tmp_path):
+    def folder(source):
+        return fit_folder(tmp_path, {"params": {}, "data": regrow.Data(source, "late")})
+
+    before = folder(DeltaTable(table))
+    change(table)
+    write_deltalake(tmp_path / "other", flights(9, 0))
+    assert folder(DeltaTable(table)) == before != folder(DeltaTable(tmp_path / "other"))
