@@ -31,7 +31,9 @@ def flights(count, seed):
     day = np.datetime64("2025-01-01") + rng.integers(365, size=count)
     tailnum = np.char.add("N", rng.integers(200, size=count).astype(str))
     late = hour + luck + ~np.is_busday(day) > 0
-    return pa.table({"day": day, "tailnum": tailnum, "hour": hour, "distance": distance, "late": late})
+    return pa.table(
+        {"day": day, "tailnum": tailnum, "hour": hour, "distance": distance, "late": late}
+    )
 
 
 def live_rows(source, **options):

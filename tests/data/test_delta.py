@@ -17,6 +17,8 @@ from deltalake import DeltaTable, WriterProperties, write_deltalake
 
 from regrow import ConfigError, DataError
 from regrow.data import Data, Tables, open_input
+from regrow.sklearn import Classifier, estimators
+from regrow.sklearn.fits import fit_folder
 from tests.data import lake, store
 from tests.data.helpers import gather, load, read, shipped
 from tests.data.lake import assert_same_rows, live_rows, numbered
@@ -141,9 +143,9 @@ def test_a_widened_column_has_its_new_type(tmp_path):
     assert live_rows(tmp_path)["small"] == pa.chunked_array([[1, 2, None]], pa.int64())
 
 
-def require(root, feature, reader=3):
-    features = {"readerFeatures": [feature], "writerFeatures": [feature]}
-    lake.commit(root, {"protocol": {"minReaderVersion": reader, "minWriterVersion": 7, **features}})
+def require(root, feature):
+    features = {"readerFeatures": [feature], "writerFeatures": [feature, "inCommitTimestamp"]}
+    lake.commit(root, {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}})
 
 
 @pytest.mark.parametrize("feature", ["catalogManaged", "variantShredding", "somethingNew"])
@@ -257,8 +259,46 @@ def test_version_is_refused_for_other_sources(tmp_path):
             open_input(Data(source, "y", version=0))
 
 
+def test_a_table_must_be_the_only_source(history):
+    for sources in [history] * 2, [DeltaTable(history)] * 2:
+        with pytest.raises(DataError, match="the only source"):
+            live_rows(sources)
+
+
 def test_a_missing_library_is_named_with_its_extra(history, monkeypatch):
     monkeypatch.setitem(sys.modules, "deltalake", None)
     monkeypatch.delitem(sys.modules, "regrow.data.sources.tables.delta", raising=False)
     with pytest.raises(DataError, match=r"a Delta Lake table.*pip install 'regrow\[delta\]'"):
         live_rows(history)
+
+
+def test_a_classifier_trains_on_the_snapshot_whose_labels_it_numbered(tmp_path, monkeypatch):
+    """The same number of rows, with their labels the other way round, is committed after each."""
+
+    def write(labels):
+        rows = numbered(0, 40).drop_columns("y").append_column("y", pa.array(np.repeat(labels, 20)))
+        write_deltalake(tmp_path / "t", rows, mode="overwrite")
+
+    def numbering(data, classes, numbered=estimators.numbered):
+        result = numbered(data, classes)
+        write(["yes", "no"])
+        return result
+
+    def stop(self, data, evals, **_):
+        raise StopIteration([open_input(each).snapshot["version"] for each in (data, evals[0][0])])
+
+    write(["no", "yes"])
+    monkeypatch.setattr(estimators, "numbered", numbering)
+    monkeypatch.setattr(Classifier, "_train", stop)
+    train, valid = Data(tmp_path / "t", "y").split([0.5, 0.5], by="id")
+    with pytest.raises(StopIteration, match=r"\[0, 0\]"):
+        Classifier(run_dir=tmp_path / "fits").fit(train, eval_set=[valid])
+
+
+def test_a_fit_on_a_table_object_keeps_its_folder_as_the_table_grows(root, history):
+    def folder(source):
+        return fit_folder(root.parent, {"params": {}, "data": Data(source, "y")})
+
+    before = folder(DeltaTable(root))
+    DeltaTable(root).delete("id > 50")
+    assert folder(DeltaTable(root)) == before != folder(DeltaTable(history))

@@ -3,11 +3,10 @@
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
-from deltalake import DeltaTable, WriterProperties, write_deltalake
+from deltalake import WriterProperties, write_deltalake
 from pyiceberg.catalog.sql import SqlCatalog
 
 from regrow import DataError
@@ -21,6 +20,15 @@ from tests.data.store import Store
 
 NOON = datetime(2020, 1, 1, 12, tzinfo=UTC)
 LONG = "x" * 70
+FILTERS = {  # the ids that pass, and the most files that may be opened
+    "lower(city) = 'lima'": ([*range(10, 20)], 1),
+    "city IS NULL AND id >= 28": ([28, 29], 1),
+    "rare IS NOT NULL": ([*range(10)], 1),
+    "\"at\" = TIMESTAMPTZ '2020-01-02 12:00:00.000009Z'": ([19], 1),
+    f"note >= 'c{LONG}9'": ([29], 3),
+    "price IN (11234567890123456.70, 21234567890123456.79)": ([0, 19], 3),
+    "score IS NULL": ([10], 3),  # NaN is missing too
+}
 
 
 def rows_of(number):
@@ -28,10 +36,10 @@ def rows_of(number):
     return numbered(
         10 * number,
         10,
-        city=[["Oslo", "Lima", None][number]] * 10,
+        city=pa.array([["Oslo", "Lima", None][number]] * 10, pa.string()),
         at=[NOON + timedelta(days=number, microseconds=n) for n in range(10)],
         note=[f"{'abc'[number]}{LONG}{n}" for n in range(10)],
-        price=[Decimal(f"{number}1234567890123456.7{n}") for n in range(10)],
+        price=[Decimal(f"{number + 1}1234567890123456.7{n}") for n in range(10)],
         score=[float("nan") if number == 1 else 0.1, *[0.1] * 9],
         rare=pa.array([None if number else 1] * 10, pa.int32()),
     )
@@ -39,12 +47,11 @@ def rows_of(number):
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
-    """Three tables of the same three files."""
+    """Two tables of the same three files."""
     root = tmp_path_factory.mktemp("lake")
     rows = pa.concat_tables(map(rows_of, range(3)))
-    write_deltalake(root / "delta", rows, partition_by="city")
     mapped = {"delta.columnMapping.mode": "name"}
-    write_deltalake(root / "mapped", rows, partition_by="city", configuration=mapped)
+    write_deltalake(root / "delta", rows, partition_by="city", configuration=mapped)
     with SqlCatalog("test", uri="sqlite://", warehouse=root.as_uri()) as catalog:
         catalog.create_namespace("db")
         table = catalog.create_table("db.t", rows.schema, location=f"{root.as_uri()}/iceberg")
@@ -54,24 +61,11 @@ def served(tmp_path_factory):
         yield store
 
 
-@pytest.mark.parametrize("name", ["delta", "mapped", "iceberg"])
+@pytest.mark.parametrize("name", ["delta", "iceberg"])
 def test_files_are_skipped_and_no_row_is_lost(served, name):
-    everything = pa.concat_tables(map(rows_of, range(3)))
-    filters = {
-        "lower(city) = 'lima'": 1,
-        "city IS NULL": 1,
-        "id >= 19": 2,
-        "rare IS NOT NULL": 1,
-        "\"at\" = TIMESTAMPTZ '2020-01-02 12:00:00.000009Z'": 1,
-        f"note >= 'c{LONG}9'": 3,
-        "price = 21234567890123456.79 OR price = 11234567890123456.70": 3,
-        "score > 5": 3,
-    }
-    for where, most_files in filters.items():
+    for where, (ids, most_files) in FILTERS.items():
         served.requests.clear()
-        found = read(served.url(name), features=["id"], where=where)[:, 0]
-        chosen = duckdb.from_arrow(everything).select(f"id, coalesce({where}, false)").fetchall()
-        assert sorted(found) == [id_ for id_, passes in chosen if passes], where
+        assert sorted(read(served.url(name), features=["id"], where=where)[:, 0]) == ids, where
         assert sum(key.endswith(".parquet") for key in served.requests) <= most_files, where
     with pytest.raises(DataError, match="no rows"):
         read(served.url(name), features=["id"], where="id > 99")

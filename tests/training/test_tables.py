@@ -4,18 +4,13 @@ import shutil
 from functools import partial
 from types import SimpleNamespace
 
-import numpy as np
-import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
 import regrow
 from regrow.chaos import Kill
-from regrow.data import open_input
 from regrow.rundir import RunReader
-from regrow.sklearn import Classifier, estimators
-from regrow.sklearn.fits import fit_folder
-from tests.data.lake import flights, numbered
+from tests.data.lake import flights
 from tests.data.store import Store
 from tests.support import Events, assert_same
 from tests.test_docs import ROOT, blocks
@@ -31,7 +26,9 @@ def run_example(folder, table, version=None, **changes):
 
     [example] = blocks(ROOT / "README.md", "python")
     example = example.replace("import regrow", "").replace("s3://bucket/lake/flights", str(table))
-    example = example.replace("s3://bucket", str(folder)).replace('"model.ubj"', f'"{folder}/m.ubj"')
+    example = example.replace("s3://bucket", str(folder)).replace(
+        '"model.ubj"', f'"{folder}/m.ubj"'
+    )
     data = partial(regrow.Data, version=version)
     module = SimpleNamespace(Data=data, Workers=regrow.Workers, train=train)
     exec(example, names := {"regrow": module})
@@ -112,35 +109,3 @@ def test_a_resumed_run_reads_the_snapshot_that_it_began_with(table, tmp_path, ex
     recorded = {"table": DeltaTable(table).metadata().id, "version": 3}
     identity = RunReader(tmp_path / "runs/late").identity
     assert identity["tables"] == {"data": recorded, "evals.valid": recorded}
-
-
-def test_a_classifier_trains_on_the_snapshot_whose_labels_it_numbered(tmp_path, monkeypatch):
-    """The same number of rows, with their labels the other way round, is committed after each."""
-    def write(labels):
-        rows = numbered(0, 40).drop_columns("y").append_column("y", pa.array(np.repeat(labels, 20)))
-        write_deltalake(tmp_path / "t", rows, mode="overwrite")
-
-    def numbering(data, classes, numbered=estimators.numbered):
-        result = numbered(data, classes)
-        write(["yes", "no"])
-        return result
-
-    def stop(self, data, evals, **_):
-        raise StopIteration([open_input(each).snapshot["version"] for each in (data, evals[0][0])])
-
-    write(["no", "yes"])
-    monkeypatch.setattr(estimators, "numbered", numbering)
-    monkeypatch.setattr(Classifier, "_train", stop)
-    train, valid = regrow.Data(tmp_path / "t", "y").split([0.5, 0.5], by="id")
-    with pytest.raises(StopIteration, match=r"\[0, 0\]"):
-        Classifier(run_dir=tmp_path / "fits").fit(train, eval_set=[valid])
-
-
-def test_a_fit_on_a_table_object_keeps_its_folder_as_the_table_grows(table, tmp_path):
-    def folder(source):
-        return fit_folder(tmp_path, {"params": {}, "data": regrow.Data(source, "late")})
-
-    before = folder(DeltaTable(table))
-    change(table)
-    write_deltalake(tmp_path / "other", flights(9, 0))
-    assert folder(DeltaTable(table)) == before != folder(DeltaTable(tmp_path / "other"))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -95,7 +94,9 @@ class Classifier(Estimator, XGBClassifier):
             classes = np.arange(count)
         sets = pinned_together(sets)
         done: dict[Data, Data] = {}
-        sources: dict[tuple[int, int | None], Any] = {}  # A table's parts share the first's snapshot.
+        sources: dict[
+            tuple[int, int | None], Any
+        ] = {}  # A table's parts share the first's snapshot.
         for data in dict.fromkeys(sets):
             key = id(data.source), data.version
             source = sources.get(key, data.source)

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from regrow.errors import DataError
+
 Format = Literal["delta", "iceberg"]
 
 SnapshotId = Mapping[str, Any]
@@ -38,8 +40,11 @@ def portable(source: Any) -> Any:
 
 def address_of(source: Any) -> TableAddress | None:
     """Return None for a source that cannot be a table."""
-    is_one = isinstance(source, list | tuple) and len(source) == 1
-    source = portable(source[0] if is_one else source)
+    if isinstance(source, list | tuple) and source:
+        if len(source) > 1 and portable(source[0]) is not source[0]:
+            raise DataError("A Delta or Iceberg table must be the only source of its Data.")
+        source = source[0] if len(source) == 1 else None
+    source = portable(source)
     if isinstance(source, str | os.PathLike):
         return TableAddress(os.fspath(source))
     return source if isinstance(source, TableAddress) else None

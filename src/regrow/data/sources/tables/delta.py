@@ -105,6 +105,8 @@ def read(
             schema = _schema(table)
             actions = pa.table(table.get_add_actions())
             deleted = _deleted(folder, log, table, actions, Path(copy))
+        except DataError:
+            raise
         except (DeltaError, OSError, ValueError) as error:
             reason = str(error).replace(copy, folder.name)
             raise DataError(f"Cannot read the log of the table {folder.name}: {reason}") from None
@@ -173,7 +175,7 @@ def _deleted(
     folder: TableFolder, log: DeltaLog, table: DeltaTable, actions: pa.Table, copy: Path
 ) -> Mapping[str, np.ndarray]:
     """Return the positions that deletion vectors remove, by the logged path of their file."""
-    if "deletion_vector" not in actions.column_names:
+    if "deletionVectors" not in (table.protocol().reader_features or ()) or not len(actions):
         return {}
     having = actions.filter(actions["deletion_vector"].is_valid())
     vectors = dict(

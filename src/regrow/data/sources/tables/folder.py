@@ -11,9 +11,10 @@ from typing import TypeVar
 import pyarrow as pa
 from pyarrow.fs import FileInfo, FileSelector, FileSystem
 
+from regrow.data.digests import MissingFile
 from regrow.data.sources.files import File
+from regrow.data.stores.remote import Want
 from regrow.data.stores.retries import patiently
-from regrow.errors import DataError
 
 T = TypeVar("T")
 
@@ -37,12 +38,13 @@ class TableFolder:
         return [info for info in found if info.is_file]
 
     def fetch(self, path: str, size: int | None, read: Callable[[pa.NativeFile], T]) -> T:
-        """Return the result of `read` on one of the table's own files, which never change."""
+        """Return the result of `read` on the whole of one of the table's own files, which never change."""
         if size is None:
             size = patiently(lambda: self.store.get_file_info(path), path).size
         if size is None:
-            raise DataError(f"The table {self.name} needs {path}, which is not there.")
-        return File(self.store, path, size, None, 0, {}).fetch(read)
+            raise MissingFile(path)
+        file = File(self.store, path, size, None, 0, {})
+        return file.fetch(read, Want.of_stretch(file, 0, size))
 
 
 def store_path(location: str) -> str:

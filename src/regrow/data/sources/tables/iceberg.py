@@ -29,7 +29,7 @@ from pyiceberg.table.metadata import TableMetadata, TableMetadataUtil
 from pyiceberg.table.name_mapping import MappedField
 from pyiceberg.table.puffin import PuffinFile
 from pyiceberg.transforms import IdentityTransform
-from pyiceberg.types import PrimitiveType
+from pyiceberg.types import PrimitiveType, UUIDType
 
 from regrow.data.sources.listing import REQUESTS
 from regrow.data.sources.skipping import Bounds
@@ -204,6 +204,8 @@ class _Reader:
             # A file from before the column was widened has its bounds in the narrower type.
             is_fixed = pa.types.is_primitive(column.type) and column.type != pa.bool_()
             if stored is None or (is_fixed and len(stored) != column.type.byte_width):
+                return None
+            if isinstance(field.field_type, UUIDType):  # Java's writers compare them as signed.
                 return None
             assert isinstance(field.field_type, PrimitiveType)
             return _scalar(from_bytes(field.field_type, stored), column)

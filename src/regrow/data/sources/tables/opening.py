@@ -15,7 +15,7 @@ from regrow.data.sources.listing import REQUESTS, as_store, locate
 from regrow.data.sources.table_formats import look_at
 from regrow.data.sources.tables.address import Format, SnapshotId, TableAddress, address_of
 from regrow.data.sources.tables.folder import TableFolder
-from regrow.data.sources.tables.snapshot import NoSuchVersion, TableSnapshot
+from regrow.data.sources.tables.snapshot import NoSuchVersion, TableSnapshot, naming_vacuum
 from regrow.data.spec import Data, base_folders
 from regrow.errors import ConfigError, DataError
 from regrow.rundir.redaction import redact_location
@@ -87,9 +87,10 @@ class Tables:
             if key == (table, wanted):
                 return earlier
         reader = _reader(table.format, table.folder.name)
-        snapshot: TableSnapshot = reader.read(
-            table.folder, wanted, table.listed, table.metadata_file
-        )
+        with naming_vacuum(f"a snapshot of {table.folder.name}"):
+            snapshot: TableSnapshot = reader.read(
+                table.folder, wanted, table.listed, table.metadata_file
+            )
         self._opened.append(((table, wanted), snapshot))
         return snapshot
 

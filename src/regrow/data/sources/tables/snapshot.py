@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from regrow.data.digests import MissingFile
 from regrow.data.sources.skipping import Bounds
 from regrow.data.sources.tables.address import SnapshotId
 from regrow.data.sources.tables.columns import TableSchema
@@ -61,6 +63,19 @@ def unsupported(folder: TableFolder, feature: str, remedy: str = "") -> DataErro
         f"The table {folder.name} uses {feature}, which regrow does not read. "
         + (remedy or "Export its live rows to Parquet, with an engine that does.")
     )
+
+
+@contextmanager
+def naming_vacuum(snapshot: str) -> Iterator[None]:
+    """Say why a file of this snapshot is missing, if one is."""
+    try:
+        yield
+    except MissingFile as error:
+        raise DataError(
+            f"{error.args[0]} is part of {snapshot}, and is not there. It was vacuumed or its "
+            "snapshot expired, unless this machine cannot see the table. Keep a table's old "
+            "versions for as long as a run may read them, or start a new run on a newer one."
+        ) from None
 
 
 def _is_ordered(value: pa.Scalar) -> bool:

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 
-from regrow.data.digests import MissingFile
 from regrow.data.runner import Runner
 from regrow.data.sources.base import Block, ColumnRequest, Part, SourceContents, TableBlock
 from regrow.data.sources.parquet import TableFile, table_contents
 from regrow.data.sources.skipping import Bounds, Filter, Known
 from regrow.data.sources.tables.columns import StoredColumn
-from regrow.data.sources.tables.snapshot import DataFile, TableSnapshot
+from regrow.data.sources.tables.snapshot import DataFile, TableSnapshot, naming_vacuum
 from regrow.errors import DataError
 
 
@@ -45,7 +44,7 @@ class TableSource:
         if where and where.must_count:
             opened = [may or file.rows is None for file, may in zip(files, opened, strict=True)]
         chosen = {f.path: TableFile(f.path, f.size, {}) for f in compress(files, opened)}
-        with _naming_vacuum(self._snapshot.name):
+        with naming_vacuum(self._snapshot.name):
             stored = table_contents(self._snapshot.folder.store, list(chosen.values()), self._where)
         parts: dict[str, list[Part]] = {path: [] for path in chosen}
         for part in stored.parts:
@@ -166,7 +165,7 @@ class _LiveRows:
             batches = _regrouped(self._undeleted(stored, start, stop, size), size)
         else:
             batches = self.block.read(stored, start, stop, size)
-        with _naming_vacuum(self.snapshot):
+        with naming_vacuum(self.snapshot):
             for batch in batches:
                 found = {name: self.columns[name] for name in columns}
                 arrays = {name: each.conform(batch[each.name]) for name, each in found.items()}
@@ -201,15 +200,3 @@ def _regrouped(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Reco
             held = held[size:]
     if held:
         yield from held.combine_chunks().to_batches()
-
-
-@contextmanager
-def _naming_vacuum(snapshot: str) -> Iterator[None]:
-    try:
-        yield
-    except MissingFile as error:
-        raise DataError(
-            f"{error.args[0]} is part of {snapshot}, and is not there. It was vacuumed or its "
-            "snapshot expired, unless this machine cannot see the table. Keep a table's old "
-            "versions for as long as a run may read them, or start a new run on a newer one."
-        ) from None
