@@ -11,6 +11,7 @@ from decimal import Decimal
 import fsspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.fs
 import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, WriterProperties, write_deltalake
@@ -136,6 +137,16 @@ def test_any_batch_of_live_rows_can_be_read_again(tmp_path):
         assert list(part.cut(8 * number, part.rows).read(["id"], 8)) == whole[number:]
 
 
+def test_sparks_timestamps_reach_the_year_9999(tmp_path):
+    rows = numbered(0, 1, until=[datetime(9999, 12, 31, tzinfo=UTC)])
+    write_deltalake(tmp_path, rows)
+    [add] = lake.logged(tmp_path, "add")
+    spark = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    pq.write_table(rows, file := tmp_path / add["path"], **spark)
+    lake.commit(tmp_path, {"add": add | {"size": file.stat().st_size}})
+    assert live_rows(tmp_path) == rows
+
+
 def test_a_widened_column_has_its_new_type(tmp_path):
     write_deltalake(tmp_path, numbered(0, 3, small=pa.array([1, 2, None], pa.int32())))
     require(tmp_path, "typeWidening")
@@ -250,6 +261,21 @@ def test_a_store_is_reached_by_a_url_a_file_system_or_the_table_object(history):
         with pytest.raises(DataError, match="The table s3://lake/a%20table has no version 99"):
             live_rows(served.url("a table"), version=99)
     assert_same_rows(live_rows(history, filesystem=fsspec.filesystem("file")), expected)
+
+
+def test_an_outage_while_the_log_is_read_is_waited_out(history):
+    with store.Store(history.parent) as served:
+        files = served.filesystem(retry_strategy=pyarrow.fs.AwsStandardS3RetryStrategy(1))
+        for keys in store.LISTING, "a table/_delta_log":
+            served.faults.clear()
+            served.fail_for(0.1, keys=keys)
+            assert_same_rows(live_rows("lake/a table", filesystem=files), oracle(history))
+            assert served.faults[503]
+        with (
+            served.failing(403, "a table/_delta_log"),
+            pytest.raises(DataError, match="_delta_log"),
+        ):
+            live_rows("lake/a table", filesystem=files)
 
 
 def test_version_is_refused_for_other_sources(tmp_path):
