@@ -1,5 +1,6 @@
 """The README's example, on a Delta table that another writer goes on changing."""
 
+import json
 import shutil
 from functools import partial
 from types import SimpleNamespace
@@ -9,7 +10,6 @@ from deltalake import DeltaTable, write_deltalake
 
 import regrow
 from regrow.chaos import Kill
-from regrow.rundir import RunReader
 from tests.data.lake import flights
 from tests.data.store import Store
 from tests.support import Events, assert_same
@@ -107,5 +107,5 @@ def test_a_resumed_run_reads_the_snapshot_that_it_began_with(table, tmp_path, ex
     [warning] = events.warnings()
     assert warning.startswith(f"The run keeps version 3 of {table}")
     recorded = {"table": DeltaTable(table).metadata().id, "version": 3}
-    identity = RunReader(tmp_path / "runs/late").identity
+    identity = json.loads((tmp_path / "runs/late/run.json").read_text())["identity"]
     assert identity["tables"] == {"data": recorded, "evals.valid": recorded}

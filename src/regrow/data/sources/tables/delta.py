@@ -206,7 +206,7 @@ def _bounds(actions: pa.Table, schema: TableSchema, prefix: int, name: str) -> l
         return pa.chunked_array([pa.nulls(len(actions), kind)])
 
     lows, highs = statistic("min", kind), statistic("max", kind)
-    # The log's JSON rounds decimals, and spells a float that is now a double too short.
+    # Writers round decimals, and a float's bound is too short for the double that it became.
     if pa.types.is_decimal(kind) or note(field, b"delta.typeChanges") or kind == pa.binary():
         lows = highs = pa.nulls(len(actions), kind)
     elif pa.types.is_timestamp(kind):  # cut to milliseconds
