@@ -38,7 +38,7 @@ class TableFolder:
         return [info for info in found if info.is_file]
 
     def fetch(self, path: str, size: int | None, read: Callable[[pa.NativeFile], T]) -> T:
-        """Return the result of `read` on the whole of one of the table's own files, which never change."""
+        """Return the result of `read`, which reads the whole of one of the table's files."""
         if size is None:
             size = patiently(lambda: self.store.get_file_info(path), path).size
         if size is None:
