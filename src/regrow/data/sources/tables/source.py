@@ -138,8 +138,7 @@ class _StoredFilter:
         for stored, field in self.columns.items():
             if isinstance(known := piece.get(stored), Bounds):
                 with suppress(pa.ArrowException):
-                    ends = (known.low, known.high)
-                    low, high = (None if end is None else end.cast(field.type) for end in ends)
+                    low, high = _as(known.low, field.type), _as(known.high, field.type)
                     yield field.name, replace(known, low=low, high=high)
 
 
@@ -183,6 +182,10 @@ class _LiveRows:
             live[self.deleted[first:end] - row] = False
             row += len(batch)
             yield batch.filter(live)
+
+
+def _as(value: pa.Scalar | None, kind: pa.DataType) -> pa.Scalar | None:
+    return value if value is None or value.type == kind else value.cast(kind)
 
 
 def _blank(rows: int, size: int) -> Iterator[pa.RecordBatch]:
