@@ -92,7 +92,8 @@ def is_passing(error: Exception) -> bool | None:
     if isinstance(status := getattr(error, "status", None), int):  # an HTTP client's, under fsspec
         return _is_passing_status(status)
     if not isinstance(error, OSError):
-        return False if isinstance(error, pa.ArrowException) else None
+        is_arrows = isinstance(error, pa.ArrowException) and not isinstance(error, MemoryError)
+        return False if is_arrows else None
     if isinstance(error, FileNotFoundError | PermissionError) or error.errno in _LASTING_ERRNOS:
         return False
     if _BAD_CERTIFICATE.search(str(error)):
