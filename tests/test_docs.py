@@ -128,6 +128,14 @@ def check_gangs(example):
     assert (example.first, example.second) == ([3, 3], [5, 5])
 
 
+def check_selecting(example):
+    table = lake.flights(ROWS, seed=0).to_pandas(date_as_object=False).query("day < '2025-10-01'")
+    train, valid = load(example.train, example.valid).inputs
+    late = [gather(each, "label") == 1 for each in (train, valid)]
+    assert late[0].sum() + late[1].sum() == table["late"].sum()
+    assert_array_equal(gather(train, "weight"), np.where(late[0], 1, 10))
+
+
 def check_tables(example):
     write_deltalake("lake/flights", lake.flights(7, seed=1), mode="append")
     inputs = [replace(data, features=["hour"]) for data in example.expressions]

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from regrow.data import Data, open_input, opening
+from regrow.data import Data, LocalRunner, open_input, opening, prepare
 from regrow.data.sources.base import ColumnRequest
 from tests.data.helpers import fit, for_prediction, gather, load, read
 
@@ -44,8 +44,8 @@ TABLE = pa.table(
 )
 
 
-def groups_read(data):
-    parts = open_input(data).source.scan(None, ColumnRequest()).parts
+def groups_read(opened):
+    parts = opened.source.scan(None, ColumnRequest()).parts
     rows = (p.first_row + row for p in parts if not p.ruled_out for row in range(0, p.rows, 2))
     return "".join(str(row // 2) for row in rows)
 
@@ -100,8 +100,10 @@ def groups_read(data):
 def test_row_groups(where, groups, tmp_path):
     pq.write_table(TABLE, tmp_path / "rows.parquet", row_group_size=2)
     options = {"where": where, "features": ["i"]}
-    assert read(tmp_path, "label", **options).tolist() == read(TABLE, "label", **options).tolist()
-    assert groups_read(Data(tmp_path, "y", **options)) == groups
+    opened = open_input(Data(tmp_path, "y", **options))
+    [ready] = prepare([opened], LocalRunner(), max_bin=8).inputs
+    assert gather(ready, "label").tolist() == read(TABLE, "label", **options).tolist()
+    assert groups_read(opened) == groups
 
 
 def save(table, path):

@@ -59,9 +59,8 @@ class Expression:
         errors = []
         for count in range(_MOST_TIMES + 1):
             for times in combinations(texts, count):
-                draft = cls(what, text, types, times)
                 try:
-                    return replace(draft, type=draft._trial(0).type)
+                    return cls(what, text, types, times, _type(text, (*types.items(),), times))
                 except (duckdb.Error, pa.ArrowException) as error:
                     errors.append(error)
         raise ConfigError(f"{what} does not fit the data: {_reason(errors[0])}")
@@ -88,6 +87,11 @@ class Expression:
     def _trial(self, rows: int) -> pa.Array:
         nulls = {name: pa.nulls(rows, kind) for name, kind in self.types.items()}
         return _run([self], nulls, rows)[0]
+
+
+@lru_cache(maxsize=256)
+def _type(text: str, types: tuple[tuple[str, pa.DataType], ...], times: tuple[str, ...]) -> Any:
+    return Expression("", text, dict(types), times)._trial(0).type
 
 
 def evaluate_all(
