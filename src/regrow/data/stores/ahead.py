@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 REQUESTS = 24
 """At once, for each pass. Arrow's S3 client has 25 connections."""
-FLYING_MEBIBYTES = 32
+FLYING_MEBIBYTES = 24
 """What those requests may fetch together."""
 MEMORY_BYTES = 128 << 20
 """The most that a pass holds in memory, which it comes to only if the disk has no room."""

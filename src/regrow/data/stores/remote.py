@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 import threading
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ PIECE_BYTES = 4 << 20
 REQUEST_SECONDS = 30
 _CHEAP_BYTES = 64 << 10
 _WIDEST_GAP_BYTES = 1 << 20
+_MAPPING = mmap.MAP_PRIVATE | getattr(mmap, "MAP_POPULATE", 0)  # one page fault, where it can be
 
 Range = tuple[int, int]
 
@@ -102,11 +104,13 @@ class RemoteFile:
         finally:
             if is_first:
                 self._lock.release()
+        # The allocator would keep a freed buffer for each thread. A mapping goes back at once.
+        data = mmap.mmap(-1, stop - start, _MAPPING)
         try:
-            data = pa.py_buffer(handle.read_at(stop - start, start))
+            size = handle.get_stream(start, stop - start).readinto(data)
         except Exception:
             self._handle = None
             raise
-        if len(data) != stop - start:
+        if size != stop - start:
             raise changed(self.file.path)
-        return data
+        return pa.py_buffer(data)
