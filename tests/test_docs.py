@@ -69,7 +69,7 @@ def bucket(tmp_path, monkeypatch):
 
 def check_readme(example):
     table = lake.flights(ROWS, seed=0).to_pandas(date_as_object=False).query("day < '2025-10-01'")
-    features = table[["hour", "distance"]].assign(weekday=(table["day"].dt.dayofweek + 1) % 7)
+    features = table[["hour", "distance"]].assign(weekday=(table["day"].dt.day_of_week + 1) % 7)
     held_out = table["hour"].astype("float32").isin(gather(load(example.valid).inputs[0])[:, 0])
     assert set(table["tailnum"][held_out]).isdisjoint(table["tailnum"][~held_out])
     training = xgboost.QuantileDMatrix(features[~held_out], table["late"][~held_out])
