@@ -85,6 +85,7 @@ def test_rows_that_are_lost_or_rebuilt_differently_are_reported():
         read_from(orphan)
 
 
+@pytest.mark.core
 def test_a_dataset_keeps_its_order_though_its_first_block_is_slow():
     import ray.data
 
@@ -98,11 +99,11 @@ def test_a_dataset_keeps_its_order_though_its_first_block_is_slow():
         ready = prepared(each)
         assert_array_equal(gather(ready, "features")[:, 0], range(40))
         assert_array_equal(gather(ready, "label"), range(40))
-    for context in dataset.context, dataset._logical_plan.context, dataset.context.get_current():
+    for context in dataset.context, dataset.context.get_current():
         assert not context.execution_options.preserve_order
 
 
-@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+@pytest.mark.parametrize("suffix", [pytest.param("parquet", marks=pytest.mark.core), "csv"])
 def test_a_dataset_of_uneven_files_is_predicted_in_their_order(tmp_path, suffix):
     import ray.data
 

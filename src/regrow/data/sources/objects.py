@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import copy
+import threading
 import time
 import zlib
 from collections.abc import Iterator, Sequence
@@ -24,6 +24,7 @@ _FIRST_TRY_SECONDS = 4
 _FETCH_SECONDS = 120
 _POLL_SECONDS = 1
 _REMEDY = "Write the data to Parquet and train on the files, which can always be read again."
+_ordering = threading.Lock()  # Datasets that derive from one another share their context.
 
 
 @dataclass(frozen=True)
@@ -55,15 +56,15 @@ class ObjectSource:
 def materialize(dataset: Any) -> Any:
     """Run a Ray Dataset, and keep its blocks in its own order, not in the order that they finish.
 
-    The given Dataset and its `DataContext` stay as they are.
+    The option is set only meanwhile, since Ray has no public way to copy a Dataset's context.
     """
-    ordered = dataset.copy(dataset, _deep_copy=True)
-    ordered.context.execution_options.preserve_order = True
-    # The copy's plan still has the given context, which decides the order of a folder's files.
-    if plan := getattr(ordered, "_logical_plan", None):
-        ordered._logical_plan = copy.copy(plan)
-        ordered._logical_plan._context = ordered.context
-    return ordered.materialize()
+    with _ordering:
+        options = dataset.context.execution_options
+        given, options.preserve_order = options.preserve_order, True
+        try:
+            return dataset.materialize()
+        finally:
+            options.preserve_order = given
 
 
 def pin_dataset(dataset: Any) -> ObjectSource:
