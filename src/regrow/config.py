@@ -68,9 +68,8 @@ class Workers:
 
     def _check_gpus(self) -> None:
         check_whole("Workers.gpus", self.gpus, least=0, most=1)
-        sizes = [
-            n for n in ("minimum", "maximum", "ranks") if getattr(self, n) not in (None, self.count)
-        ]
+        names = "minimum", "maximum", "ranks"
+        sizes = [name for name in names if getattr(self, name) not in (None, self.count)]
         if self.gpus and (clashes := sizes + ["standby"] * self.standby):
             raise ConfigError(
                 f"A GPU holds exactly one rank, so Workers.gpus cannot go with {clashes[0]}. "

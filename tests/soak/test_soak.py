@@ -14,8 +14,7 @@ from regrow.chaos import AtRandom, Freeze, Kill
 from regrow.cli import main
 from regrow.cli.train import parse_fault
 from regrow.soak import supervisor
-from regrow.soak.leaks import ResourceUsage, leftovers
-from regrow.soak.supervisor import Attempt, Supervisor
+from regrow.soak.supervisor import Attempt, Supervisor, growth, leftovers, own_usage
 
 
 def test_a_short_soak(tmp_path):
@@ -68,12 +67,12 @@ def test_a_wrong_model_fails_the_soak_and_keeps_the_journal(ray_cluster):
 
 
 def test_growth_in_descriptors_is_seen():
-    first = ResourceUsage.here()
+    first = own_usage()
     descriptors = [os.dup(1) for _ in range(40)]
-    growth = ResourceUsage.here().growth_since(first)
+    grown = growth(first, own_usage())
     for descriptor in descriptors:
         os.close(descriptor)
-    assert [line.split()[0] for line in growth] == ["descriptors"]
+    assert [line.split()[0] for line in grown] == ["descriptors"]
 
 
 def test_a_placement_group_that_was_left_is_seen(ray_cluster):

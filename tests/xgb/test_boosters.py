@@ -14,7 +14,7 @@ from xgboost.core import XGBoostError
 
 from regrow.cluster.installation import installation
 from regrow.errors import ConfigError
-from regrow.xgb import errors, parameters, version
+from regrow.xgb import errors, is_inside_xgboost, parameters, version
 from regrow.xgb.booster import BoosterConfig, LazyBooster, parse_scores, setting
 from regrow.xgb.matrix import BatchIterator
 from tests.support import rows
@@ -158,3 +158,25 @@ def test_a_starting_model_with_feature_names_resolves_before_the_data_is_known()
     params = {"objective": "multi:softprob", "num_class": 2}
     start = xgboost.train(params, matrix, 1)
     assert parameters.resolve(BoosterConfig(tuple(params.items())), start).outputs == 2
+
+
+def test_the_frame_that_waits_for_native_code_counts_as_xgboost_and_the_users_does_not():
+    frames = []
+
+    def objective(margins, matrix):
+        frames.append(sys._getframe())
+        return margins, np.ones_like(margins)
+
+    def watch(frame, event, function):
+        if frame.f_code.co_name == "_check_call":  # It takes the status of each native call.
+            frames.append(frame.f_back)
+
+    xgboost.train({}, MATRIX, 1, obj=objective)
+    assert not is_inside_xgboost(frames.pop())
+    sys.setprofile(watch)
+    try:
+        xgboost.train({}, MATRIX, 1)
+    finally:
+        sys.setprofile(None)
+    assert frames, "XGBoost no longer checks its native calls in `_check_call`"
+    assert all(map(is_inside_xgboost, frames)), "XGBoost calls native code from another package"

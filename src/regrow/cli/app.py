@@ -14,9 +14,8 @@ from cyclopts import App, CycloptsError, Parameter
 from regrow.cli.export import export
 from regrow.cli.output import echo
 from regrow.cli.predict import predict
-from regrow.cli.report import report
 from regrow.cli.soak import soak
-from regrow.cli.status import status
+from regrow.cli.status import report, status
 from regrow.cli.train import train
 from regrow.cluster import termination
 from regrow.errors import RegrowError

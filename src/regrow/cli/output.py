@@ -12,7 +12,7 @@ from pyarrow import fs
 from regrow.errors import ConfigError
 from regrow.report import words
 from regrow.rundir import redact
-from regrow.rundir.location import Location
+from regrow.rundir.store import Location
 
 
 def echo(message: str) -> None:

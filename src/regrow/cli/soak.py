@@ -59,8 +59,5 @@ def soak(
         raise RegrowError(f"The soak failed with --seed {seed}. {error}") from error
     if run_dir is None:
         shutil.rmtree(folder, ignore_errors=True)
-    echo(
-        f"No wrong model, hang or leak in {counts.models} runs."
-        if counts.models
-        else "No run had finished."
-    )
+    runs = counts.models
+    echo(f"No wrong model, hang or leak in {runs} runs." if runs else "No run had finished.")

@@ -1,4 +1,4 @@
-"""`regrow status`"""
+"""`regrow status` and `regrow report`: the two views of a run directory."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -7,9 +7,10 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from regrow.cli.output import echo
+from regrow.cli.output import Output, echo
 from regrow.errors import RunDirError
 from regrow.phrases import count
+from regrow.report.html.page import render
 from regrow.report.status import Observer, Status
 from regrow.rundir import RunReader
 
@@ -36,6 +37,19 @@ def status(run_dir: str, /, *, json: bool = False, watch: bool = False) -> None:
     else:
         last = _print_changes(_follow(observer), Status.as_json if json else Status.as_line)
     _require_finished(last, reader)
+
+
+def report(run_dir: str, /, *, output: str = "report.html") -> None:
+    """Write a page about a run: its curves, workers and recoveries. Needs no cluster.
+
+    Args:
+        run_dir: The run directory: a path or a URL.
+        output: The HTML file to write.
+    """
+    file = Output(output)
+    # Names that came from a file system can hold lone surrogates.
+    file.write(render(RunReader(run_dir)).encode(errors="replace"))
+    echo(f"Wrote {file.name}.")
 
 
 def _require_finished(last: Status, reader: RunReader) -> None:

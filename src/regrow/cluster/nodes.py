@@ -21,8 +21,7 @@ def other_than(avoided: Collection[str]) -> dict[str, str]:
 
 def totals() -> dict[str, Resources]:
     """The resources of each living node."""
-    nodes = ray.nodes()
-    return {node["NodeID"]: node["Resources"] for node in nodes if node["Alive"]}
+    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
 
 
 def idle(avoided: Collection[str] = ()) -> dict[str, Resources]:

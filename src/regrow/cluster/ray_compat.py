@@ -1,19 +1,27 @@
 """Every use of a part of Ray that is private, undocumented or experimental.
 
 Ray has no version cap, so any of these may vanish. regrow then loses one feature, says so once and
-goes on. Each has a contract test, and nothing here is imported before it is used.
+goes on. Each has a contract test, and nothing private is imported before it is used.
 """
 
 from __future__ import annotations
 
 import functools
 import logging
+import os
+import re
+import signal
 import sys
+import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import ray
+from ray import exceptions
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -24,7 +32,11 @@ HEAD = "node:__internal_head__"
 _CHANGED = ImportError, AttributeError, LookupError, TypeError, ValueError, NotImplementedError
 """What a call raises when Ray has changed, as opposed to when the cluster is unwell."""
 
+_RAY_ENDS_FROZEN_WORKERS = tuple(map(int, re.findall(r"\d+", ray.__version__)[:2])) >= (2, 53)
+
 _lost: set[str] = set()
+_hidden_pids: deque[int] = deque(maxlen=10_000)
+_hiding_all = threading.Event()
 
 
 def _optional(loss: str) -> Callable[[Callable[P, T]], Callable[P, T | None]]:
@@ -117,6 +129,7 @@ def tune_callback_options(callback: object) -> dict[str, Any] | None:
     return {name: getattr(callback, f"_{name}") for name in names}
 
 
+@functools.cache
 @_optional("Ray prints its own account of each worker's death")
 def hide_raylet_lines(is_hidden: Callable[[str], bool]) -> None:
     # The documented switches silence every worker's output, or must be set before Ray is imported.
@@ -135,6 +148,48 @@ def hide_raylet_lines(is_hidden: Callable[[str], bool]) -> None:
     worker.print_to_stdstream = filtered
 
 
+def hide_death(pid: int) -> None:
+    """Keep Ray from printing a paragraph when this worker dies: the run reports it in a line."""
+    _hidden_pids.append(pid)
+    hide_raylet_lines(_is_hidden)
+
+
+def hide_all_deaths() -> None:
+    """For a driver whose actors run the runs: Ray tells it of their workers' starts and deaths."""
+    _hiding_all.set()
+    hide_raylet_lines(_is_hidden)
+
+
+def _is_hidden(line: str) -> bool:
+    if not line.startswith("A worker died"):
+        return _hiding_all.is_set() and "PYTHON worker processes have been started" in line
+    ours = "RegrowWorker", *(f"Worker PID: {pid} " for pid in tuple(_hidden_pids))
+    return _hiding_all.is_set() or any(mark in line for mark in ours)
+
+
+def raised_by_regrow(error: BaseException) -> bool:
+    """Whether a call failed in the actor's own code, or in pickling, and not by a death."""
+    if isinstance(error, exceptions.RayTaskError):
+        error = error.cause
+    if isinstance(error, exceptions.RaySystemError):  # Ray wraps an error in unpickling so.
+        return isinstance(error.client_exc, Exception)
+    return isinstance(error, Exception) and not isinstance(error, exceptions.RayError | MemoryError)
+
+
+def describe_death(error: BaseException) -> tuple[str, bool]:
+    """Return the cause in a few words, and whether the worker's whole node may be gone."""
+    text = str(error)
+    if isinstance(error, exceptions.OutOfMemoryError | MemoryError) or "low on memory" in text:
+        return "ran out of memory", False
+    if isinstance(error, exceptions.ActorUnavailableError):
+        return "became unreachable", True
+    if "node has died" in text or "node was terminated" in text or "node died" in text:
+        return "lost its node", True
+    if isinstance(error, exceptions.ActorDiedError) and "raised in its creation task" not in text:
+        return "died", False
+    return f"failed ({(text.strip() or repr(error)).splitlines()[-1]})", False
+
+
 def forgo_native_signal_handler() -> None:
     """Keep `ray.init` from installing the handler that answers SIGTERM with a dump and an abort.
 
@@ -150,3 +205,24 @@ def is_drivers_handler(handler: object) -> bool:
     """Whether this is the SIGTERM handler that `ray.init` installs."""
     module = str(getattr(handler, "__module__", ""))
     return module.startswith("ray._") and not (ray.is_initialized() and is_in_worker())
+
+
+def end_frozen_worker(node: str, pid: int) -> None:
+    """Have the worker's process killed, if it and its node are still there. Does not wait.
+
+    An older Ray only asks an actor's process to exit. A frozen one stays, with the CPUs that its
+    replacement needs.
+    """
+    if not _RAY_ENDS_FROZEN_WORKERS:
+        there = NodeAffinitySchedulingStrategy(node, soft=False)
+        _killer.options(scheduling_strategy=there).remote(pid)
+
+
+def _kill(pid: int) -> None:
+    with suppress(OSError):
+        # If the worker has ended, its number may be another program's by now.
+        if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"ray::RegrowWorker"):
+            os.kill(pid, signal.SIGKILL)
+
+
+_killer: Any = ray.remote(num_cpus=0, num_returns=0, max_retries=0)(_kill)

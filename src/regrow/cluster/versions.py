@@ -66,9 +66,8 @@ def check_nodes() -> dict[str, str]:
             node = asked[answer]
             if reason := refusal(node, hosts[node], ray.get(answer, timeout=PROBE_SECONDS)):
                 refusals[node] = reason
-    _matching_nodes.update(
-        unknown - refusals.keys()
-    )  # One that differs may be mended by the next run.
+    # One that differs may be mended by the next run.
+    _matching_nodes.update(unknown - refusals.keys())
     return refusals
 
 

@@ -15,7 +15,7 @@ from pyarrow import fs
 
 from regrow.errors import ConfigError, DataError, RegrowError
 from regrow.prediction.predictor import Predicted
-from regrow.rundir.location import OBJECT_STORES, Location
+from regrow.rundir.store import OBJECT_STORES, Location
 
 COLUMN = "prediction"
 

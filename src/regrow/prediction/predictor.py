@@ -18,7 +18,7 @@ from regrow.boosting import devices
 from regrow.data import Batch, Data, Partition
 from regrow.data.sources.memory import is_instance
 from regrow.errors import ConfigError, DataError
-from regrow.runtime.worker.channel import note_progress
+from regrow.progress import note_progress
 from regrow.xgb.booster import setting
 from regrow.xgb.categories import model_encoding, without_categories
 from regrow.xgb.errors import explain

@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -36,15 +35,7 @@ class Frame:
     stalled: bool
 
 
-class Display(Protocol):
-    """A place that shows progress."""
-
-    def show(self, frame: Frame) -> None: ...
-
-    def close(self) -> None: ...
-
-
-def open_display() -> Display | None:
+def open_display() -> _NotebookDisplay | _TerminalDisplay | None:
     """The display that suits where we run, or None where only plain lines do."""
     if log.in_notebook():
         return _NotebookDisplay()
@@ -82,7 +73,12 @@ class _Screen:
             self._erase()
             return
         if self._live is None:
-            self._live = _start_live()
+            # Rich sends what it redirects to its own stream, which would empty a piped stdout.
+            console, tty = Console(stderr=True), sys.stdout.isatty()
+            self._live = Live(
+                console=console, auto_refresh=False, transient=True, redirect_stdout=tty
+            )
+            self._live.start()
         self._live.update(Group(*map(self._render, self._frames.values())), refresh=True)
 
     def _erase(self) -> None:
@@ -99,18 +95,6 @@ class _Screen:
         top.add_row(self._spinner, bar, Text(frame.headline))
         detail = Text.assemble("  ", (frame.activity, colour), "  ", (frame.scores, "dim"))
         return Group(top, detail)
-
-
-def _start_live() -> Live:
-    live = Live(
-        console=Console(stderr=True),
-        auto_refresh=False,
-        transient=True,
-        # Rich sends what it redirects to its own stream, which would empty a piped stdout.
-        redirect_stdout=sys.stdout.isatty(),
-    )
-    live.start()
-    return live
 
 
 screen = _Screen()

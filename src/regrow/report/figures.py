@@ -8,7 +8,7 @@ from statistics import median
 
 from regrow import journal
 from regrow.journal import JournalEvent
-from regrow.report.pace import Pace
+from regrow.report.state import Pace
 
 Curve = dict[int, float]
 """A value for each number of rounds done."""
@@ -36,9 +36,9 @@ def round_seconds(events: Sequence[JournalEvent], rounds: int) -> Curve:
     for event in events:
         pace.apply(event)
     return {
-        round_ + 1: batch.seconds / len(batch.rounds)
-        for batch in pace.batches
-        for round_ in batch.rounds
+        round_ + 1: seconds / len(batch)
+        for batch, seconds in pace.batches
+        for round_ in batch
         if round_ < rounds
     }
 

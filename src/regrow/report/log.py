@@ -5,13 +5,14 @@ from __future__ import annotations
 import logging
 import sys
 import threading
+from typing import TextIO
 
 logger = logging.getLogger("regrow")
 
 _installing = threading.Lock()
 
 
-class _Fallback(logging.Handler):
+class _Fallback(logging.StreamHandler[TextIO]):
     """Like `logging.lastResort`, which would hide progress because it passes only warnings."""
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -19,12 +20,8 @@ class _Fallback(logging.Handler):
             return
         # A notebook paints stderr red, which suits only warnings.
         calm = in_notebook() and record.levelno < logging.WARNING
-        stream = sys.stdout if calm else sys.stderr
-        try:
-            stream.write(f"{self.format(record)}\n")
-            stream.flush()
-        except Exception:
-            self.handleError(record)
+        self.stream = sys.stdout if calm else sys.stderr
+        super().emit(record)
 
 
 def install() -> None:

@@ -2,23 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 from regrow.journal import JournalEvent
 from regrow.report.state import RunState
 from regrow.rundir import redact
 
-if TYPE_CHECKING:
-    from ray.util.metrics import Gauge
-
-# Totals are gauges too: Ray's counters refuse zero, so a run with no fault would have no series.
-_DESCRIPTIONS = {
-    "round": "Boosting rounds done.",
-    "workers": "Workers present.",
-    "workers_wanted": "Workers asked for.",
-    "recoveries": "Faults recovered from.",
-    "seconds_stalled": "Seconds that finished recoveries and moves have cost.",
-}
+_STALLED = "Seconds that finished recoveries and moves have cost."
 
 
 class Metrics:
@@ -27,7 +17,7 @@ class Metrics:
     def __init__(self, run_name: str) -> None:
         self._tags = {"run": redact(run_name)}
         self._state = RunState()
-        self._gauges: dict[str, Gauge] = {}
+        self._gauges: dict[str, Any] = {}
 
     def __call__(self, event: JournalEvent) -> None:
         self._state.apply(event)
@@ -40,26 +30,20 @@ class Metrics:
         self._publish()
 
     def _publish(self) -> None:
-        self._gauges = self._gauges or _make_gauges()
+        import ray
+        from ray.util.metrics import Gauge
+
+        if not (self._gauges or ray.is_initialized()):
+            return
         state = self._state
-        values = {
-            "round": state.done,
-            "workers": len(state.driver.workers),
-            "workers_wanted": state.driver.wanted,
-            "recoveries": state.recoveries,
-            "seconds_stalled": state.seconds_stalled,
-        }
-        for name, gauge in self._gauges.items():
-            gauge.set(values[name], self._tags)
-
-
-def _make_gauges() -> dict[str, Gauge]:
-    import ray
-    from ray.util.metrics import Gauge
-
-    if not ray.is_initialized():
-        return {}
-    return {
-        name: Gauge(f"regrow_{name}", description, tag_keys=("run",))
-        for name, description in _DESCRIPTIONS.items()
-    }
+        # Totals are gauges too: Ray's counters refuse zero, so a quiet run would have no series.
+        for name, value, description in (
+            ("round", state.done, "Boosting rounds done."),
+            ("workers", len(state.driver.workers), "Workers present."),
+            ("workers_wanted", state.driver.wanted, "Workers asked for."),
+            ("recoveries", state.recoveries, "Faults recovered from."),
+            ("seconds_stalled", state.seconds_stalled, _STALLED),
+        ):
+            if name not in self._gauges:
+                self._gauges[name] = Gauge(f"regrow_{name}", description, tag_keys=("run",))
+            self._gauges[name].set(value, self._tags)

@@ -58,12 +58,9 @@ class Progress:
                 _say(words.continuation(event))
             # During a fault, the line at the halt has already said what the run waits for.
             case journal.Waiting() if self._state.driver.halt is None:
-                self._announce_wait(words.clause(event.reason))
-
-    def _announce_wait(self, reason: str) -> None:
-        if reason != self._last_wait:
-            _say(f"Waiting for {reason}.")
-        self._last_wait = reason
+                if (reason := words.clause(event.reason)) != self._last_wait:
+                    _say(f"Waiting for {reason}.")
+                self._last_wait = reason
 
     def _narrate(self, event: JournalEvent) -> None:
         match event:
@@ -97,7 +94,7 @@ class Progress:
 
 
 def _frame(state: RunState) -> Frame:
-    parts = [words.position(state), words.presence(state)]
+    parts = [f"{state.done:,}/{state.rounds:,} rounds", words.presence(state)]
     if state.recoveries:
         parts.append(words.recoveries(state.recoveries))
     return Frame(

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Literal
 
 from regrow import journal
 from regrow.journal import JournalEvent, Scores
-from regrow.report.pace import Pace
 
 RunPhase = Literal[
     "starting", "waiting", "loading", "training", "recovering", "finished", "failed", "interrupted"
@@ -17,6 +17,35 @@ ENDINGS = ("finished", "failed", "interrupted")
 
 # Few enough that the time left follows a change in the number of workers.
 _RECENT_BATCHES = 50
+_SAME_BATCH_SECONDS = 0.005
+
+
+class Pace:
+    """How long the last `most` batches of rounds took, by their events. Stalls are left out."""
+
+    def __init__(self, most: int | None = None) -> None:
+        self.batches: deque[tuple[range, float]] = deque(maxlen=most)
+        """Rounds that the driver heard of together, and the seconds that they all took."""
+        self._since = 0.0
+        self._open = False
+
+    def apply(self, event: JournalEvent) -> None:
+        if isinstance(event, journal.RoundDone):
+            self._add(event.round, event.time - self._since)
+        if isinstance(event, journal.RoundDone | journal.GenerationFormed):
+            self._since, self._open = event.time, isinstance(event, journal.RoundDone)
+
+    @property
+    def seconds_a_round(self) -> float | None:
+        rounds = sum(len(batch) for batch, _ in self.batches)
+        return sum(seconds for _, seconds in self.batches) / rounds if rounds else None
+
+    def _add(self, round_: int, seconds: float) -> None:
+        first = round_
+        if self._open and seconds < _SAME_BATCH_SECONDS:
+            batch, so_far = self.batches.pop()
+            first, seconds = batch.start, so_far + seconds
+        self.batches.append((range(first, round_ + 1), seconds))
 
 
 @dataclass

@@ -122,11 +122,17 @@ def understood(run_dir: str) -> Iterator[None]:
 
 
 def _status(name: str, state: RunState, driver: str | None) -> Status:
-    live = driver is not None
+    live, phase = driver is not None, state.driver.phase
+    if live:
+        word = "waiting" if phase == "waiting" else "running"
+        # The last checkpoint can follow the last event, and a new driver's events follow its claim.
+        activity = "closing or reopening the run" if state.ended else words.activity(state)
+    else:
+        word, activity = phase if state.ended else "abandoned", None
     return Status(
         run_dir=name,
-        state=_state_word(state, live),
-        activity=_activity(state) if live else None,
+        state=word,
+        activity=activity,
         round=state.done,
         rounds=state.rounds,
         seconds_left=state.seconds_left if live else None,
@@ -144,14 +150,3 @@ def _status(name: str, state: RunState, driver: str | None) -> Status:
         driver=driver,
         updated=state.updated,
     )
-
-
-def _state_word(state: RunState, live: bool) -> str:
-    if live:
-        return "waiting" if state.driver.phase == "waiting" else "running"
-    return state.driver.phase if state.ended else "abandoned"
-
-
-def _activity(state: RunState) -> str:
-    # The last checkpoint can follow the last event, and a new driver's events follow its claim.
-    return "closing or reopening the run" if state.ended else words.activity(state)

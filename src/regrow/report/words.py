@@ -56,10 +56,6 @@ def activity(state: RunState) -> str:
     return driver.phase
 
 
-def position(state: RunState) -> str:
-    return f"{state.done:,}/{state.rounds:,} rounds"
-
-
 def presence(state: RunState) -> str:
     return f"{len(state.driver.workers)}/{state.driver.wanted} workers"
 

@@ -8,13 +8,13 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from regrow.rundir.claims import Lease
+from regrow.rundir.claims import Lease, LeasedWriter
 from regrow.rundir.store import Store
 
 FOLDER = "checkpoints"
@@ -54,63 +54,36 @@ class _File(NamedTuple):
     checksum: str  # Empty for a model.
 
 
-class CheckpointWriter:
+class CheckpointWriter(LeasedWriter):
     """A thread that writes the newest checkpoint handed to it, and retries until a newer comes."""
 
     def __init__(
-        self,
-        store: Store,
-        lease: Lease,
-        warn: Callable[[str], None],
-        on_saved: Callable[[int], None],
+        self, store: Store, lease: Lease, warn: Callable[[str], None], saved: Callable[[int], None]
     ) -> None:
-        self._store = store
-        self._lease = lease
-        self._warn = warn
-        self._on_saved = on_saved
+        self._on_saved = saved
         self._id = CheckpointId(lease.number, 1)
-        self._failing = False
-        self._changed = threading.Condition()
-        self._pending: Callable[[], Checkpoint] | None = None
-        self._closing = False
-        self._given_up = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="regrow-checkpoints", daemon=True)
-        self._thread.start()
+        self._pending: deque[Callable[[], Checkpoint]] = deque(maxlen=1)
+        super().__init__("checkpoints", store, lease, warn)
 
     def save(self, make: Callable[[], Checkpoint]) -> None:
-        with self._changed:
-            self._pending = make
-            self._changed.notify()
-
-    def close(self, seconds: float) -> bool:
-        """Keep trying what is pending for this long. False if it is still unwritten."""
-        with self._changed:
-            self._closing = True
-            self._changed.notify()
-        try:
-            self._thread.join(seconds)
-            return not self._thread.is_alive()
-        finally:
-            self._given_up.set()
+        """Have `make` called, and its checkpoint written, unless a newer one comes first."""
+        self._pending.append(make)
+        self._wake.set()
 
     def _run(self) -> None:
         unwritten: Checkpoint | None = None
         last = False
         while not last:
-            make, last = self._next(None if unwritten is None else RETRY_SECONDS)
-            if make is not None:
-                unwritten = self._make(make) or unwritten
+            self._wake.wait(None if unwritten is None else RETRY_SECONDS)
+            self._wake.clear()
+            last = self._closing  # Read first, so that a save before the close is seen.
+            if self._pending:
+                unwritten = self._make(self._pending.pop()) or unwritten
             if unwritten and self._try_write(unwritten):
                 unwritten = None
         while unwritten and not self._given_up.wait(LAST_RETRY_SECONDS):
             if self._try_write(unwritten):
                 return
-
-    def _next(self, seconds: float | None) -> tuple[Callable[[], Checkpoint] | None, bool]:
-        with self._changed:
-            self._changed.wait_for(lambda: self._pending is not None or self._closing, seconds)
-            make, self._pending = self._pending, None
-            return make, self._closing
 
     def _make(self, make: Callable[[], Checkpoint]) -> Checkpoint | None:
         try:
@@ -126,13 +99,8 @@ class CheckpointWriter:
         try:
             _write(self._store, self._id, checkpoint)
         except Exception as error:
-            if not self._failing:
-                self._warn(
-                    f"Could not write the checkpoint of round {checkpoint.round} to "
-                    f"{self._store.name}: {self._store.explain(error)}. "
-                    "The last good one stays, and regrow keeps trying."
-                )
-            self._failing = True
+            what = f"the checkpoint of round {checkpoint.round}"
+            self._fail(what, error, "The last good one stays")
             return False
         # What is not pruned now is pruned after the next checkpoint.
         with suppress(OSError):
@@ -144,13 +112,8 @@ class CheckpointWriter:
 
 
 def _write(store: Store, id: CheckpointId, checkpoint: Checkpoint) -> None:
-    record = json.dumps(
-        {
-            "round": checkpoint.round,
-            "model_sha256": _sha256(checkpoint.model),
-            "state": checkpoint.state,
-        }
-    ).encode()
+    about_model = {"round": checkpoint.round, "model_sha256": _sha256(checkpoint.model)}
+    record = json.dumps(about_model | {"state": checkpoint.state}).encode()
     store.write(f"{id.stem}.ubj", checkpoint.model)
     store.write(f"{id.stem}.{_sha256(record)[:16]}.json", record)
 

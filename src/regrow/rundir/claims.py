@@ -17,10 +17,11 @@ import secrets
 import socket
 import threading
 import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from regrow.errors import RunDirError
 from regrow.rundir.store import Store
@@ -35,8 +36,7 @@ _CLAIM_TRIES = 10
 _BACK_OFF_SECONDS = 0.5
 
 
-@dataclass(frozen=True)
-class ClaimStatus:
+class ClaimStatus(NamedTuple):
     """The newest claim's number (0 if there is none), and its driver if that lives."""
 
     number: int
@@ -69,7 +69,8 @@ class ClaimWatcher:
         holders = [claim for claim in map(_parse, files.values()) if not _is_over(claim)]
         if not holders or asked - self._since >= SILENCE_SECONDS:
             return ClaimStatus(number)
-        return ClaimStatus(number, _describe(holders[0])) if self._renewed else None
+        driver = f"process {holders[0].get('pid', '?')} on {holders[0].get('host', 'another host')}"
+        return ClaimStatus(number, driver) if self._renewed else None
 
     def _newest(self) -> tuple[int, dict[str, bytes]]:
         numbers = _list(self._store)
@@ -95,10 +96,6 @@ def _parse(raw: bytes) -> dict[str, Any]:
         return dict(json.loads(raw))
     except (ValueError, TypeError):
         return {}
-
-
-def _describe(claim: dict[str, Any]) -> str:
-    return f"process {claim.get('pid', '?')} on {claim.get('host', 'another host')}"
 
 
 def _is_over(claim: dict[str, Any]) -> bool:
@@ -156,6 +153,41 @@ class Lease:
             self.lost.set()
         else:
             self._store.write(self._name, _encode(beat))
+
+
+class LeasedWriter(ABC):
+    """A thread that writes under a lease, and keeps trying while the store fails."""
+
+    def __init__(self, name: str, store: Store, lease: Lease, warn: Callable[[str], None]) -> None:
+        self._store = store
+        self._lease = lease
+        self._warn = warn
+        self._failing = False
+        self._closing = False
+        self._wake = threading.Event()
+        self._given_up = threading.Event()
+        self._thread = threading.Thread(target=self._run, name=f"regrow-{name}", daemon=True)
+        self._thread.start()
+
+    def close(self, seconds: float) -> bool:
+        """Keep trying what is pending for this long. False if some of it is still unwritten."""
+        self._closing = True
+        self._wake.set()
+        try:
+            self._thread.join(seconds)
+            return not self._thread.is_alive()
+        finally:
+            self._given_up.set()
+
+    @abstractmethod
+    def _run(self) -> None: ...
+
+    def _fail(self, what: str, error: Exception, meanwhile: str) -> None:
+        """Warn once for each series of failures."""
+        if not self._failing:
+            problem = f"Could not write {what} to {self._store.name}: {self._store.explain(error)}"
+            self._warn(f"{problem}. {meanwhile}, and regrow keeps trying.")
+        self._failing = True
 
 
 def acquire(store: Store) -> Lease:

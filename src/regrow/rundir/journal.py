@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import json
 import re
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 
 from regrow.journal import EventDict
-from regrow.rundir.claims import Lease
+from regrow.rundir.claims import Lease, LeasedWriter
 from regrow.rundir.redaction import storable
 from regrow.rundir.store import Store
 
@@ -24,37 +23,22 @@ SEGMENT_BYTES = 256 * 1024
 _NAME = re.compile(r"(\d+)-(\d+)\.jsonl")
 
 
-class JournalWriter:
+class JournalWriter(LeasedWriter):
     """A thread that writes the recorded events, and keeps them while the store fails."""
 
     def __init__(self, store: Store, lease: Lease, warn: Callable[[str], None]) -> None:
-        self._store = store
-        self._lease = lease
-        self._warn = warn
         self._queue: deque[bytes] = deque()
         self._serial = 1
         self._segment = bytearray()
         self._unwritten = False
-        self._failing = False
-        self._closing = threading.Event()
-        self._given_up = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="regrow-journal", daemon=True)
-        self._thread.start()
+        super().__init__("journal", store, lease, warn)
 
     def record(self, event: EventDict) -> None:
+        """Append to the journal. Never blocks, and any thread may call it."""
         self._queue.append(json.dumps(storable(event), separators=(",", ":")).encode() + b"\n")
 
-    def close(self, seconds: float) -> bool:
-        """Keep trying to flush for this long. False if some events are still unwritten."""
-        self._closing.set()
-        try:
-            self._thread.join(seconds)
-            return not self._thread.is_alive()
-        finally:
-            self._given_up.set()
-
     def _run(self) -> None:
-        while not self._closing.wait(FLUSH_SECONDS):
+        while not self._wake.wait(FLUSH_SECONDS):  # Only `close` wakes it.
             self._try_flush()
         while not self._try_flush() and not self._given_up.wait(FLUSH_SECONDS):
             pass
@@ -63,13 +47,7 @@ class JournalWriter:
         try:
             self._flush()
         except OSError as error:
-            if not self._failing:
-                self._warn(
-                    f"Could not write the journal to {self._store.name}: "
-                    f"{self._store.explain(error)}. "
-                    "Its events are kept in memory, and regrow keeps trying."
-                )
-            self._failing = True
+            self._fail("the journal", error, "Its events are kept in memory")
             return False
         return True
 

@@ -19,16 +19,13 @@ def redact(text: str) -> str:
 
 def redact_location(location: str) -> str:
     """Like `redact`, for a whole path or URL, in which a space or quote does not end the URL."""
-    return redact(re.sub(r"""[\s'"]""", _escape, location)) if "://" in location else location
+    escaped = re.sub(r"""[\s'"]""", lambda character: quote(character[0]), location)
+    return redact(escaped) if "://" in location else location
 
 
 def storable(value: Any) -> Any:
     """Return `value` as it will read back from JSON, with every string in it redacted."""
     return _redact_all(json.loads(json.dumps(value, default=_plain)))
-
-
-def _escape(character: re.Match[str]) -> str:
-    return quote(character[0])
 
 
 def _plain(value: Any) -> Any:

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 from regrow.errors import ConfigError, RunDirError
-from regrow.journal import EventDict
 from regrow.rundir import checkpoints, claims, journal, manifest
 from regrow.rundir.checkpoints import Checkpoint, CheckpointWriter
 from regrow.rundir.journal import JournalWriter
@@ -40,6 +39,7 @@ class RunDir:
         self._warn = warn
         self._journal = JournalWriter(store, lease, warn)
         self._checkpoints = CheckpointWriter(store, lease, warn, lambda round: self.on_saved(round))
+        self.record, self.save = self._journal.record, self._checkpoints.save
 
     @staticmethod
     def check(location: str | os.PathLike[str], *, resume: str) -> None:
@@ -76,14 +76,6 @@ class RunDir:
         """The newest good checkpoint."""
         with self._store.failures("read"):
             return checkpoints.read_latest(self._store, self._warn)
-
-    def record(self, event: EventDict) -> None:
-        """Append to the journal. Never blocks, and any thread may call it."""
-        self._journal.record(event)
-
-    def save(self, make: Callable[[], Checkpoint]) -> None:
-        """Have `make` called, and its checkpoint written, unless a newer one comes first."""
-        self._checkpoints.save(make)
 
     def raise_if_lost(self) -> None:
         if self._lease.lost.is_set():

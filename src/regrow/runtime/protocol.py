@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, dataclass_transform
 
 if TYPE_CHECKING:
     from regrow.chaos import Action
@@ -22,35 +22,39 @@ Messages = Sequence[tuple[int, bytes]]
 """What ranks gave to `context().send`, pickled, each with its rank."""
 
 
-@dataclass(frozen=True)
-class Delta:
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+class _Frozen:
+    """Makes each subclass a frozen dataclass."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
+
+
+class Delta(_Frozen):
     """Some trusted rounds: the program's account of them, and the messages of each."""
 
     payload: Any
     messages: Mapping[int, Messages]
 
 
-@dataclass(frozen=True)
-class RankResult:
+class RankResult(_Frozen):
     """A rank's pickled result, and all ranks' messages since the last round."""
 
     value: bytes
     messages: Messages
 
 
-class Event:
+class Event(_Frozen):
     """Something that has happened to a run."""
 
 
 # Events from the caller and the clock
 
 
-@dataclass(frozen=True)
 class Tick(Event):
     """Time has passed."""
 
 
-@dataclass(frozen=True)
 class TasksSubmitted(Event):
     """A job of `count` independent tasks is to run, each on any worker."""
 
@@ -58,7 +62,6 @@ class TasksSubmitted(Event):
     count: int
 
 
-@dataclass(frozen=True)
 class RanksSubmitted(Event):
     """A job of `ranks` ranks is to run together, from `round`."""
 
@@ -72,7 +75,6 @@ class RanksSubmitted(Event):
     """The least time after which a round counts as stuck, if the user set none."""
 
 
-@dataclass(frozen=True)
 class Cancelled(Event):
     """The caller has given up on this job, which may have ended already, or not yet begun."""
 
@@ -80,7 +82,6 @@ class Cancelled(Event):
     error: BaseException
 
 
-@dataclass(frozen=True)
 class Closed(Event):
     """The caller needs the workers no longer."""
 
@@ -88,28 +89,24 @@ class Closed(Event):
 # Events from the provisioner
 
 
-@dataclass(frozen=True)
 class Admitted(Event):
     """The cluster has reserved room for `count` workers, which are now starting."""
 
     count: int
 
 
-@dataclass(frozen=True)
 class StartFailed(Event):
     """A worker died before it could join."""
 
     cause: str
 
 
-@dataclass(frozen=True)
 class Refused(Event):
     """A worker will not come from a node whose software differs. It is no failure."""
 
     reason: str
 
 
-@dataclass(frozen=True)
 class Joined(Event):
     """A worker has started."""
 
@@ -120,19 +117,16 @@ class Joined(Event):
     pid: int = 0
 
 
-@dataclass(frozen=True)
 class WorkerEvent(Event):
     """An event about one worker. It is ignored unless that worker is still part of the run."""
 
     worker: int
 
 
-@dataclass(frozen=True)
 class Draining(WorkerEvent):
     """The worker's node has a preemption notice."""
 
 
-@dataclass(frozen=True)
 class Lost(WorkerEvent):
     """The worker has died, or says that it is as good as dead."""
 
@@ -142,7 +136,6 @@ class Lost(WorkerEvent):
 # Events from a worker
 
 
-@dataclass(frozen=True)
 class Heartbeat(WorkerEvent):
     """The worker lives. Each of its reports begins with one."""
 
@@ -150,7 +143,6 @@ class Heartbeat(WorkerEvent):
     """Whether a load or task has moved on since the last heartbeat."""
 
 
-@dataclass(frozen=True)
 class TaskDone(WorkerEvent):
     """A task has its result."""
 
@@ -159,7 +151,6 @@ class TaskDone(WorkerEvent):
     result: Any = None
 
 
-@dataclass(frozen=True)
 class Loaded(WorkerEvent):
     """The `Load` with this ticket is done."""
 
@@ -167,7 +158,6 @@ class Loaded(WorkerEvent):
     ticket: int
 
 
-@dataclass(frozen=True)
 class Failed(WorkerEvent):
     """A task or a load raised."""
 
@@ -175,19 +165,16 @@ class Failed(WorkerEvent):
     error: Any
 
 
-@dataclass(frozen=True)
 class GenerationEvent(WorkerEvent):
     """An event of one generation. It is ignored unless that generation is the current one."""
 
     generation: int
 
 
-@dataclass(frozen=True)
 class Formed(GenerationEvent):
     """All of the worker's ranks are in the communicator."""
 
 
-@dataclass(frozen=True)
 class Trusted(GenerationEvent):
     """The worker trusts `round` rounds. With a `delta`, the driver can now keep them too."""
 
@@ -195,7 +182,6 @@ class Trusted(GenerationEvent):
     delta: Any = None
 
 
-@dataclass(frozen=True)
 class RankFinished(GenerationEvent):
     """A rank has run to the end."""
 
@@ -203,28 +189,24 @@ class RankFinished(GenerationEvent):
     result: Any = None
 
 
-@dataclass(frozen=True)
 class RankPaused(GenerationEvent):
     """A rank has left between two rounds, after a `Pause`."""
 
     rank: int
 
 
-@dataclass(frozen=True)
 class RankRaised(GenerationEvent):
     """A rank raised an error that does not come from the network."""
 
     error: Any
 
 
-@dataclass(frozen=True)
 class LinkBroke(GenerationEvent):
     """A rank cannot reach a peer or the tracker."""
 
     cause: str
 
 
-@dataclass(frozen=True)
 class Halted(GenerationEvent):
     """The worker has left the generation, and has sent the rounds that it trusts."""
 
@@ -239,7 +221,6 @@ class Halted(GenerationEvent):
 # Events that the driver loop answers by itself
 
 
-@dataclass(frozen=True)
 class AwaitingFault(Event):
     """A rank has reached the round of a planned fault, and waits for its `InjectFault`."""
 
@@ -247,14 +228,13 @@ class AwaitingFault(Event):
     rank: int
 
 
-@dataclass(frozen=True)
 class Crashed(Event):
     """The runtime cannot go on: it has met a bug of its own, or Ray refuses its calls."""
 
     error: BaseException | Failure
 
 
-class Command:
+class Command(_Frozen):
     """Something that the scheduler wants done."""
 
 
@@ -266,7 +246,6 @@ def _attached() -> Any:
 # Commands for workers
 
 
-@dataclass(frozen=True)
 class RunTask(Command):
     """Run one task."""
 
@@ -276,7 +255,6 @@ class RunTask(Command):
     work: Shared[tuple[Callable[[Any], Any], Sequence[Any]]] = _attached()
 
 
-@dataclass(frozen=True)
 class Load(Command):
     """Load the rank unless it is there, and bring it up to the kept round."""
 
@@ -291,7 +269,6 @@ class Load(Command):
     """From the worker that runs the rank meanwhile."""
 
 
-@dataclass(frozen=True)
 class Drop(Command):
     """Free the worker's copy of the rank."""
 
@@ -299,7 +276,6 @@ class Drop(Command):
     rank: int
 
 
-@dataclass(frozen=True)
 class Start(Command):
     """Open a tracker, and run rank `i` on worker `hosts[i]` from the kept round."""
 
@@ -313,7 +289,6 @@ class Start(Command):
     """The ranks that a chaos plan stops, each with its round."""
 
 
-@dataclass(frozen=True)
 class Pause(Command):
     """Vote to leave the generation at the next round boundary."""
 
@@ -321,7 +296,6 @@ class Pause(Command):
     generation: int
 
 
-@dataclass(frozen=True)
 class Halt(Command):
     """Leave the generation now, and send any trusted rounds beyond `since`."""
 
@@ -330,7 +304,6 @@ class Halt(Command):
     since: int
 
 
-@dataclass(frozen=True)
 class InjectFault(Command):
     """Die or freeze. It comes from a chaos plan, and not from the scheduler."""
 
@@ -340,7 +313,6 @@ class InjectFault(Command):
 # Commands for the driver loop
 
 
-@dataclass(frozen=True)
 class Keep(Command):
     """Add the delta to the driver's state, which then stands at `round`."""
 
@@ -348,7 +320,6 @@ class Keep(Command):
     delta: Any
 
 
-@dataclass(frozen=True)
 class Release(Command):
     """End the worker. The cluster is asked for another unless the run is closing."""
 
@@ -357,7 +328,6 @@ class Release(Command):
     """Whether it went quiet, in which case its whole node may be gone."""
 
 
-@dataclass(frozen=True)
 class Finish(Command):
     """End the job, with its results or an error."""
 
@@ -365,7 +335,6 @@ class Finish(Command):
     error: Any = None
 
 
-@dataclass(frozen=True)
 class Log(Command):
     """Write an event to the journal."""
 

@@ -12,6 +12,8 @@ from contextlib import suppress
 from types import FrameType
 from typing import TypeVar
 
+from regrow.xgb import is_inside_xgboost
+
 T = TypeVar("T")
 
 _GLANCE_SECONDS = 0.05
@@ -37,18 +39,15 @@ class RankThread(threading.Thread):
     """A rank's thread, which can be looked into and abandoned."""
 
     def __init__(self, rank: int, target: Callable[[], None]) -> None:
-        super().__init__(name=f"regrow-rank-{rank}", daemon=True)
-        self._work: Callable[[], None] | None = target
+        super().__init__(target=target, name=f"regrow-rank-{rank}", daemon=True)
         self._clock: int | None = None
         self._spent = 0.0
 
     def run(self) -> None:
         if sys.platform == "linux":
             self._clock = time.pthread_getcpuclockid(threading.get_ident())
-        work, self._work = self._work, None
         try:
-            assert work is not None
-            work()
+            super().run()
         finally:
             self._spent, self._clock = time.thread_time(), None
 
@@ -61,7 +60,7 @@ class RankThread(threading.Thread):
     def user_stack(self) -> str | None:
         """Where the thread is, unless it has ended or is inside XGBoost."""
         frame = self._frame()
-        if frame is None or _is_xgboost(frame):
+        if frame is None or is_inside_xgboost(frame):
             return None
         return "".join(traceback.format_stack(frame, limit=6)).rstrip()
 
@@ -70,7 +69,7 @@ class RankThread(threading.Thread):
         before = self.cpu_seconds()
         self.join(_GLANCE_SECONDS)
         frame = self._frame()
-        return frame is not None and _is_xgboost(frame) and self.cpu_seconds() > before
+        return frame is not None and is_inside_xgboost(frame) and self.cpu_seconds() > before
 
     def comes_to_rest(self, seconds: float) -> bool:
         """Wait until the thread has ended, or is stuck in XGBoost, from where it can only raise."""
@@ -82,7 +81,3 @@ class RankThread(threading.Thread):
 
     def _frame(self) -> FrameType | None:
         return sys._current_frames().get(self.ident or 0) if self.is_alive() else None
-
-
-def _is_xgboost(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith("xgboost.")

@@ -10,8 +10,7 @@ from regrow import remote
 from regrow.config import check_kind
 from regrow.report.log import logger
 from regrow.rundir import checkpoints
-from regrow.rundir.location import Location
-from regrow.rundir.store import Store
+from regrow.rundir.store import Location, Store
 from regrow.sklearn.fingerprint import fingerprint
 
 _NO_EFFECT = ("n_jobs", "nthread", "verbosity")

@@ -1,7 +1,8 @@
-"""Runs the soak: gives training runs to parent actors, kills some, and checks the models."""
+"""Runs the soak: gives training runs to parent actors, kills some, and checks models and leaks."""
 
 from __future__ import annotations
 
+import gc
 import logging
 import math
 import os
@@ -13,20 +14,20 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import ray
 from ray.cluster_utils import Cluster
 from ray.exceptions import RayActorError, RayError, RayTaskError
+from ray.util import placement_group_table
 
-from regrow.cluster import connection
+from regrow.cluster import connection, ray_compat
 from regrow.errors import RegrowError
 from regrow.rundir import RunReader
 from regrow.rundir.store import Store
-from regrow.runtime.driver import handle
 from regrow.soak.counts import FaultCounts
 from regrow.soak.job import CHILD_CPUS, SoakJob
-from regrow.soak.leaks import ResourceUsage, leftovers
 
 HANG_SECONDS = 900
 """A run that takes this long counts as hung."""
@@ -34,6 +35,12 @@ RELEASE_SECONDS = 60
 PARENT_KILL_CHANCE = 0.55
 FIRST_RUN_SECONDS = 30
 """How long a run is expected to take, until one has finished."""
+
+Usage = dict[str, int]
+"""The threads, descriptors and memory of a process."""
+
+# Ray keeps connections to dead actors for a while, and allocators keep freed pages.
+_SLACK = {"threads": 16, "descriptors": 32, "memory_mib": 150}
 
 
 class Parent:
@@ -57,7 +64,7 @@ class ParentSlot:
     """One parent, and whoever replaces it."""
 
     actor: Any
-    usage: ResourceUsage | None = None
+    usage: Usage | None = None
     """After its first run."""
     spared: bool = False
     """Never killed, so that a slow leak has the time to show."""
@@ -81,13 +88,13 @@ class Supervisor:
     def __init__(
         self, parents: int, children: int, seed: int, folder: str, counts: FaultCounts
     ) -> None:
-        handle.hush_all()
+        ray_compat.hide_all_deaths()
         self._random = random.Random(seed)
         self._folder = f"{folder.rstrip('/')}/soak-{uuid.uuid4().hex[:8]}"
         self._counts = counts
         self._slots = [ParentSlot(_parent.remote(), spared=n == 1) for n in range(parents)]
         self._run_seconds: float = FIRST_RUN_SECONDS
-        self._usage: ResourceUsage | None = None
+        self._usage: Usage | None = None
         jobs = [SoakJob(seed, children, elastic) for elastic in (False, True)]
         digests = [_answer(self._slots[0].actor.call.remote(job.undisturbed)) for job in jobs]
         self._expected = dict(zip(jobs, digests, strict=True))
@@ -148,7 +155,7 @@ class Supervisor:
     def _check_for_leaks(self) -> None:
         if not _wait_until(lambda: not leftovers()):
             raise RegrowError(f"The runs have ended, and left {' and '.join(leftovers())}.")
-        self._usage = _check_usage(ResourceUsage.here, self._usage, "the soak's own process")
+        self._usage = _check_usage(own_usage, self._usage, "the soak's own process")
         for slot in self._slots:
             slot.usage = _check_usage(partial(_usage_of, slot.actor), slot.usage, "a parent")
 
@@ -172,8 +179,37 @@ def supervise(
         yield stack.enter_context(closing(Supervisor(parents, children, seed, folder, counts)))
 
 
+def own_usage() -> Usage:
+    gc.collect()
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return {
+        "threads": len(os.listdir("/proc/self/task")),
+        "descriptors": len(os.listdir("/proc/self/fd")),
+        "memory_mib": pages * os.sysconf("SC_PAGE_SIZE") >> 20,
+    }
+
+
+def growth(first: Usage, now: Usage) -> list[str]:
+    grown = (name for name, slack in _SLACK.items() if now[name] > first[name] + slack)
+    return [f"{name} grew from {first[name]} to {now[name]}" for name in grown]
+
+
+def leftovers() -> list[str]:
+    """What this job's runs still hold in the cluster."""
+    job = ray.get_runtime_context().get_job_id()
+    groups = placement_group_table().items()
+    counts = {
+        "actors": sum(name.startswith("Regrow") for name in ray_compat.living_actors() or ()),
+        # A group's id ends with that of its job.
+        "placement groups": sum(
+            key.endswith(job) and group["state"] != "REMOVED" for key, group in groups
+        ),
+    }
+    return [f"{count} {name}" for name, count in counts.items() if count]
+
+
 def _usage_of(parent: Any) -> Any:
-    return _answer(parent.call.remote(ResourceUsage.here))
+    return _answer(parent.call.remote(own_usage))
 
 
 def _answer(call: Any) -> Any:
@@ -183,13 +219,11 @@ def _answer(call: Any) -> Any:
         raise RegrowError(f"An undisturbed parent failed, or did not answer: {error}") from error
 
 
-def _check_usage(
-    measure: Callable[[], ResourceUsage], first: ResourceUsage | None, whose: str
-) -> ResourceUsage:
+def _check_usage(measure: Callable[[], Usage], first: Usage | None, whose: str) -> Usage:
     if first is None:
         return measure()
-    if not _wait_until(lambda: not measure().growth_since(first)):
-        raise RegrowError(f"In {whose}, {' and '.join(measure().growth_since(first))}.")
+    if not _wait_until(lambda: not growth(first, measure())):
+        raise RegrowError(f"In {whose}, {' and '.join(growth(first, measure()))}.")
     return first
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from types import FrameType
 
 
 def import_without_sklearn() -> None:
@@ -12,3 +13,8 @@ def import_without_sklearn() -> None:
     finally:
         if hidden:
             del sys.modules["sklearn"]
+
+
+def is_inside_xgboost(frame: FrameType) -> bool:
+    """Whether a thread with this innermost frame runs XGBoost's code, in Python or native."""
+    return str(frame.f_globals.get("__name__")).startswith("xgboost.")

@@ -83,11 +83,8 @@ def _write_list(categories: pa.Array) -> tuple[dict[str, Any], np.ndarray]:
     """One feature's entry, and the order in which XGBoost searches it."""
     if pa.types.is_integer(categories.type):
         values = categories.to_numpy()
-        if (
-            values.dtype.kind == "u"
-            and values.itemsize > 1
-            and not version.SAVES_UNSIGNED_CATEGORIES
-        ):
+        wide_unsigned = values.dtype.kind == "u" and values.itemsize > 1
+        if wide_unsigned and not version.SAVES_UNSIGNED_CATEGORIES:
             values = values.astype(np.int64)
         number = next(key for key, dtype in _INTEGERS.items() if dtype == values.dtype)
         stored = values if values.itemsize == 1 else values.view(f"i{values.itemsize}")

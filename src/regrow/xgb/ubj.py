@@ -12,13 +12,8 @@ from typing import Any
 
 import numpy as np
 
-_NUMBERS = {
-    ord(marker): np.dtype(code)
-    for marker, code in zip(
-        "iUIlLdDumM", (">i1", ">u1", ">i2", ">i4", ">i8", ">f4", ">f8", ">u2", ">u4", ">u8"),
-        strict=True,
-    )
-}  # fmt: skip
+_CODES = "i1", "u1", "i2", "i4", "i8", "f4", "f8", "u2", "u4", "u8"
+_NUMBERS = {mark: np.dtype(f">{code}") for mark, code in zip(b"iUIlLdDumM", _CODES, strict=True)}
 _MARKERS = {dtype.str[1:]: bytes([marker]) for marker, dtype in _NUMBERS.items()}
 _TYPED_ARRAY = re.compile(rb"\[\$(.)#L(.{8})", re.DOTALL)
 _CONSTANTS = {ord("Z"): None, ord("T"): True, ord("F"): False}
@@ -30,7 +25,7 @@ class Encoded(bytes):
 
 def decode(data: bytes | bytearray, *, encoded_trees: bool = False) -> Any:
     """With `encoded_trees`, each tree stays encoded and loses its id. That is much quicker."""
-    return _Reader(bytes(data), encoded_trees).value()
+    return _Decoder(bytes(data), encoded_trees).value()
 
 
 def encode(value: Any) -> bytes:
@@ -76,7 +71,7 @@ def _text(text: str) -> bytes:
     return _whole(len(raw)) + raw
 
 
-class _Reader:
+class _Decoder:
     """Decodes UBJ from left to right."""
 
     def __init__(self, data: bytes, encoded_trees: bool) -> None:

@@ -49,7 +49,7 @@ class Cluster:
         patch(provisioner, "admit", self._admit)
         patch(provisioner, "WorkerHandle", self._actor)
         patch(provisioner, "remove_placement_group", self.removed_groups.append)
-        patch(provisioner, "hush", lambda pid: None)
+        patch(provisioner, "hide_death", lambda pid: None)
 
     def _admit(self, spec, *_):
         return [(node, f"group-{node}") for node in list(self.nodes)[: spec.workers.count]]

@@ -11,7 +11,7 @@ from regrow import journal
 from regrow.journal import JournalEvent
 from regrow.phrases import count
 from regrow.report import figures, timeline, words
-from regrow.report.html import charts, lanes
+from regrow.report.html import charts
 from regrow.report.html.markup import Content, Html, tag
 from regrow.report.status import Observer, Status, understood
 from regrow.report.timeline import Incident, Timeline
@@ -50,10 +50,10 @@ def _sections(
     yield _tiles(status, times)
     yield _curves(status, events, checkpoint, times.incidents)
     if times.lanes:
-        yield _section("Workers", None, lanes.worker_lanes(times))
+        yield _section("Workers", None, charts.worker_lanes(times))
     yield _recoveries(times.incidents)
     if times.seconds:
-        yield _section("Where the time went", None, lanes.time_spent(times))
+        yield _section("Where the time went", None, charts.time_spent(times))
     yield tag("div.pair", _importance(checkpoint), _slowest_ranks(events))
     yield _parameters(events)
     yield _warnings([e.message for e in events if isinstance(e, journal.Warned)] + warnings)
@@ -93,13 +93,8 @@ def _tiles(status: Status, times: Timeline) -> Html:
     for name, scores in list(status.metrics.items())[-1:]:
         # The last metric of the last set is the one that early stopping follows.
         tiles += [(metric, f"{value:.4g}", f"on {name}") for metric, value in scores.items()][-1:]
-    return tag(
-        "div.tiles",
-        (
-            tag("div", tag("p", name), tag("b", value), tag("p", note))
-            for name, value, note in tiles
-        ),
-    )
+    cells = (tag("div", tag("p", name), tag("b", big), tag("p", note)) for name, big, note in tiles)
+    return tag("div.tiles", cells)
 
 
 def _rounds_note(status: Status) -> str:
@@ -137,21 +132,19 @@ def _recoveries(incidents: Sequence[Incident]) -> Html:
     heading = tag("thead", tag("tr", (tag("th", name) for name in names)))
     first, rest = rows[:_MOST_OPEN_ROWS], rows[_MOST_OPEN_ROWS:]
     more = tag("details", tag("summary", f"{len(rest):,} more"), tag("table.incidents", rest))
-    return _section(
-        "Recoveries", None, tag("table.incidents", heading, first), more if rest else None
-    )
+    table = tag("table.incidents", heading, first)
+    return _section("Recoveries", None, table, more if rest else None)
 
 
 def _incident_row(number: int, incident: Incident) -> Html:
     redone, stalled = incident.rounds_redone, incident.seconds_stalled
     unknown = "not resumed" if redone is None else "n/a"
     cause = words.clause(incident.cause)
+    cause = f"Planned: {cause}" if incident.kind == "move" else cause[:1].upper() + cause[1:]
     return tag(
         f"tr.{incident.kind}",
         tag("td", tag("b", str(number))),
-        tag(
-            "td", "Planned: " + cause if incident.kind == "move" else cause[:1].upper() + cause[1:]
-        ),
+        tag("td", cause),
         tag("td", words.duration(incident.at), data_name="at"),
         tag("td", f"{incident.round:,}", data_name="round"),
         tag("td", "n/a" if redone is None else f"{redone:,}", data_name="redone"),
@@ -195,16 +188,12 @@ def _parameters(events: list[JournalEvent]) -> Html | None:
     if isinstance(data, journal.DataRead):
         run["ranks"] = data.ranks
         run |= {f"rows in {name}": f"{rows:,}" for name, rows in data.evals.items()}
-    entries = (
-        tag("div", tag("dt", name), tag("dd", _as_text(value)))
-        for name, value in [*started.params.items(), *run.items()]
-        if value is not None
-    )
+    entries = []
+    for name, value in [*started.params.items(), *run.items()]:
+        if value is not None:
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            entries.append(tag("div", tag("dt", name), tag("dd", text)))
     return _section("Parameters", None, tag("dl", entries))
-
-
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _warnings(messages: list[str]) -> Html | None:

@@ -1,23 +1,20 @@
-"""The driver's handle on one worker's actor, and the account of that actor's death."""
+"""The driver's handle on one worker's actor."""
 
 from __future__ import annotations
 
-import functools
 import itertools
-import threading
 import time
-from collections import deque
 from collections.abc import Collection
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
 import ray
-from ray import cloudpickle, exceptions
+from ray import cloudpickle
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from regrow.cluster import frozen, nodes, ray_compat, versions
+from regrow.cluster import nodes, ray_compat, versions
 from regrow.cluster.installation import Installation
 from regrow.cluster.objects import PendingResult
 from regrow.cluster.resources import ResourceSpec
@@ -71,7 +68,7 @@ class WorkerHandle:
         ray.kill(self._actor)
         if self.suspect:  # Only a worker that has said hello becomes one.
             (node, _, pid), _ = self.hello.result()
-            frozen.end(node, pid)
+            ray_compat.end_frozen_worker(node, pid)
 
 
 def _options(spec: ResourceSpec, place: ActorPlacement) -> dict[str, Any]:
@@ -92,57 +89,3 @@ def _options(spec: ResourceSpec, place: ActorPlacement) -> dict[str, Any]:
     if place.avoid:
         options["label_selector"] = nodes.other_than(place.avoid)
     return options
-
-
-_pids: deque[int] = deque(maxlen=10_000)
-_everyone = threading.Event()
-
-
-def raised_by_regrow(error: BaseException) -> bool:
-    """Whether a call failed in the actor's own code, or in pickling, and not by a death."""
-    if isinstance(error, exceptions.RayTaskError):
-        error = error.cause
-    if isinstance(error, exceptions.RaySystemError):  # Ray wraps an error in unpickling so.
-        return isinstance(error.client_exc, Exception)
-    return isinstance(error, Exception) and not isinstance(error, exceptions.RayError | MemoryError)
-
-
-def describe_death(error: BaseException) -> tuple[str, bool]:
-    """Return the cause in a few words, and whether the worker's whole node may be gone."""
-    text = str(error)
-    if isinstance(error, exceptions.OutOfMemoryError | MemoryError) or "low on memory" in text:
-        return "ran out of memory", False
-    if isinstance(error, exceptions.ActorUnavailableError):
-        return "became unreachable", True
-    if "node has died" in text or "node was terminated" in text or "node died" in text:
-        return "lost its node", True
-    if isinstance(error, exceptions.ActorDiedError) and "raised in its creation task" not in text:
-        return "died", False
-    return f"failed ({(text.strip() or repr(error)).splitlines()[-1]})", False
-
-
-def hush(pid: int) -> None:
-    """Keep Ray from printing a paragraph when this worker dies: the run reports it in a line."""
-    _pids.append(pid)
-    _install_filter()
-
-
-def hush_all() -> None:
-    """For a driver whose actors run the runs: Ray tells it of their workers' starts and deaths."""
-    _everyone.set()
-    _install_filter()
-
-
-@functools.cache
-def _install_filter() -> None:
-    ray_compat.hide_raylet_lines(_is_ours)
-
-
-def _is_ours(line: str) -> bool:
-    if _everyone.is_set() and "PYTHON worker processes have been started" in line:
-        return True
-    return line.startswith("A worker died") and (
-        _everyone.is_set()
-        or "RegrowWorker" in line
-        or any(f"Worker PID: {pid} " in line for pid in tuple(_pids))
-    )

@@ -12,11 +12,13 @@ from typing import Any, TypeVar
 
 from regrow.cluster import connection
 from regrow.cluster.objects import PendingResult
+from regrow.cluster.ray_compat import describe_death, raised_by_regrow
 from regrow.cluster.resources import ResourceSpec
 from regrow.errors import ClusterError, RegrowError
 from regrow.runtime import protocol
-from regrow.runtime.driver.handle import WorkerHandle, describe_death, raised_by_regrow
+from regrow.runtime.driver.handle import WorkerHandle
 from regrow.runtime.driver.provisioner import Post, Provisioner
+from regrow.runtime.threads import spawn
 from regrow.runtime.worker.config import WorkerConfig
 
 POLL_SECONDS = 0.5
@@ -50,10 +52,7 @@ class ActorPool:
         self._wake = threading.Event()
         self._provisioner = Provisioner(spec, config, post, warn, self._closed, self._wake)
         self._handles = self._provisioner.handles
-        self._thread = threading.Thread(
-            target=self._provision, name="regrow-provisioner", daemon=True
-        )
-        self._thread.start()
+        self._thread = spawn("provisioner", self._provision)
 
     def tell(self, worker: int, command: protocol.Command) -> None:
         if handle := self._handles.get(worker):

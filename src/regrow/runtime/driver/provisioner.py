@@ -14,17 +14,12 @@ from ray.util.placement_group import PlacementGroup
 
 from regrow.cluster import nodes, versions
 from regrow.cluster.groups import PlacementGroups, admit
+from regrow.cluster.ray_compat import describe_death, hide_death, raised_by_regrow
 from regrow.cluster.resources import ResourceSpec
 from regrow.errors import ClusterError
 from regrow.phrases import count
 from regrow.runtime import protocol
-from regrow.runtime.driver.handle import (
-    ActorPlacement,
-    WorkerHandle,
-    describe_death,
-    hush,
-    raised_by_regrow,
-)
+from regrow.runtime.driver.handle import ActorPlacement, WorkerHandle
 from regrow.runtime.worker.config import WorkerConfig
 
 Post = Callable[..., None]
@@ -99,9 +94,8 @@ class Provisioner:
     def __post_init__(self) -> None:
         workers = self.spec.workers
         self._wanted = workers.count + workers.spares
-        self._slots = [
-            WorkerSlot() for _ in range((workers.maximum or workers.count) + workers.spares)
-        ]
+        most = (workers.maximum or workers.count) + workers.spares
+        self._slots = [WorkerSlot() for _ in range(most)]
         self._leaving: list[WorkerSlot] = []
         self._numbers = itertools.count()
         self._nodes: dict[str, nodes.Resources] = {}
@@ -205,7 +199,7 @@ class Provisioner:
         slot.worker, slot.at_home, slot.away = handle, None, None
         slot.home, slot.suspect, slot.failures = node, False, 0
         self._compare_architecture(installation["machine"])
-        hush(pid)
+        hide_death(pid)
         self.handles[handle.number] = handle
         memory = nodes.memory(self._nodes.get(node, {})) or 2**60
         self.post(protocol.Joined(handle.number, node, memory, host, pid))
@@ -276,9 +270,8 @@ class Provisioner:
         if now < slot.retry_after or self.closed.is_set():
             return
         if self.spec.group is not None:
-            slot.away = slot.away or self._start_actor(
-                ActorPlacement(self.spec.group, avoid=self._refusals)
-            )
+            place = ActorPlacement(self.spec.group, avoid=self._refusals)
+            slot.away = slot.away or self._start_actor(place)
             return
         if self.spec.strategy == "strict_pack":
             slot.home = next((other.home for other in self._slots if other.home), None)

@@ -202,10 +202,8 @@ class Job(ABC):
         self.announce_halt("nothing")
         self.run.budget.close_incident()
         if outage := self.run.outage:
-            stalled = self.run.now - outage.since
-            self.run.note(
-                journal.RunResumed(*self._describe(outage), outage.rounds_redone, stalled)
-            )
+            cost = outage.rounds_redone, self.run.now - outage.since
+            self.run.note(journal.RunResumed(*self._describe(outage), *cost))
         self.run.outage = None
 
     def _describe(self, outage: Outage) -> tuple[int, int, str, list[int], bool]:

@@ -13,7 +13,6 @@ from typing import Any
 from ray import cloudpickle
 
 from regrow.errors import RegrowError
-from regrow.progress import note_progress, on_progress
 from regrow.runtime.protocol import Delta, Messages, RankResult
 from regrow.xgb import communicator
 
@@ -44,32 +43,24 @@ class Agreement:
     has_messages: bool = False
 
 
+@dataclass(eq=False, repr=False)
 class RankChannel:
     """One rank's votes, trusted rounds and messages in one generation."""
 
-    def __init__(
-        self,
-        rank: int,
-        world_size: int,
-        generation: int,
-        *,
-        threads: int,
-        halted: threading.Event,
-        leader: bool,
-        on_capture: Callable[[int, Delta], None],
-        on_round: Callable[[int], None],
-    ) -> None:
-        self.rank = rank
-        self.world_size = world_size
-        self.generation = generation
-        self.threads = threads
+    rank: int
+    world_size: int
+    generation: int
+    threads: int
+    halted: threading.Event
+    leader: bool
+    """One rank on each worker keeps the trusted rounds for all."""
+    on_capture: Callable[[int, Delta], None]
+    on_round: Callable[[int], None]
+
+    def __post_init__(self) -> None:
         self.round = 0
         """The rounds that this rank trusts."""
         self.wants_pause = False
-        self._halted = halted
-        self.leader = leader  # One rank on each worker keeps the record for all.
-        self._on_capture = on_capture
-        self._on_round = on_round
         self._outbox: list[bytes] = []
         self._messages: Messages = ()
         self._by_round: dict[int, Messages] = {}
@@ -80,11 +71,11 @@ class RankChannel:
 
     def begin(self, round_: int) -> None:
         self.round = self._captured = round_
-        self._on_round(round_)
+        self.on_round(round_)
 
     def check(self) -> None:
         """Raise `Interrupted` if the generation is over."""
-        if self._halted.is_set():
+        if self.halted.is_set():
             raise Interrupted
 
     def send(self, item: Any) -> None:
@@ -123,7 +114,7 @@ class RankChannel:
         self.round = round_
         if self._pausing and not last:
             raise Paused
-        self._on_round(round_)
+        self.on_round(round_)
 
     def finish(self, value: bytes) -> RankResult:
         self.agree(stop=True)
@@ -131,7 +122,7 @@ class RankChannel:
         return RankResult(value, self._messages if self.rank == 0 else ())
 
     def trusted_since(self, since: int) -> tuple[int, Delta] | None:
-        """The trusted rounds beyond `since`, if this rank keeps the record and has any."""
+        """The trusted rounds beyond `since`, if this rank is the leader and has any."""
         if self._trusted is None:
             return None
         round_, capture = self._trusted
@@ -150,16 +141,13 @@ class RankChannel:
         started = time.monotonic()
         if captured := self.trusted_since(self._captured):
             self._captured = captured[0]
-            self._on_capture(*captured)
+            self.on_capture(*captured)
         ended = time.monotonic()
         self._capture_due = ended + min((ended - started) / CAPTURE_SHARE, CAPTURE_SECONDS)
 
     def _vote(self, *flags: bool) -> list[bool]:
         self.check()  # A lone rank has no socket whose end would tell it.
         return communicator.vote(*flags)
-
-
-__all__ = ["Context", "context", "current", "note_progress", "on_progress"]
 
 
 class Context:

@@ -38,6 +38,8 @@ class GenerationRunner:
     ) -> None:
         self.generation = start.generation
         self._worker = worker
+        self._origin = worker, start.generation
+        """The first two fields of each `GenerationEvent`."""
         self._start = start
         self._cores = config.threads
         self._post = post
@@ -47,7 +49,7 @@ class GenerationRunner:
         self._joining = set(start.ports)
         self._connect_by = time.monotonic() + config.silence_seconds
         self._cpu_at_start: dict[int, float] = {}
-        self._channels = {rank: self._channel(rank, config.threads) for rank in start.ports}
+        self._channels = {rank: self._channel(rank) for rank in start.ports}
         self.threads: dict[int, RankThread] = {}
         for rank in start.ports:
             entry = entries[rank]
@@ -63,17 +65,14 @@ class GenerationRunner:
         """What the driver learns with each heartbeat."""
         if self._halted.is_set():
             return []
-        who = self._worker, self.generation
+        broke = partial(protocol.LinkBroke, *self._origin)
         if self._joining:
             if time.monotonic() > self._connect_by and (address := self._sockets.unreached()):
-                return [protocol.LinkBroke(*who, f"worker {self._worker} cannot reach {address}")]
+                return [broke(f"worker {self._worker} cannot reach {address}")]
             return []
         if address := self._sockets.unanswered():
-            return [
-                protocol.LinkBroke(*who, f"worker {self._worker} gets no answer from {address}")
-            ]
-        channel = self._channels[min(self._channels)]
-        return [protocol.Trusted(*who, channel.round)]
+            return [broke(f"worker {self._worker} gets no answer from {address}")]
+        return [protocol.Trusted(*self._origin, self._channels[min(self._channels)].round)]
 
     def halt(self, since: int) -> protocol.Halted:
         """Free the ranks, send what they trust, and say what became of them."""
@@ -85,12 +84,11 @@ class GenerationRunner:
             thread.join(max(0, deadline - time.monotonic()))
         leader = self._channels[min(self._channels)]
         if rounds := leader.trusted_since(since):
-            self._post(protocol.Trusted(self._worker, self.generation, *rounds))
+            self._post(protocol.Trusted(*self._origin, *rounds))
         leader.close()
         stacks = {rank: thread.user_stack() for rank, thread in self.threads.items()}
         return protocol.Halted(
-            self._worker,
-            self.generation,
+            *self._origin,
             stuck={rank: stack for rank, stack in stacks.items() if stack},
             busy={
                 rank: self.threads[rank].cpu_seconds() - before
@@ -98,8 +96,8 @@ class GenerationRunner:
             },
         )
 
-    def _channel(self, rank: int, cores: int) -> RankChannel:
-        ranks, post, who = self._start.ports, self._post, (self._worker, self.generation)
+    def _channel(self, rank: int) -> RankChannel:
+        ranks, post, who = self._start.ports, self._post, self._origin
 
         def on_capture(round_: int, delta: Delta) -> None:
             if rank == 0:
@@ -116,7 +114,7 @@ class GenerationRunner:
             rank,
             len(self._start.hosts),
             self.generation,
-            threads=math.ceil(cores / len(ranks)),
+            threads=math.ceil(self._cores / len(ranks)),
             halted=self._halted,
             leader=rank == min(ranks),
             on_capture=on_capture,
@@ -149,9 +147,7 @@ class GenerationRunner:
         result = shard.run(channel, state)
         with user_code("Pickling the result"):
             value = cloudpickle.dumps(result)
-        return protocol.RankFinished(
-            self._worker, self.generation, channel.rank, channel.finish(value)
-        )
+        return protocol.RankFinished(*self._origin, channel.rank, channel.finish(value))
 
     def _join(self, rank: int) -> None:
         tracker, allowed = self._start.tracker, self._start.ports[rank]
@@ -165,12 +161,11 @@ class GenerationRunner:
             self._channels[rank].check()
             self._joining.remove(rank)
             if not self._joining:
-                self._post(protocol.Formed(self._worker, self.generation))
+                self._post(protocol.Formed(*self._origin))
 
     def _report(self, rank: int, error: BaseException) -> None:
-        who = self._worker, self.generation
         if isinstance(error, Paused):
-            self._post(protocol.RankPaused(*who, rank))
+            self._post(protocol.RankPaused(*self._origin, rank))
         elif cause := ends_worker(error):
             self._post(protocol.Lost(self._worker, cause))
         elif self._halted.is_set():
@@ -181,7 +176,7 @@ class GenerationRunner:
                 doing = f"could not join through the tracker at {self._start.tracker}"
             elif isinstance(error.__cause__ or error, communicator.BrokenVote):
                 doing += ", or the ranks are making different collective calls"
-            self._post(protocol.LinkBroke(*who, f"rank {rank} {doing} ({broken})"))
+            self._post(protocol.LinkBroke(*self._origin, f"rank {rank} {doing} ({broken})"))
         else:
             where = f"rank {rank}, round {self._channels[rank].round}"
-            self._post(protocol.RankRaised(*who, Failure.of(error, where)))
+            self._post(protocol.RankRaised(*self._origin, Failure.of(error, where)))
