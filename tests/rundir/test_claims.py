@@ -7,6 +7,7 @@ import pytest
 
 from regrow import RunDirError
 from regrow.rundir import RunReader, claims
+from regrow.rundir.store import Store
 from tests.rundir.support import checkpoint, claim, forbid, save, until
 
 
@@ -100,3 +101,20 @@ def test_closing_leaves_no_thread(tmp_path):
     before = set(threading.enumerate())
     claim(tmp_path).close()
     assert set(threading.enumerate()) <= before
+
+
+def test_a_withdrawn_claim_does_not_raise_the_next_number_above_the_winners(tmp_path, monkeypatch):
+    store, withdrawn = Store(tmp_path), "claims/000001-ab.json"
+    store.write(withdrawn, b"{}")
+    read, winners = store.read, []
+
+    def read_after_a_rival_has_won(name):
+        if not winners:
+            store.delete(withdrawn)
+            winners.append(claims.acquire(Store(tmp_path)))
+        return read(name)
+
+    monkeypatch.setattr(store, "read", read_after_a_rival_has_won)
+    with pytest.raises(RunDirError, match="in use by another driver"):
+        claims.acquire(store)
+    winners[0].release(5)

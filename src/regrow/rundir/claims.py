@@ -74,9 +74,12 @@ class ClaimWatcher:
 
     def _newest(self) -> tuple[int, dict[str, bytes]]:
         numbers = _list(self._store)
-        top = max(numbers.values(), default=0)
-        files = {name: self._store.read(name) for name in numbers if numbers[name] == top}
-        return top, {name: raw for name, raw in files.items() if raw is not None}
+        # A withdrawn claim must not count: the next would outrank a rival who has since won.
+        for top in sorted(set(numbers.values()), reverse=True):
+            read = {name: self._store.read(name) for name in numbers if numbers[name] == top}
+            if files := {name: raw for name, raw in read.items() if raw is not None}:
+                return top, files
+        return 0, {}
 
 
 def _list(store: Store) -> dict[str, int]:
