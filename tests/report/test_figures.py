@@ -1,7 +1,7 @@
 import pytest
 
 from regrow.journal import RanksBusy
-from regrow.report import figures, words
+from regrow.report import timeline, words
 from regrow.report.html import charts
 from regrow.xgb.forest import total_gain
 from tests.report import models
@@ -27,29 +27,29 @@ def test_a_model_with_vector_leaves_has_gains_or_none():
 
 def test_the_checkpoint_fills_in_the_rounds_that_a_killed_driver_never_wrote():
     story = Story().start().train(1).start(how="resumed", kept=3).train(1)
-    curves = figures.curves(story.events, {"valid": {"logloss": [1, 0.5, 0.3]}}, 4)
+    curves = timeline.curves(story.events, {"valid": {"logloss": [1, 0.5, 0.3]}}, 4)
     assert curves == {"logloss": {"valid": {1: 1, 2: 0.5, 3: 0.3, 4: 0.25}}}
 
 
 def test_rounds_lost_with_a_driver_are_not_drawn():
     story = Story().start().train(5).start(how="resumed", kept=2)
-    assert list(figures.curves(story.events, {}, 2)["logloss"]["valid"]) == [1, 2]
+    assert list(timeline.curves(story.events, {}, 2)["logloss"]["valid"]) == [1, 2]
 
 
 def test_a_rounds_time_leaves_out_the_stall_before_it():
-    assert figures.round_seconds(eventful().events, 30) == dict.fromkeys(range(1, 31), 1)
+    assert timeline.round_seconds(eventful().events, 30) == dict.fromkeys(range(1, 31), 1)
 
 
 def test_rounds_that_arrive_together_share_their_time():
     story = Story().start().train(1)
     for round_, after in enumerate([6, 0, 0], 1):
         story.note("round", after, round=round_, metrics={})
-    assert figures.round_seconds(story.events, 4) == {1: 1, 2: 2, 3: 2, 4: 2}
+    assert timeline.round_seconds(story.events, 4) == {1: 1, 2: 2, 3: 2, 4: 2}
 
 
 def test_ranks_are_compared_only_where_they_reported():
     events = [RanksBusy(0, seconds) for seconds in ([4, 4, None], [1, 1, 2])]
-    assert figures.rank_loads(events) == {2: 2, 0: 1, 1: 1}
+    assert timeline.rank_loads(events) == {2: 2, 0: 1, 1: 1}
 
 
 @pytest.mark.parametrize(("low", "high"), [(0, 0), (0.7, 0.7), (-3, 1e12), (0.5, 0.50001)])

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import json
-import os
 import time
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from regrow.journal import EventDict, FaultInjected, Started, WorkerLost, parse
 
@@ -48,7 +46,7 @@ class FaultCounts:
         self._iteration_time, self._last = now - self._last, now
 
     def write(self, path: Path, error: str | None = None) -> None:
-        document: dict[str, Any] = {
+        document = {
             "iteration": self.iteration,
             "iteration_time": self._iteration_time,
             "absolute_time": self._last,
@@ -63,7 +61,7 @@ class FaultCounts:
         }
         partial = path.with_name(f".{path.name}.partial")
         partial.write_text(json.dumps(document, indent=2) + "\n")
-        os.replace(partial, path)
+        partial.replace(path)
 
     def __str__(self) -> str:
         kinds, phases = (

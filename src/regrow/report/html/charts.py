@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from regrow.report import words
-from regrow.report.figures import Curve
 from regrow.report.html.markup import Content, Html, percent, tag
-from regrow.report.timeline import Incident, Lane, Timeline
+from regrow.report.timeline import Curve, Incident, Lane, Timeline
 
 GRID = 1000
 """The width and height of a drawing, in its own units."""

@@ -10,7 +10,7 @@ from importlib.resources import files
 from regrow import journal
 from regrow.journal import JournalEvent
 from regrow.phrases import count
-from regrow.report import figures, timeline, words
+from regrow.report import timeline, words
 from regrow.report.html import charts
 from regrow.report.html.markup import Content, Html, tag
 from regrow.report.status import Observer, Status, understood
@@ -112,13 +112,13 @@ def _curves(
     if not status.round:
         return _section("Learning curves", "No round has been trained.")
     history = checkpoint.state.get("history", {}) if checkpoint else {}
-    curves = figures.curves(events, history, status.round)
+    curves = timeline.curves(events, history, status.round)
     axis = charts.round_axis(status.round)
     drawn = [
         charts.line_chart(metric, lines, axis, incidents, zero=False)
         for metric, lines in curves.items()
     ]
-    pace = {"latest": figures.round_seconds(events, status.round)}
+    pace = {"latest": timeline.round_seconds(events, status.round)}
     drawn.append(charts.line_chart("seconds a round", pace, axis, incidents, zero=True))
     note = None if curves else "The run has no evaluation sets, so it has no metrics."
     return _section("Learning curves", note, tag("div.charts", drawn))
@@ -165,7 +165,7 @@ def _importance(checkpoint: Checkpoint | None) -> Html:
 
 
 def _slowest_ranks(events: list[JournalEvent]) -> Html:
-    loads = figures.rank_loads(events)
+    loads = timeline.rank_loads(events)
     if not loads:
         return _section("Slowest ranks", "Ranks report their CPU time when training halts or ends.")
     top = list(loads.items())[:_MOST_BARS]
