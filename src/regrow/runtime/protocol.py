@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, dataclass_transform
 
 if TYPE_CHECKING:
     from regrow.chaos import Action
@@ -22,35 +22,39 @@ Messages = Sequence[tuple[int, bytes]]
 """What ranks gave to `context().send`, pickled, each with its rank."""
 
 
-@dataclass(frozen=True)
-class Delta:
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+class _Frozen:
+    """Makes each subclass a frozen dataclass."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
+
+
+class Delta(_Frozen):
     """Some trusted rounds: the program's account of them, and the messages of each."""
 
     payload: Any
     messages: Mapping[int, Messages]
 
 
-@dataclass(frozen=True)
-class RankResult:
+class RankResult(_Frozen):
     """A rank's pickled result, and all ranks' messages since the last round."""
 
     value: bytes
     messages: Messages
 
 
-class Event:
+class Event(_Frozen):
     """Something that has happened to a run."""
 
 
 # Events from the caller and the clock
 
 
-@dataclass(frozen=True)
 class Tick(Event):
     """Time has passed."""
 
 
-@dataclass(frozen=True)
 class TasksSubmitted(Event):
     """A job of `count` independent tasks is to run, each on any worker."""
 
@@ -60,7 +64,6 @@ class TasksSubmitted(Event):
     """Whether the tasks read even shares of the rows, in order, and keep what they fetch."""
 
 
-@dataclass(frozen=True)
 class RanksSubmitted(Event):
     """A job of `ranks` ranks is to run together, from `round`."""
 
@@ -74,7 +77,6 @@ class RanksSubmitted(Event):
     """The least time after which a round counts as stuck, if the user set none."""
 
 
-@dataclass(frozen=True)
 class Cancelled(Event):
     """The caller has given up on this job, which may have ended already, or not yet begun."""
 
@@ -82,7 +84,6 @@ class Cancelled(Event):
     error: BaseException
 
 
-@dataclass(frozen=True)
 class Closed(Event):
     """The caller needs the workers no longer."""
 
@@ -90,28 +91,24 @@ class Closed(Event):
 # Events from the provisioner
 
 
-@dataclass(frozen=True)
 class Admitted(Event):
     """The cluster has reserved room for `count` workers, which are now starting."""
 
     count: int
 
 
-@dataclass(frozen=True)
 class StartFailed(Event):
     """A worker died before it could join."""
 
     cause: str
 
 
-@dataclass(frozen=True)
 class Refused(Event):
     """A worker will not come from a node whose software differs. It is no failure."""
 
     reason: str
 
 
-@dataclass(frozen=True)
 class Joined(Event):
     """A worker has started."""
 
@@ -122,19 +119,16 @@ class Joined(Event):
     pid: int = 0
 
 
-@dataclass(frozen=True)
 class WorkerEvent(Event):
     """An event about one worker. It is ignored unless that worker is still part of the run."""
 
     worker: int
 
 
-@dataclass(frozen=True)
 class Draining(WorkerEvent):
     """The worker's node has a preemption notice."""
 
 
-@dataclass(frozen=True)
 class Lost(WorkerEvent):
     """The worker has died, or says that it is as good as dead."""
 
@@ -144,7 +138,6 @@ class Lost(WorkerEvent):
 # Events from a worker
 
 
-@dataclass(frozen=True)
 class Heartbeat(WorkerEvent):
     """The worker lives. Each of its reports begins with one."""
 
@@ -154,7 +147,6 @@ class Heartbeat(WorkerEvent):
     """What a load or task has said since then of a store that fails."""
 
 
-@dataclass(frozen=True)
 class TaskDone(WorkerEvent):
     """A task has its result."""
 
@@ -163,7 +155,6 @@ class TaskDone(WorkerEvent):
     result: Any = None
 
 
-@dataclass(frozen=True)
 class Loaded(WorkerEvent):
     """The `Load` with this ticket is done."""
 
@@ -171,7 +162,6 @@ class Loaded(WorkerEvent):
     ticket: int
 
 
-@dataclass(frozen=True)
 class Failed(WorkerEvent):
     """A task raised."""
 
@@ -179,7 +169,6 @@ class Failed(WorkerEvent):
     error: Any
 
 
-@dataclass(frozen=True)
 class LoadFailed(WorkerEvent):
     """The `Load` with this ticket raised."""
 
@@ -188,19 +177,16 @@ class LoadFailed(WorkerEvent):
     error: Any
 
 
-@dataclass(frozen=True)
 class GenerationEvent(WorkerEvent):
     """An event of one generation. It is ignored unless that generation is the current one."""
 
     generation: int
 
 
-@dataclass(frozen=True)
 class Formed(GenerationEvent):
     """All of the worker's ranks are in the communicator."""
 
 
-@dataclass(frozen=True)
 class Trusted(GenerationEvent):
     """The worker trusts `round` rounds. With a `delta`, the driver can now keep them too."""
 
@@ -208,7 +194,6 @@ class Trusted(GenerationEvent):
     delta: Any = None
 
 
-@dataclass(frozen=True)
 class RankFinished(GenerationEvent):
     """A rank has run to the end."""
 
@@ -216,28 +201,24 @@ class RankFinished(GenerationEvent):
     result: Any = None
 
 
-@dataclass(frozen=True)
 class RankPaused(GenerationEvent):
     """A rank has left between two rounds, after a `Pause`."""
 
     rank: int
 
 
-@dataclass(frozen=True)
 class RankRaised(GenerationEvent):
     """A rank raised an error that does not come from the network."""
 
     error: Any
 
 
-@dataclass(frozen=True)
 class LinkBroke(GenerationEvent):
     """A rank cannot reach a peer or the tracker."""
 
     cause: str
 
 
-@dataclass(frozen=True)
 class Halted(GenerationEvent):
     """The worker has left the generation, and has sent the rounds that it trusts."""
 
@@ -252,7 +233,6 @@ class Halted(GenerationEvent):
 # Events that the driver loop answers by itself
 
 
-@dataclass(frozen=True)
 class AwaitingFault(Event):
     """A rank has reached the round of a planned fault, and waits for its `InjectFault`."""
 
@@ -260,14 +240,13 @@ class AwaitingFault(Event):
     rank: int
 
 
-@dataclass(frozen=True)
 class Crashed(Event):
     """The runtime cannot go on: it has met a bug of its own, or Ray refuses its calls."""
 
     error: BaseException | Failure
 
 
-class Command:
+class Command(_Frozen):
     """Something that the scheduler wants done."""
 
 
@@ -279,7 +258,6 @@ def _attached() -> Any:
 # Commands for workers
 
 
-@dataclass(frozen=True)
 class RunTask(Command):
     """Run one task."""
 
@@ -289,7 +267,6 @@ class RunTask(Command):
     work: Shared[tuple[Callable[[Any], Any], Sequence[Any]]] = _attached()
 
 
-@dataclass(frozen=True)
 class Load(Command):
     """Load the rank unless it is there, and bring it up to the kept round."""
 
@@ -304,7 +281,6 @@ class Load(Command):
     """From the worker that runs the rank meanwhile."""
 
 
-@dataclass(frozen=True)
 class Drop(Command):
     """Free the worker's copy of the rank."""
 
@@ -312,7 +288,6 @@ class Drop(Command):
     rank: int
 
 
-@dataclass(frozen=True)
 class Start(Command):
     """Open a tracker, and run rank `i` on worker `hosts[i]` from the kept round."""
 
@@ -326,7 +301,6 @@ class Start(Command):
     """The ranks that a chaos plan stops, each with its round."""
 
 
-@dataclass(frozen=True)
 class Pause(Command):
     """Vote to leave the generation at the next round boundary."""
 
@@ -334,7 +308,6 @@ class Pause(Command):
     generation: int
 
 
-@dataclass(frozen=True)
 class Halt(Command):
     """Leave the generation now, and send any trusted rounds beyond `since`."""
 
@@ -343,7 +316,6 @@ class Halt(Command):
     since: int
 
 
-@dataclass(frozen=True)
 class InjectFault(Command):
     """Die or freeze. It comes from a chaos plan, and not from the scheduler."""
 
@@ -353,7 +325,6 @@ class InjectFault(Command):
 # Commands for the driver loop
 
 
-@dataclass(frozen=True)
 class Keep(Command):
     """Add the delta to the driver's state, which then stands at `round`."""
 
@@ -361,7 +332,6 @@ class Keep(Command):
     delta: Any
 
 
-@dataclass(frozen=True)
 class Release(Command):
     """End the worker. The cluster is asked for another unless the run is closing."""
 
@@ -370,7 +340,6 @@ class Release(Command):
     """Whether it went quiet, in which case its whole node may be gone."""
 
 
-@dataclass(frozen=True)
 class Finish(Command):
     """End the job, with its results or an error."""
 
@@ -378,7 +347,6 @@ class Finish(Command):
     error: Any = None
 
 
-@dataclass(frozen=True)
 class Log(Command):
     """Write an event to the journal."""
 
