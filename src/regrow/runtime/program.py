@@ -27,6 +27,8 @@ class LoadContext:
     threads: int
     beat: Callable[[], None]
     """Call it often. It shows that the load moves, and raises if the rank is no longer wanted."""
+    earlier: Shard | None = None
+    """The rank's shard in an earlier job, if the ranks are held. No thread works on it."""
 
 
 class Shard(Protocol):

@@ -75,6 +75,8 @@ class RanksSubmitted(Event):
     """Whether the job needs a result from every rank. Otherwise rank 0's ends it."""
     least_round_seconds: float = 1800
     """The least time after which a round counts as stuck, if the user set none."""
+    hold: bool = False
+    """Whether only to load the ranks. They then stay, and all later jobs of ranks use them."""
 
 
 class Cancelled(Event):
@@ -268,7 +270,7 @@ class RunTask(Command):
 
 
 class Load(Command):
-    """Load the rank unless it is there, and bring it up to the kept round."""
+    """Load the rank unless it is there, fit it to the job, and bring it up to the kept round."""
 
     worker: int
     rank: int

@@ -27,7 +27,7 @@ class Referee:
         self.present: dict[int, dict[int, bool]] = {}
         """For each worker not yet released, its ranks and whether it has said they are loaded."""
         self.kept = 0
-        self.settled = False
+        self.settled = self.settled_between_jobs = False
         self.notes: list[protocol.Log] = []
         self.finishes: list[protocol.Finish] = []
         self._tickets: dict[tuple[int, int], int] = {}
@@ -52,7 +52,7 @@ class Referee:
 
     def hear(self, event: protocol.Event) -> None:
         if isinstance(event, protocol.RankFinished) and self._is_calm():
-            self._check_settled()
+            self._check_settled(self.world.group.hosts)
         if not isinstance(event, protocol.Trusted | protocol.Loaded):
             self._stirred = self.world.now
         match event:
@@ -129,20 +129,37 @@ class Referee:
         rests = (at + REST_SECONDS * 2**n for n, at in enumerate(self._failed_loads))
         return world.now > max([self._stirred, *rests]) + CALM_SECONDS and not hidden
 
-    def _check_settled(self) -> None:
+    def _check_settled(self, hosts: Iterable[int]) -> None:
         """Left in peace, a run ends up evenly spread, off its draining nodes, with standbys."""
         world, policy = self.world, self.world.scenario.policy
         staying = self.present.keys() - self._announced
-        if len(staying) < policy.minimum or self._room(staying) < 3 * world.job.ranks:
+        if len(staying) < policy.minimum or self._room(staying) < 3 * world.rank_job.ranks:
             return
-        hosted, workers = Counter(world.group.hosts), min(len(staying), policy.maximum)
+        hosted, workers = Counter(hosts), min(len(staying), policy.maximum)
         assert staying == self.present.keys(), "a draining worker is still there"
-        assert len(hosted) == min(workers, world.job.ranks), "a worker is left idle"
-        assert max(hosted.values()) == math.ceil(world.job.ranks / workers), "the load is uneven"
-        copies = Counter(rank for held in self.present.values() for rank in held if held[rank])
+        assert len(hosted) == min(workers, world.rank_job.ranks), "a worker is left idle"
+        assert max(hosted.values()) == math.ceil(world.rank_job.ranks / workers), (
+            "the load is uneven"
+        )
         wanted = 2 if policy.standby and len(staying) > 1 else 1
+        copies = self._loaded_copies()
+        assert len(copies) == world.rank_job.ranks, "a rank is left unloaded"
         assert set(copies.values()) == {wanted}, "a rank has too few copies, or too many"
         self.settled = True
+
+    def check_held(self) -> None:
+        """Between jobs, held ranks settle as they do in training."""
+        hold = self.world.scheduler.hold
+        if hold.error is not None:
+            assert self.world.fate.bad_data or self._faults(), "the hold gave up with no cause"
+        elif self._is_calm():
+            settled, self.settled = self.settled, False
+            self._check_settled(hold.planner.hosts)
+            self.settled_between_jobs |= self.settled
+            self.settled |= settled
+
+    def _loaded_copies(self) -> Counter[int]:
+        return Counter(rank for held in self.present.values() for rank in held if held[rank])
 
     def _is_heeded(self, event: protocol.Failed) -> bool:
         job = self.world.scheduler.job
@@ -153,7 +170,8 @@ class Referee:
         copy = event.worker, event.rank
         is_current = event.worker in self.present and self._tickets.get(copy) == event.ticket
         is_ready = any(held.get(event.rank) for held in self.present.values())
-        return is_current and copy in self._urgent and not is_ready
+        is_for_job = self.world.job is self.world.rank_job and not self.world.is_idle
+        return is_for_job and is_current and copy in self._urgent and not is_ready
 
     def _state(self) -> str:
         job = self.world.scheduler.job
@@ -182,7 +200,7 @@ class Referee:
             hosted = world.group and world.group.hosts[load.rank] == load.worker
             assert not hosted, "a survivor reloads"
         copies[load.rank] = False
-        node, size = world.workers[load.worker].node, world.job.rank_bytes
+        node, size = world.workers[load.worker].node, world.rank_job.rank_bytes
         on_node = sum(
             len(held) for n, held in self.present.items() if world.workers[n].node == node
         )
@@ -193,11 +211,13 @@ class Referee:
         group = self.world.group
         in_use = group and not self._halted and group.hosts[drop.rank] == drop.worker
         assert not in_use, "a rank is dropped while it trains"
+        is_last = self.present[drop.worker][drop.rank] and self._loaded_copies()[drop.rank] == 1
+        assert not (self.world.holds and is_last), "a held rank's only copy is dropped"
         del self.present[drop.worker][drop.rank]
         del self._tickets[drop.worker, drop.rank]
 
     def _start(self, start: protocol.Start) -> None:
-        assert len(start.hosts) == self.world.job.ranks
+        assert len(start.hosts) == self.world.rank_job.ranks
         for rank, host in enumerate(start.hosts):
             assert self.present.get(host, {}).get(rank), "a rank has no host that has it loaded"
         if old := self.world.group:
@@ -261,14 +281,18 @@ class Referee:
     def _finish(self, finish: protocol.Finish) -> None:
         self.finishes.append(finish)
         job = self.world.job
-        assert not any(self.present.values()), "a matrix outlives its job"
+        is_held = self.world.holds or (finish.error is None and getattr(job, "hold", False))
+        assert is_held or not any(self.present.values()), "a matrix outlives its job"
         if finish.error is not None:
             assert self._is_deserved(finish.error), f"the run failed: {finish.error!r}"
+            self._ending = self._outage = None
             return
         assert self._ending is None, "a job outlived its cancelling"
         assert self._outage is None, "a halt without a resume"
         if isinstance(job, protocol.TasksSubmitted):
             assert finish.results == {index: (job.job, index) for index in range(job.count)}
+        elif job.hold:
+            assert len(self._loaded_copies()) == job.ranks, "a load ended before its ranks"
         elif job.every_result:
             assert finish.results == dict.fromkeys(range(job.ranks), self.world.group)
         else:
@@ -290,10 +314,10 @@ class Referee:
         if str(error).startswith("Gave up"):
             return self._faults() > scenario.max_failures
         if str(error).startswith("The data does not fit"):
-            return world.group is None and self._room(self.present) < world.job.ranks
+            return world.group is None and self._room(self.present) < world.rank_job.ranks
         short = (
             len(self.present) < scenario.policy.minimum
-            or self._room(self.present) < world.job.ranks
+            or self._room(self.present) < world.rank_job.ranks
         )
         return short and world.now >= self._last_start + scenario.policy.recovery.wait_seconds
 
@@ -301,4 +325,4 @@ class Referee:
         scenario = self.world.scenario
         nodes = Counter(self.world.workers[worker].node for worker in workers)
         size = sum(min(scenario.node_bytes, n * scenario.worker_bytes) for n in nodes.values())
-        return size / (self.world.job.rank_bytes or 1)
+        return size / (self.world.rank_job.rank_bytes or 1)

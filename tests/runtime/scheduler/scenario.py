@@ -80,6 +80,8 @@ class Scenario:
     """How long a node may live on after its preemption notice."""
     flap_seconds: float = 2
     """About how long a worker lives on a flapping node."""
+    pause_seconds: tuple[float, ...] = (0.01, 0.01, 1.5)
+    """How long the caller may take to submit its next job."""
 
     @property
     def policy(self) -> Policy:
@@ -100,7 +102,28 @@ def training(workers: Workers, *blows: Blow, rank_bytes: int = 0, **options) -> 
     return Scenario(workers, (job,), blows, **options)
 
 
+HOLDING = 10**6
+"""From this seed on, a run loads its ranks once and then fits on them several times."""
+
+
 def draw(seed: int) -> Scenario:
+    scenario = _draw(seed)
+    if seed < HOLDING:
+        return scenario
+    rng, ranks = random.Random(-seed), scenario.jobs[-1].ranks
+    fit = RanksSubmitted(0, ranks, rank_bytes=1)
+    kinds = [fit, fit, fit, replace(fit, round=9), TasksSubmitted(0, 3)]
+    jobs = [replace(fit, hold=True), *rng.choices(kinds, k=rng.randint(2, 5))]
+    return replace(
+        scenario,
+        jobs=tuple(replace(job, job=number) for number, job in enumerate(jobs)),
+        blows=tuple(replace(b, moment=rng.choice([b.moment, "Finish"])) for b in scenario.blows),
+        rounds=rng.choice([1, 3, 12]),
+        pause_seconds=(0.01, 0.01, 0.3, 1.5, 8, 40),
+    )
+
+
+def _draw(seed: int) -> Scenario:
     rng = random.Random(seed)
     workers = _draw_workers(rng)
     ranks = workers.ranks or default_ranks(workers)

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import pytest
 
+from regrow.runtime.scheduler.holding import HoldJob
 from regrow.runtime.scheduler.hosting import Copies, ShardPlanner
 from regrow.runtime.scheduler.job import FailureBudget
 from regrow.runtime.scheduler.machine import Scheduler
 from regrow.runtime.scheduler.placement import Space
 from regrow.runtime.scheduler.ranks import RankJob
 from regrow.runtime.scheduler.tasks import TaskJob
-from tests.runtime.scheduler.scenario import draw
+from tests.runtime.scheduler.scenario import HOLDING, draw
 from tests.runtime.scheduler.world import simulate
 
 
@@ -24,9 +25,19 @@ class Bug(NamedTuple):
     right: str
     wrong: str
     complaint: str
+    first_seed: int = 0
 
 
 BUGS = {
+    "a fit starts before its ranks are fitted to it": Bug(
+        ShardPlanner, "ready", "None if any(stale) else hosts", "hosts", "another job's", HOLDING
+    ),
+    "lost ranks are not loaded between fits": Bug(
+        HoldJob, "settle", "planner.rescue(0)", "pass", "left unloaded|left idle|uneven", HOLDING
+    ),
+    "ranks do not move between fits": Bug(
+        HoldJob, "settle", "planner.improve(0)", "pass", "left idle|still there|copies", HOLDING
+    ),
     "any failed load ends the job": Bug(
         ShardPlanner, "survives", "if not is_spare or", "if True or", "interrupted|no store|nobody"
     ),
@@ -80,7 +91,7 @@ BUGS = {
         "a deadline passed unheeded",
     ),
     "matrices are kept after the job": Bug(
-        RankJob, "settle", "self._hosting.copies.keep_only(())", "pass", "outlives its job"
+        RankJob, "settle", "self.planner.copies.keep_only(())", "pass", "outlives its job"
     ),
     "ranks start while they load": Bug(
         ShardPlanner, "ready", "loaded=True", "loaded=False", "no host that has it loaded"
@@ -151,8 +162,8 @@ def plant(bug, monkeypatch):
     monkeypatch.setattr(bug.owner, bug.method, made[bug.method])
 
 
-def search():
-    for seed in range(2000):
+def search(first_seed):
+    for seed in range(first_seed, first_seed + 2000):
         simulate(draw(seed))
 
 
@@ -161,7 +172,7 @@ def test_the_simulation_notices_when(name, monkeypatch):
     plant(BUGS[name], monkeypatch)
 
     with pytest.raises(AssertionError) as caught:
-        search()
+        search(BUGS[name].first_seed)
 
     # The notes on the error tell the whole story, so match on its first line alone.
     assert re.search(BUGS[name].complaint, str(caught.value).splitlines()[0])

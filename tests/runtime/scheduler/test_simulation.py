@@ -1,11 +1,12 @@
 """Thousands of fault schedules, each watched by the referee."""
 
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
 from regrow.config import Workers
-from tests.runtime.scheduler.scenario import BLOWS, Blow, draw, training
+from tests.runtime.scheduler.scenario import BLOWS, HOLDING, Blow, draw, training
 from tests.runtime.scheduler.world import simulate
 
 SEEDS = range(2000)
@@ -54,6 +55,20 @@ def test_every_promise_holds_under_every_kind_of_fault():
 
     assert [name for name in (*BLOWS, *ENDINGS, *NEWS, "peace") if seen[name] < 3] == []
     assert seen["success"] > len(SEEDS) * 0.7
+
+
+def test_every_promise_holds_during_and_between_the_fits_on_held_ranks():
+    seen = Counter()
+    for seed in range(HOLDING, HOLDING + 600):
+        referee = (world := simulate(draw(seed))).referee
+        errors = [finish.error is not None for finish in referee.finishes]
+        seen.update(happenings(world))
+        seen["peace between fits"] += referee.settled_between_jobs
+        seen["a fit after a failed one"] += (True, False) in pairwise(errors)
+        seen["giving up"] += "stay unloaded" in str(referee.noted("warning"))
+
+    rare = ["peace between fits", "a fit after a failed one", "giving up"]
+    assert [name for name in (*BLOWS, *rare) if seen[name] < 3] == []
 
 
 @pytest.mark.parametrize("flap_seconds", [0.3, 1, 2, 5])

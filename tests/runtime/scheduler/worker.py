@@ -131,6 +131,9 @@ class Worker:
         self.muted_until = 0.0
         self.outbox: list[protocol.Event] = []
         self._copies: dict[int, list[bool]] = {}
+        self._tickets: dict[int, int] = {}
+        self._fitted: dict[int, object] = {}
+        """The job that each copy is ready for."""
         self._abandoned = 0
         self._backlog: list[tuple[Callable, tuple]] = []
         self._last_order = 0.0
@@ -188,11 +191,13 @@ class Worker:
                 )
                 self._read(partial(protocol.Failed, self.id, context.job), lambda: self.send(done))
             case protocol.Load():
-                self._load(order)
+                self._load(order, context)
             case protocol.Drop():
                 del self._copies[order.rank]
             case protocol.Start():
                 assert all(self._copies[rank] for rank in context.ranks[self.id])
+                jobs = {self._fitted[rank] for rank in context.ranks[self.id]}
+                assert jobs == {context.job}, "a rank starts with another job's state"
                 self.group = context
                 context.join()
             case protocol.Pause():
@@ -200,11 +205,15 @@ class Worker:
             case protocol.Halt():
                 self._halt(context, order.since)
 
-    def _load(self, order: protocol.Load) -> None:
+    def _load(self, order: protocol.Load, job: object) -> None:
         built = self._copies.setdefault(order.rank, [])
+
+        self._tickets[order.rank] = order.ticket
 
         def answer() -> None:
             built.append(True)
+            if self._tickets[order.rank] == order.ticket:
+                self._fitted[order.rank] = job
             self.send(protocol.Loaded(self.id, order.rank, order.ticket))
 
         failed = partial(protocol.LoadFailed, self.id, order.rank, order.ticket)

@@ -43,7 +43,9 @@ class World:
         self.workers: dict[int, Worker] = {}
         self.group: Group | None = None
         self.job: protocol.TasksSubmitted | protocol.RanksSubmitted | None = None
-        self.closed = False
+        self.rank_job: protocol.RanksSubmitted | None = None
+        """The latest job of ranks."""
+        self.is_idle = self.holds = self.closed = False
         self.trace: list[tuple[float, object]] = []
         self._agenda: list[tuple[float, int, Callable, tuple]] = []
         self._order = itertools.count()
@@ -117,8 +119,11 @@ class World:
 
     def _carry_out(self, command: protocol.Command) -> None:
         match command:
-            case protocol.RunTask() | protocol.Load() | protocol.Drop():
+            case protocol.RunTask() | protocol.Drop():
                 self.workers[command.worker].tell(command, self.job)
+            case protocol.Load():
+                is_for_job = self.job is self.rank_job and not self.is_idle
+                self.workers[command.worker].tell(command, self.job if is_for_job else None)
             case protocol.Start():
                 self.group = Group(self, command)
                 self.group.stopped, self.fate.firewall = self.fate.firewall, False
@@ -134,13 +139,18 @@ class World:
             case protocol.Release():
                 self._release(self.workers[command.worker])
             case protocol.Finish():
-                self.group = None
-                if command.error is not None:
+                self.group, self.is_idle = None, True
+                self.holds |= command.error is None and getattr(self.job, "hold", False)
+                if command.error is not None and not self.holds:
                     self._jobs.clear()
-                self.after(self.rng.choice([0.01, 0.01, 1.5]), self._submit)
+                self.after(self.rng.choice(self.scenario.pause_seconds), self._submit)
 
     def _submit(self) -> None:
-        self.job = self._jobs.popleft() if self._jobs else None
+        if self.holds:
+            self.referee.check_held()
+        self.job, self.is_idle = self._jobs.popleft() if self._jobs else None, False
+        if isinstance(self.job, protocol.RanksSubmitted):
+            self.rank_job = self.job
         self.step([self.job or protocol.Closed()])
 
     # The cluster

@@ -15,10 +15,11 @@ from regrow.cluster.resources import ResourceSpec
 from regrow.config import Network, Recovery
 from regrow.errors import ConfigError
 from regrow.runtime import protocol
-from regrow.runtime.driver.journal import Journal
+from regrow.runtime.driver.journal import GroupJournal, Journal
 from regrow.runtime.driver.loop import DriverLoop
 from regrow.runtime.driver.pool import ActorPool
 from regrow.runtime.driver.submissions import RankSubmission, Submission, TaskSubmission
+from regrow.runtime.program import Program, State
 from regrow.runtime.scheduler.roster import Policy
 from regrow.runtime.worker.config import WorkerConfig
 from regrow.xgb import version
@@ -80,7 +81,7 @@ class WorkerGroup:
         )
         self.workers = workers.count * spec.threads
         """How many tasks can run at once."""
-        self._journal = journal
+        self._journal = journal = GroupJournal(journal)
         pool = partial(
             ActorPool, spec, config, warn=journal.warn, wait_seconds=recovery.wait_seconds
         )
@@ -93,9 +94,29 @@ class WorkerGroup:
         self.close()
 
     def close(self) -> None:
+        self.rest()
         self._loop.close(CANCEL_SECONDS)
-        if unfired := ", ".join(map(str, self._loop.injector.unfired)):
+
+    @property
+    def is_broken(self) -> bool:
+        return self._loop.is_broken
+
+    def serve(self, journal: Journal, chaos: Sequence[Fault]) -> None:
+        """Work for another call than the first."""
+        self._journal.pass_to(journal)
+        self._loop.post(partial(self._loop.injector.follow, chaos))
+
+    def rest(self) -> None:
+        """End a call's use of the workers."""
+        unfired = ", ".join(map(str, self._loop.injector.unfired))
+        if unfired and self._journal.call:
             self._journal.warn(f"These planned faults never fired: {unfired}.")
+        self._loop.post(partial(self._loop.injector.follow, ()))
+        self._journal.pass_to(None)
+
+    def hold(self, program: Program, state: State, ranks: int, rank_bytes: int) -> None:
+        """Load the ranks, and keep them loaded for every later `run`."""
+        self._wait(RankSubmission(program, state, ranks, rank_bytes=rank_bytes, hold=True))
 
     def map(self, fn: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Run `fn` on each item, on any worker, again if that worker is lost."""
@@ -117,9 +138,10 @@ class WorkerGroup:
         return [pickle.loads(results[rank].value) for rank in sorted(results)]
 
     def _wait(self, job: Submission) -> dict[int, Any]:
+        assert self._journal.call is not None
         try:
             self._loop.submit(job)
-            return self._journal.deliver_until(job.done)
+            return self._journal.call.deliver_until(job.done)
         except BaseException:
             if not job.done.done():
                 self._loop.post(protocol.Cancelled(job.event.job, futures.CancelledError()))

@@ -17,8 +17,7 @@ class _RandomFaults:
     def __init__(self, fault: AtRandom) -> None:
         self.fault = fault
         self.random = random.Random(fault.seed)
-        self.due = 0.0
-        self.schedule_next(0)
+        self.due: float | None = None
 
     def schedule_next(self, now: float) -> None:
         self.due = now + self.random.expovariate(1 / self.fault.seconds)
@@ -33,11 +32,15 @@ class FaultInjector:
         tell: Callable[[int, protocol.Command], None],
         journal: Journal,
     ) -> None:
-        self.unfired = [fault for fault in faults if isinstance(fault, PlannedFault)]
-        self._random = [_RandomFaults(fault) for fault in faults if isinstance(fault, AtRandom)]
         self._tell = tell
         self._journal = journal
         self._alive: set[int] = set()
+        self.follow(faults)
+
+    def follow(self, faults: Sequence[Fault]) -> None:
+        """Begin on the plan of another call."""
+        self.unfired = [fault for fault in faults if isinstance(fault, PlannedFault)]
+        self._random = [_RandomFaults(fault) for fault in faults if isinstance(fault, AtRandom)]
         self._arrivals = 0
         self._hosts: Sequence[int] = ()
         self._phase = "starting"
@@ -79,7 +82,9 @@ class FaultInjector:
 
     def tick(self, now: float) -> None:
         for each in self._random:
-            if now >= each.due and self._alive:
+            if each.due is None:
+                each.schedule_next(now)
+            elif now >= each.due and self._alive:
                 worker = each.random.choice(sorted(self._alive))
                 phase = "recovering" if self._recovering else self._phase
                 self._inject(each.random.choice(each.fault.actions), worker, phase)

@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
+import logging
 import queue
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import TypeVar
 
 from regrow.data.stores.patience import OncePerOutage, Patience
-from regrow.journal import EventDict, JournalEvent, Listener, RankMessage, Warned
+from regrow.journal import (
+    EventDict,
+    JournalEvent,
+    Listener,
+    RankMessage,
+    Warned,
+    WorkerJoined,
+    WorkerLost,
+    WorkerReleased,
+)
 
 T = TypeVar("T")
+
+_logger = logging.getLogger("regrow")
 
 
 class Journal:
@@ -71,3 +84,37 @@ class Journal:
         if event is not None:
             for listener in self.listeners:
                 listener(event)
+
+
+class GroupJournal(Journal):
+    """The journal of workers that may outlive a call. It passes events to the call under way."""
+
+    def __init__(self, call: Journal) -> None:
+        super().__init__()
+        self.call: Journal | None = call
+        self._present: dict[int, WorkerJoined] = {}
+
+    def pass_to(self, call: Journal | None) -> None:
+        """A call's journal stands alone, so it is told of the workers that are there already."""
+        with self._lock:
+            self.call = call
+            for joined in self._present.values() if call else ():
+                self._pass(replace(joined))
+
+    def note(self, event: JournalEvent) -> None:
+        with self._lock:
+            if isinstance(event, WorkerJoined):
+                self._present[event.worker] = event
+            elif isinstance(event, WorkerLost | WorkerReleased):
+                self._present.pop(event.worker, None)
+            self._pass(event)
+
+    def _pass(self, event: JournalEvent) -> None:
+        if self.call:
+            self.call.note(event)
+        elif isinstance(event, WorkerLost):
+            _logger.warning(
+                "Worker %d %s between calls. It is replaced.", event.worker, event.cause
+            )
+        elif isinstance(event, Warned):
+            _logger.warning("%s", event.message)

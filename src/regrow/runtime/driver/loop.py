@@ -53,6 +53,8 @@ class DriverLoop:
         self.injector = FaultInjector(chaos, self._pool.tell, journal)
         self._waiting: deque[Submission] = deque()
         self._job: Submission | None = None
+        self._held: RankSubmission[Any] | None = None
+        """The job that loaded the held ranks. Between jobs, its program reloads them."""
         self._addresses: dict[int, str] = {}
         self._tracker: Tracker | None = None
         self._forming: protocol.Start | None = None
@@ -67,6 +69,10 @@ class DriverLoop:
 
     def submit(self, job: Submission) -> None:
         self.post(partial(self._waiting.append, job))
+
+    @property
+    def is_broken(self) -> bool:
+        return self._broken is not None
 
     def close(self, seconds: float) -> None:
         self.post(protocol.Closed())
@@ -97,7 +103,7 @@ class DriverLoop:
         if self._tracker:
             self._tracker.wait()
         for job in filter(None, (self._job, *self._waiting)):
-            job.done.set_exception(RegrowError("The gang was closed during this call."))
+            job.done.set_exception(RegrowError("The workers were closed during this call."))
 
     def _take(self, item: Item) -> None:
         """Do the loop's own part for an item, before the scheduler sees it."""
@@ -137,6 +143,8 @@ class DriverLoop:
                 tell(command.worker, replace(command, job=job.event.job, work=job.work))
             case protocol.Load() if isinstance(job, RankSubmission):
                 self._load(command, job)
+            case protocol.Load() if self._held:
+                self._load(command, self._held)
             case protocol.Drop() | protocol.Pause():
                 tell(command.worker, command)
             case protocol.Start():
@@ -159,8 +167,8 @@ class DriverLoop:
 
     def _load(self, command: protocol.Load, job: RankSubmission[Any]) -> None:
         rank, state = command.rank, job.shared_state()
-        # Only a running generation has loads in the background.
-        exported = self._pool.export(self._hosts[rank], rank) if command.background else None
+        is_running = command.background and self._hosts
+        exported = self._pool.export(self._hosts[rank], rank) if is_running else None
         command = replace(
             command, job=job.event.job, program=job.program, state=state, exported=exported
         )
@@ -206,8 +214,10 @@ class DriverLoop:
             self._tracker.close()
 
     def _finish(self, results: dict[int, Any], error: BaseException | Failure | None) -> None:
-        job, self._job = self._job, None
+        job, self._job, self._hosts = self._job, None, ()
         if job and error is None:
+            if isinstance(job, RankSubmission) and job.holds:
+                self._held = job
             job.done.set_result(results)
         elif job and error is not None:
             job.done.set_exception(error.error() if isinstance(error, Failure) else error)

@@ -64,6 +64,7 @@ class RankSubmission(Submission, Generic[S]):
         self.program = Shared(program)
         self.state = state
         self.count = count
+        self.holds = bool(options.get("hold"))
         self.on_message: Callable[[int, bytes], None] = lambda rank, item: None
         self._on_keep = on_keep
         self._messages: list[tuple[int, bytes]] = []

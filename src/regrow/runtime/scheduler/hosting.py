@@ -24,6 +24,8 @@ class Copy:
     """The round that it was last brought up to."""
     ticket: int | None = None
     """Names the `Load` under way, so that the answer to one since dropped is not mistaken."""
+    stale: bool = False
+    """Whether it was loaded for an earlier job, and is still being fitted to this one."""
 
 
 class Copies:
@@ -61,14 +63,24 @@ class Copies:
         copy.round, copy.ticket = round_, next(self._run.tickets)
         self._run.commands.append(Load(worker, rank, copy.ticket, background))
 
+    def renew(self, round_: int, *, only_unfinished: bool) -> None:
+        """Have the copies that an earlier job has left fitted to the next."""
+        for worker, copies in self._copies.items():
+            for rank, copy in copies.items():
+                if copy.ticket is not None or not only_unfinished:
+                    self._run.roster[worker].progressed = self._run.now
+                    copy.stale = copy.loaded
+                    self.load(worker, rank, round_, background=copy.background and not copy.loaded)
+
     def arrive(self, event: Loaded) -> bool:
-        """Returns whether there is now a loaded copy where there was none."""
+        """Returns whether there is now a usable copy where there was none."""
         copy = self.on(event.worker).get(event.rank)
         if copy is None or copy.ticket != event.ticket:
             return False
         copy.ticket = None
+        was_stale, copy.stale = copy.stale, False
         if copy.loaded:
-            return False
+            return was_stale
         copy.loaded = True
         seconds = self._run.now - copy.asked
         self._run.note(journal.RankLoaded(event.worker, event.rank, copy.background, seconds))
@@ -100,13 +112,15 @@ class ShardPlanner:
     def __init__(self, run: SchedulerState, ranks: int, rank_bytes: int) -> None:
         self._run = run
         self._ranks = ranks
-        self._rank_bytes = rank_bytes
+        self.rank_bytes = rank_bytes
         self._candidates: list[placement.Candidate] = []
         self._chosen: list[placement.Candidate] = []
         self._standby: dict[int, int] = {}
         self._standby_ready = False
         self._planned_for: object = None
         self.copies = Copies(run)
+        self.hosts: tuple[int, ...] = ()
+        """Each rank's worker in the latest generation, or since."""
         self.target: dict[int, int] = {}
         self.room = 0
         """How many ranks fit on the workers that may train."""
@@ -114,10 +128,10 @@ class ShardPlanner:
         """The workers whose load has failed, and until when they get none in the background."""
         self._failures: Counter[int] = Counter()
 
-    def plan(self, hosts: Sequence[int]) -> None:
-        """Choose the target, starting from the hosts of the latest generation."""
-        run, policy = self._run, self._run.policy
-        self._candidates = run.roster.candidates(self._ranks, self._rank_bytes, run.now)
+    def plan(self) -> None:
+        """Choose the target, starting from the hosts."""
+        run, policy, hosts = self._run, self._run.policy, self.hosts
+        self._candidates = run.roster.candidates(self._ranks, self.rank_bytes, run.now)
         if self._planned_for == (situation := (self._candidates, hosts, run.roster.coming)):
             return
         self._planned_for = situation
@@ -151,10 +165,18 @@ class ShardPlanner:
         readers = enumerate(map(run.readers.get, middles))
         return {rank: who for rank, who in readers if who is not None and who in run.roster}
 
-    def ready(self, hosts: Sequence[int]) -> tuple[int, ...] | None:
+    def ready(self) -> tuple[int, ...] | None:
         """The best placement that could start now."""
         holders = self.copies.holders(loaded=True)
-        return placement.nearest(self._ranks, holders, self.target, dict(enumerate(hosts)))
+        hosts = placement.nearest(self._ranks, holders, self.target, dict(enumerate(self.hosts)))
+        stale = (self.copies.on(worker)[rank].stale for rank, worker in enumerate(hosts or ()))
+        return None if any(stale) else hosts
+
+    def drained(self) -> list[int]:
+        """The workers with a preemption notice that nothing needs any more."""
+        draining = [worker for worker, member in self._run.roster.items() if member.draining]
+        needed = {*self.hosts, *self.target.values()} if draining else set()
+        return [worker for worker in draining if worker not in needed]
 
     def rescue(self, round_: int) -> None:
         """While training stands still, load only the ranks that have no copy, and lose none."""
@@ -170,9 +192,9 @@ class ShardPlanner:
                     self.copies.load(host, rank, round_, background=False)
                     break
 
-    def improve(self, hosts: Sequence[int], round_: int) -> None:
+    def improve(self, round_: int) -> None:
         """While training runs, prepare moves and standbys, one read at a time on each worker."""
-        wanted = [*self.target.items(), *self._standby.items()]
+        hosts, wanted = self.hosts, [*self.target.items(), *self._standby.items()]
         self.copies.keep_only({*enumerate(hosts), *wanted})
         space = self._space()
         behind = round_ - max(CATCH_UP_ROUNDS, round_ // 32)

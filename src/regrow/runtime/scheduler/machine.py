@@ -9,6 +9,7 @@ from regrow.errors import ClusterError
 from regrow.phrases import name_ranks
 from regrow.runtime import protocol
 from regrow.runtime.protocol import Command, Release
+from regrow.runtime.scheduler.holding import HoldJob
 from regrow.runtime.scheduler.job import FIRST_WORKERS, FaultRecord, Job, SchedulerState
 from regrow.runtime.scheduler.ranks import RankJob
 from regrow.runtime.scheduler.roster import Policy
@@ -24,6 +25,8 @@ class Scheduler:
     def __init__(self, policy: Policy) -> None:
         self.run = SchedulerState(policy)
         self.job: Job | None = None
+        self.hold: HoldJob | None = None
+        """It looks after held ranks while no job of ranks does, also beside a job of tasks."""
         self._recovery = policy.recovery
         self._short_since: float | None = None
         self._reported: str | None = None
@@ -42,15 +45,22 @@ class Scheduler:
             self.job.unsettled = False
             self.job.settle()
             if self.job.done:
+                if isinstance(self.job, RankJob) and self.job.keeps_ranks:
+                    self.hold = HoldJob(self.run, self.job.planner)
                 self.job = None
+                self._unsettle()
+        while self.hold and self.hold.unsettled:
+            self.hold.unsettled, self.hold.beside_tasks = False, self.job is not None
+            self.hold.settle()
         self._watch_shortage()
         return self.run.commands
 
     def deadlines(self) -> Iterator[float]:
         """The times at which a `Tick` would change something, heartbeats aside."""
-        if self.job is None:
+        if not self._jobs:
             return
-        yield from self.job.deadlines()
+        for job in self._jobs:
+            yield from job.deadlines()
         if self.run.roster.coming:
             yield self.run.roster.coming_until
         if self._short_since is not None:
@@ -60,7 +70,7 @@ class Scheduler:
         for worker, member in self.run.roster.items():
             if member.welcome > self._last_tick:
                 yield member.welcome
-            if self.job.is_working(worker):
+            if self._is_working(worker):
                 yield member.progressed + self._recovery.wait_seconds
 
     def _handle(self, event: protocol.Event) -> None:
@@ -74,7 +84,8 @@ class Scheduler:
             case protocol.TasksSubmitted():
                 self.job = TaskJob(run, event)
             case protocol.RanksSubmitted():
-                self.job = RankJob(run, event)
+                held = self.hold.planner if self.hold else None
+                self.job, self.hold = RankJob(run, event, held), None
             case protocol.Cancelled():
                 self._cancels[event.job] = event.error
             case protocol.Admitted():
@@ -95,7 +106,7 @@ class Scheduler:
             case protocol.Closed():
                 run.commands += [Release(worker) for worker in run.roster]
                 run.roster.clear()
-                self.job = None
+                self.job = self.hold = None
 
     def _hear(self, event: protocol.WorkerEvent) -> None:
         member, now = self.run.roster[event.worker], self.run.now
@@ -113,18 +124,19 @@ class Scheduler:
             case protocol.Failed():
                 if self.job and self.job.number == event.job:
                     self.job.fail(event.error)
-            case _ if self.job:
-                self.job.handle(event)
+            case _:
+                for job in self._jobs:
+                    job.handle(event)
 
     def _lose(self, worker: int, cause: str, since: float, *, silent: bool = False) -> None:
-        ranks = self.job.ranks_on(worker) if self.job else ()
+        ranks = tuple(rank for job in self._jobs for rank in job.ranks_on(worker))
         member = self.run.roster.pop(worker)
         self.run.commands.append(Release(worker, silent))
         self.run.note(journal.WorkerLost(worker, cause, list(ranks)))
-        if self.job:
-            who = f"worker {worker} ({name_ranks(ranks)})" if ranks else f"worker {worker}"
-            fault = FaultRecord(f"{who} {cause}", since, worker, ranks, announced=member.draining)
-            self.job.lose(worker, member, fault)
+        who = f"worker {worker} ({name_ranks(ranks)})" if ranks else f"worker {worker}"
+        fault = FaultRecord(f"{who} {cause}", since, worker, ranks, announced=member.draining)
+        for job in self._jobs:
+            job.lose(worker, member, fault)
         self._unsettle()
 
     def _start_failed(self, cause: str) -> None:
@@ -153,9 +165,10 @@ class Scheduler:
         if run.roster.coming and now >= run.roster.coming_until:
             run.roster.coming = 0
             self._unsettle()
-        if self.job:
-            for worker, cause in self.job.expire():
+        for job in self._jobs:
+            for worker, cause in job.expire():
                 self._lose(worker, cause, now, silent=True)
+        if self.job:
             self._give_up_waiting(self.job)
 
     def _give_up_waiting(self, job: Job) -> None:
@@ -183,8 +196,12 @@ class Scheduler:
             run.note(journal.Waiting(shortage, len(run.roster), run.policy.count))
 
     def _is_working(self, worker: int) -> bool:
-        return self.job is not None and self.job.is_working(worker)
+        return any(job.is_working(worker) for job in self._jobs)
 
     def _unsettle(self) -> None:
-        if self.job:
-            self.job.unsettled = True
+        for job in self._jobs:
+            job.unsettled = True
+
+    @property
+    def _jobs(self) -> list[Job]:
+        return [job for job in (self.job, self.hold) if job]

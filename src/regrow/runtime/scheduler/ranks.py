@@ -30,13 +30,18 @@ _OPEN_PORTS = (
 class RankJob(Job):
     """A job of ranks. It starts generations, halts them and names the cause."""
 
-    def __init__(self, run: SchedulerState, order: protocol.RanksSubmitted) -> None:
+    def __init__(
+        self, run: SchedulerState, order: protocol.RanksSubmitted, held: ShardPlanner | None
+    ) -> None:
         super().__init__(run, order.job)
         self.round = order.round
         self.generation: Generation | None = None
         self._order = order
-        self._hosting = ShardPlanner(run, order.ranks, order.rank_bytes)
-        self._hosts: tuple[int, ...] = ()
+        self.planner = held or ShardPlanner(run, order.ranks, order.rank_bytes)
+        self.planner.rank_bytes = order.rank_bytes
+        self.planner.copies.renew(order.round, only_unfinished=False)
+        self.keeps_ranks = held is not None
+        """Whether the ranks stay loaded after it."""
         self._timeouts = Timeouts(run.policy, order.least_round_seconds)
         self._movable_since: float | None = None
 
@@ -45,10 +50,10 @@ class RankJob(Job):
     def handle(self, event: protocol.WorkerEvent) -> None:
         generation = self.generation
         if isinstance(event, protocol.Loaded):
-            self.unsettled |= self._hosting.copies.arrive(event)
+            self.unsettled |= self.planner.copies.arrive(event)
         elif isinstance(event, protocol.LoadFailed):
             self.unsettled = True
-            if not self._hosting.survives(event, generation.hosts if generation else ()):
+            if not self.planner.survives(event, generation.hosts if generation else ()):
                 self.fail(event.error)
         elif (
             isinstance(event, protocol.GenerationEvent)
@@ -116,7 +121,7 @@ class RankJob(Job):
 
     def lose(self, worker: int, member: Member, fault: FaultRecord) -> None:
         generation = self.generation
-        needed = self._hosting.lose(worker)
+        needed = self.planner.lose(worker)
         if not all(needed.values()) and self._order.rank_bytes:
             size = in_units(self._order.rank_bytes)
             advice = f"If memory ran out: each rank needs about {size}. {_MORE_MEMORY}"
@@ -142,30 +147,35 @@ class RankJob(Job):
         if not self._over:
             self._steer()
         if self._over and self.generation is None:
-            self._hosting.copies.keep_only(())
+            if not self.keeps_ranks:
+                self.planner.copies.keep_only(())
             self.finish()
 
     def _steer(self) -> None:
-        self._hosting.plan(self._hosts)
+        self.planner.plan()
         generation = self.generation
         if generation is None:
             self._restart()
         elif generation.phase is GenerationPhase.HALTING:
-            self._hosting.rescue(self.round)
+            self.planner.rescue(self.round)
         elif generation.phase is GenerationPhase.RUNNING and self.round > generation.first_round:
-            self._hosting.improve(generation.hosts, self.round)
+            self.planner.improve(self.round)
             self._consider_move(generation)
         self._release_drained()
 
     def _restart(self) -> None:
-        hosts, policy = self._hosting.ready(self._hosts), self.run.policy
+        hosts, policy = self.planner.ready(), self.run.policy
         if hosts and len(self.run.roster) >= policy.minimum:
-            self.announce_halt("the ranks to connect")
-            self._start(hosts)
-        elif self._hosting.room < self._order.ranks and self._has_all_it_asked_for:
+            self.announce_halt("nothing" if self._order.hold else "the ranks to connect")
+            self.planner.hosts = hosts
+            if self._order.hold:
+                self.keeps_ranks = True
+            else:
+                self._start(hosts)
+        elif self.planner.room < self._order.ranks and self._has_all_it_asked_for:
             self.fail(ClusterError(f"The data does not fit: {self._memory_need()}. {_MORE_MEMORY}"))
         else:
-            self._hosting.rescue(self.round)
+            self.planner.rescue(self.round)
             self.announce_halt("the lost rows to be read again")
 
     def _start(self, hosts: tuple[int, ...]) -> None:
@@ -173,12 +183,12 @@ class RankJob(Job):
         self.generation = Generation(
             number, hosts, self.round, self.round, self.run.now, set(hosts)
         )
-        self._hosts, self._movable_since = hosts, None
+        self._movable_since = None
         self.results = {}
         self.run.commands.append(Start(number, hosts))
 
     def _consider_move(self, generation: Generation) -> None:
-        hosts = self._hosting.ready(generation.hosts)
+        hosts = self.planner.ready()
         if generation.move or hosts is None or hosts == generation.hosts:
             self._movable_since = None
             return
@@ -188,7 +198,7 @@ class RankJob(Job):
         draining = [worker for worker in vacated if self.run.roster[worker].draining]
         if draining:
             generation.move = f"worker {draining[0]}'s node is draining"
-        elif dict(enumerate(hosts)) == self._hosting.target or self._has_lingered:
+        elif dict(enumerate(hosts)) == self.planner.target or self._has_lingered:
             generation.move = f"spreading the ranks over {len(set(hosts))} workers"
         else:
             return
@@ -196,16 +206,12 @@ class RankJob(Job):
         self.run.commands.append(Pause(generation.hosts[0], generation.number))
 
     def _release_drained(self) -> None:
-        roster = self.run.roster
-        draining = [worker for worker, member in roster.items() if member.draining]
-        if not (draining and self.generation and self.generation.phase is GenerationPhase.RUNNING):
-            return
-        for worker in draining:
-            if worker not in self._hosts and worker not in self._hosting.target.values():
+        if self.generation and self.generation.phase is GenerationPhase.RUNNING:
+            for worker in self.planner.drained():
                 self._release(worker, "its node is draining")
 
     def _release(self, worker: int, reason: str) -> None:
-        self._hosting.lose(worker)
+        self.planner.lose(worker)
         self.run.release(worker, reason)
         self.unsettled = True
 
@@ -235,7 +241,7 @@ class RankJob(Job):
             unfinished = len(generation.paused) < self._order.ranks
             outage.rounds_redone += max(generation.reached - self.round, unfinished)
         for worker in generation.worn:
-            if worker in self.run.roster and not self._over:
+            if worker in self.run.roster and (self.keeps_ranks or not self._over):
                 self._release(worker, "too many of its threads are stuck in XGBoost")
 
     def _blame(self, generation: Generation) -> None:
@@ -248,7 +254,7 @@ class RankJob(Job):
         elif generation.symptom:
             self.charge([generation.symptom])
         else:
-            hosts = self._hosting.ready(generation.hosts) or generation.hosts
+            hosts = self.planner.ready() or generation.hosts
             moved = [rank for rank, host in enumerate(hosts) if host != generation.hosts[rank]]
             self.interrupt(generation.move or "", moved, generation.since, planned=True)
 
@@ -262,7 +268,7 @@ class RankJob(Job):
     # Time
 
     def deadlines(self) -> Iterator[float]:
-        yield from self._hosting.resting.values()
+        yield from self.planner.resting.values()
         if generation := self.generation:
             yield generation.since + self._timeouts.seconds(generation.phase, ending=self._over)
             if generation.phase is GenerationPhase.RUNNING and not generation.warned:
@@ -272,7 +278,7 @@ class RankJob(Job):
 
     def expire(self) -> Iterable[tuple[int, str]]:
         generation, now = self.generation, self.run.now
-        self.unsettled |= self._hosting.wake()
+        self.unsettled |= self.planner.wake()
         if generation is None:
             return ()
         self.unsettled |= self._has_lingered
@@ -280,7 +286,9 @@ class RankJob(Job):
         if now < generation.since + timeouts:
             self._warn_if_slow(generation)
         elif generation.phase is GenerationPhase.FORMING:
-            late = name_ranks(r for r, host in enumerate(self._hosts) if host in generation.awaited)
+            late = name_ranks(
+                r for r, host in enumerate(self.planner.hosts) if host in generation.awaited
+            )
             self._break(generation, f"{late} did not connect in {timeouts:.0f} s")
         elif generation.phase is GenerationPhase.RUNNING:
             generation.timed_out = True
@@ -311,6 +319,8 @@ class RankJob(Job):
 
     @property
     def _over(self) -> bool:
+        if self._order.hold:
+            return self.error is not None or self.keeps_ranks
         if self._order.every_result:
             return self.error is not None or len(self.results) == self._order.ranks
         return self.error is not None or 0 in self.results
@@ -319,13 +329,13 @@ class RankJob(Job):
     def _has_all_it_asked_for(self) -> bool:
         """Once a job has trained, the cluster is known to have had room, and may have it again."""
         run = self.run
-        return not (self._hosts or run.roster.coming or run.missing(run.policy.count))
+        return not (self.planner.hosts or run.roster.coming or run.missing(run.policy.count))
 
     def _memory_need(self) -> str:
         return (
             f"each of the {self._order.ranks} ranks needs about "
             f"{in_units(self._order.rank_bytes)}, and the workers have room for "
-            f"{self._hosting.room}"
+            f"{self.planner.room}"
         )
 
     def shortage(self) -> str | None:
@@ -333,14 +343,14 @@ class RankJob(Job):
             return None
         if missing := self.run.missing(self.run.policy.minimum):
             return missing
-        if self._hosting.room < self._order.ranks:
+        if self.planner.room < self._order.ranks:
             return f"more workers with {self.run.policy.spec} each: {self._memory_need()}"
         return None
 
     def ranks_on(self, worker: int) -> tuple[int, ...]:
         if self.generation:
             return self.generation.ranks_on(worker)
-        return tuple(sorted(r for r, host in self._hosting.target.items() if host == worker))
+        return tuple(sorted(r for r, host in self.planner.target.items() if host == worker))
 
     def is_working(self, worker: int) -> bool:
-        return self._hosting.copies.is_working(worker)
+        return self.planner.copies.is_working(worker)

@@ -18,7 +18,7 @@ from regrow.xgb import communicator
 
 CAPTURE_SHARE = 0.01
 """The share of a rank's time that may go into capturing rounds as they pass."""
-CAPTURE_SECONDS = 5
+CAPTURE_SECONDS = 0.5
 """The longest gap between captures, whatever they cost."""
 
 Capture = Callable[[int], Any]

@@ -25,15 +25,19 @@ class ShardEntry:
     """One rank's shard, once it is loaded."""
 
     shard: Shard | None = None
+    job: int | None = None
+    """The job that the shard was made for."""
+    ticket: int | None = None
+    """That of the latest `Load`. An earlier one that is still queued belongs to an earlier job."""
     thread: RankThread | None = None
     """The thread that last ran the rank."""
     dropped: bool = False
     lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def ready(self, state: State, threads: int, exported: Any = None) -> Shard:
+    def ready(self, state: State, threads: int) -> Shard:
         with self.lock:
             assert self.shard is not None
-            self.shard.catch_up(state, threads, exported)
+            self.shard.catch_up(state, threads)
             return self.shard
 
     def export(self) -> Any:
@@ -74,6 +78,7 @@ class ShardStore:
 
     def load(self, command: protocol.Load) -> None:
         entry = self.entries.setdefault(command.rank, ShardEntry())
+        entry.ticket = command.ticket
         (self._background if command.background else self._urgent).submit(
             self._load, command, entry
         )
@@ -85,15 +90,23 @@ class ShardStore:
             self._background.submit(_tidy)
 
     def _load(self, command: protocol.Load, entry: ShardEntry) -> None:
-        loading = LoadContext(self._threads, partial(self._beat, entry))
+        beat = partial(self._beat, entry)
         try:
             xgboost.set_config(nthread=self._threads)
-            on_progress.set(loading.beat)
-            loading.beat()
+            on_progress.set(beat)
+            beat()
             exported = command.exported.get() if command.exported else None
             with entry.lock:
-                entry.shard = entry.shard or self._program_for(command).load(command.rank, loading)
-            entry.ready(command.state.get(), self._threads, exported)
+                if command.ticket != entry.ticket:
+                    return
+                if entry.shard is None or entry.job != command.job:
+                    # A cancelled job's thread may still be in its last round.
+                    while entry.thread and entry.thread.is_computing():
+                        beat()
+                    loading, entry.job = LoadContext(self._threads, beat, entry.shard), None
+                    entry.shard = self._program_for(command).load(command.rank, loading)
+                    entry.job = command.job
+                entry.shard.catch_up(command.state.get(), self._threads, exported)
         except BaseException as error:
             if not entry.dropped:
                 self._on_error(command, error)
