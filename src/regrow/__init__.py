@@ -21,14 +21,17 @@ if TYPE_CHECKING:
     from regrow import gang
     from regrow.data import Data
     from regrow.prediction import predict
+    from regrow.reservation import keep_workers
     from regrow.runtime.worker.channel import context
-    from regrow.training import Result, train
+    from regrow.training import CVResult, LoadedData, Result, cv, load, train
 
 __all__ = [
+    "CVResult",
     "ClusterError",
     "ConfigError",
     "Data",
     "DataError",
+    "LoadedData",
     "Network",
     "Recovery",
     "RecoveryError",
@@ -39,16 +42,24 @@ __all__ = [
     "Workers",
     "chaos",
     "context",
+    "cv",
     "gang",
+    "keep_workers",
+    "load",
     "predict",
     "train",
 ]
 
 # Loaded on first use, so that the command line and a new worker start without Ray or XGBoost.
 _HOMES = {
+    "CVResult": "regrow.training",
     "Data": "regrow.data",
+    "LoadedData": "regrow.training",
     "Result": "regrow.training",
     "context": "regrow.runtime.worker.channel",
+    "cv": "regrow.training",
+    "keep_workers": "regrow.reservation",
+    "load": "regrow.training",
     "predict": "regrow.prediction",
     "train": "regrow.training",
 }

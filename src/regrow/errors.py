@@ -39,3 +39,13 @@ class UserCodeError(RegrowError):
 
 class RecoveryError(RegrowError):
     """Too many faults came in a row with no round gained."""
+
+
+def keep_model(interrupt: KeyboardInterrupt, booster: Booster | None) -> None:
+    """Let Ctrl-C carry the model so far, as regrow's own errors do."""
+    interrupt.booster = booster  # type: ignore[attr-defined]
+    if booster is not None:
+        interrupt.add_note(
+            f"The model so far, of {booster.num_boosted_rounds()} rounds, is this exception's "
+            "`booster`. In a notebook, that is sys.last_value.booster."
+        )

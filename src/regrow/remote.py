@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import os
 import queue
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar, cast
 
 import ray
@@ -15,18 +17,18 @@ from ray.exceptions import RayError
 from regrow.cluster import connection, nodes, ray_compat, versions
 from regrow.cluster.termination import exit_on_sigterm
 from regrow.config import Recovery
-from regrow.errors import ClusterError, ConfigError, RegrowError
-from regrow.journal import EventDict
+from regrow.errors import ClusterError, ConfigError, keep_model
+from regrow.journal import JournalEvent, Listener
 from regrow.runtime.failure import Failure
 from regrow.runtime.threads import drain
 
 T = TypeVar("T")
-Relay = Callable[[EventDict], None]
-"""Takes events on their way from the head node to the client."""
 
 _POLL_SECONDS = 0.5
 _LEAST_WAIT_SECONDS = 60
 _CANCEL_SECONDS = 5
+_CALLS_AT_ONCE = 8
+"""A call, a poll and a cancellation, and room for cancelled calls that are still ending."""
 
 
 def is_client() -> bool:
@@ -37,96 +39,127 @@ def is_client() -> bool:
 
 def call(function: Callable[[], T], wait_seconds: float = Recovery.wait_seconds) -> T:
     """The result of `function`, called inside the cluster."""
-    return follow(lambda _: function(), lambda _: None, wait_seconds)
+    with closing(HeadDriver(wait_seconds)) as driver:
+        return driver.call(lambda _: function())
 
 
-def follow(function: Callable[[Relay], T], listener: Relay, wait_seconds: float) -> T:
-    """Call `function` inside the cluster. The events that it passes on reach `listener` here."""
-    timeout = max(wait_seconds, _LEAST_WAIT_SECONDS)
-    try:
-        with exit_on_sigterm(), _started(function, timeout) as (driver, outcome):
-            ended = False
-            while not ended:
-                ended = _is_ready(outcome, 0)
-                events = driver.poll.remote(0 if ended else _POLL_SECONDS)
-                for event in ray.get(events, timeout=timeout):
-                    listener(event)
-            value, failure = ray.get(outcome, timeout=timeout)
-    except (RayError, ConnectionError) as error:
-        raise ClusterError(
-            f"The driver on the cluster's head could not start, or was lost: {error}\n"
-            "The cluster needs regrow and your own modules installed. With a run_dir, "
-            "the same call goes on from the last checkpoint."
-        ) from error
-    if failure:
-        raised = failure.error()
-        raised.booster = value
-        raise raised
-    return cast(T, value)
+class HeadDriver:
+    """The client's handle on a driver on the head node. What a call leaves there stays."""
 
+    def __init__(self, wait_seconds: float) -> None:
+        self._timeout = max(wait_seconds, _LEAST_WAIT_SECONDS)
+        self._numbers = itertools.count()
+        self._lock = threading.Lock()
+        self.is_alive = True
+        with self._reaching():
+            resources = nodes.on_head()
+            probe = versions.probe.options(resources=resources).remote()
+            if unfit := versions.difference(ray.get(probe, timeout=self._timeout), "this client"):
+                raise ClusterError(f"The cluster's head {unfit}. {versions.REMEDY}")
+            options = {"num_cpus": 0, "resources": resources, "max_concurrency": _CALLS_AT_ONCE}
+            self._actor = _remote_driver.options(**options).remote()
 
-@contextmanager
-def _started(function: Callable[[Relay], Any], timeout: float) -> Iterator[tuple[Any, Any]]:
-    """A driver that runs the function, and a reference to its outcome."""
-    resources = nodes.on_head()
-    installed = ray.get(versions.probe.options(resources=resources).remote(), timeout=timeout)
-    if unfit := versions.difference(installed, "this client"):
-        raise ClusterError(f"The cluster's head {unfit}. {versions.REMEDY}")
-    driver = _remote_driver.options(num_cpus=0, resources=resources, max_concurrency=3).remote()
-    outcome = None
-    try:
-        try:
-            outcome = driver.run.remote(function)
-        except TypeError as error:
-            raise ConfigError(f"The cluster needs a copy of every argument: {error}") from error
-        yield driver, outcome
-    finally:
+    @property
+    def is_busy(self) -> bool:
+        return self._lock.locked()
+
+    def call(self, function: Callable[[Listener], T], listener: Listener = lambda _: None) -> T:
+        """Call `function` there. The events that it passes on reach `listener` here."""
+        with self._lock, self._reaching():
+            number = next(self._numbers)
+            try:
+                outcome = self._actor.run.remote(number, function)
+            except TypeError as error:
+                raise ConfigError(f"The cluster needs a copy of every argument: {error}") from error
+            try:
+                value, failure = self._follow(number, outcome, listener)
+            except BaseException as error:
+                self._cancel(number, outcome, error)
+                raise
+        if failure:
+            raised = failure.error()
+            raised.booster = value
+            raise raised
+        return cast(T, value)
+
+    def close(self, last: Callable[[], object] | None = None) -> None:
+        """End the driver, after it has called `last`."""
         # Once its connection is broken, Ray Client raises errors of many kinds.
         with suppress(Exception):
-            if outcome is not None and not _is_ready(outcome, 0):
-                driver.cancel.remote()  # So that it writes a checkpoint and lets its run go.
-                _is_ready(outcome, _CANCEL_SECONDS)
-            ray.kill(driver)
+            if last and self.is_alive:
+                ending = self._actor.run.remote(next(self._numbers), lambda _: last())
+                _is_ready(ending, _CANCEL_SECONDS)
+        self.is_alive = False
+        with suppress(Exception):
+            ray.kill(self._actor)
+
+    def _follow(self, number: int, outcome: Any, listener: Listener) -> tuple[Any, Failure | None]:
+        ended = False
+        while not ended:
+            events, ended = ray.get(self._actor.poll.remote(number), timeout=self._timeout)
+            for event in events:
+                listener(event)
+            if not (ended or events) and _is_ready(outcome, 0):
+                ray.get(outcome)  # It raises if the call could not even begin.
+        return cast(tuple[Any, Failure | None], ray.get(outcome, timeout=self._timeout))
+
+    def _cancel(self, number: int, outcome: Any, error: BaseException) -> None:
+        """Have the call write a checkpoint and let its run go, and fetch the model so far."""
+        with suppress(Exception):
+            self._actor.cancel.remote(number)
+            if _is_ready(outcome, _CANCEL_SECONDS) and isinstance(error, KeyboardInterrupt):
+                value, failure = ray.get(outcome)
+                keep_model(error, value if failure else getattr(value, "booster", None))
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            with exit_on_sigterm():
+                yield
+        except (RayError, ConnectionError) as error:
+            self.is_alive = False
+            raise ClusterError(
+                f"The driver on the cluster's head could not start, or was lost: {error}\n"
+                "The cluster needs regrow and your own modules installed. With a run_dir, "
+                "the same call goes on from the last checkpoint."
+            ) from error
 
 
 def _is_ready(reference: Any, seconds: float) -> bool:
     return bool(ray.wait([reference], timeout=seconds)[0])
 
 
-class _Cancelled(BaseException):
-    """Ends the run as Ctrl-C would."""
-
-
 class RegrowDriver:
-    """The actor that makes a call on the head node, and keeps its events for the client."""
+    """The actor that makes calls on the head node, and keeps their events for the client."""
 
     def __init__(self) -> None:
-        self._events: queue.SimpleQueue[EventDict] = queue.SimpleQueue()
-        self._cancelled = False
+        self._events: queue.SimpleQueue[tuple[int, JournalEvent | None]] = queue.SimpleQueue()
+        self._cancelled: set[int] = set()
         logging.getLogger("regrow").disabled = True  # The client says it all, from the events.
 
-    def run(self, function: Callable[[Relay], Any]) -> tuple[Any, Failure | None] | None:
+    def run(self, number: int, function: Callable[[Listener], Any]) -> tuple[Any, Failure | None]:
         """Return the function's result, or else the model so far and the failure."""
+
+        def pass_on(event: JournalEvent) -> None:
+            if number in self._cancelled:
+                self._cancelled.remove(number)
+                raise KeyboardInterrupt
+            self._events.put((number, event))
+
         try:
-            return function(self._pass_on), None
-        except _Cancelled:
-            return None
-        except Exception as error:
-            booster = error.booster if isinstance(error, RegrowError) else None
-            return booster, Failure.of(error)
+            return function(pass_on), None
+        except (Exception, KeyboardInterrupt) as error:
+            return getattr(error, "booster", None), Failure.of(error)
+        finally:
+            self._events.put((number, None))
 
-    def poll(self, seconds: float) -> list[EventDict]:
-        """The events since the last call. It waits so long for the first."""
-        return drain(self._events, seconds)
+    def poll(self, number: int) -> tuple[list[JournalEvent], bool]:
+        """Return the call's new events, and whether it has ended. It waits a moment for one."""
+        found = [event for call, event in drain(self._events, _POLL_SECONDS) if call == number]
+        return [event for event in found if event], None in found
 
-    def cancel(self) -> None:
-        self._cancelled = True
-
-    def _pass_on(self, event: EventDict) -> None:
-        if self._cancelled:
-            self._cancelled = False
-            raise _Cancelled
-        self._events.put(event)
+    def cancel(self, number: int) -> None:
+        self._cancelled.add(number)
 
 
 _remote_driver: Any = ray.remote(RegrowDriver)

@@ -1,4 +1,4 @@
-"""What every rank is told about a training run."""
+"""What every rank is told about one fit."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from xgboost import Booster
 from xgboost.callback import TrainingCallback
 
@@ -33,14 +34,26 @@ class Evaluation:
 
     name: str
     matrix: int
-    """Its place among the rank's matrices. The training matrix is the first."""
+    """Its place among the rank's matrices. The training matrix is the first.
+
+    In a cross-validation, each fold has two: its training rows, and then its held-out rows.
+    """
     gathered: bool
     """Whether rank 0 scores all its rows, because a sum over ranks would not be exact."""
 
 
 @dataclass(frozen=True)
+class Folds:
+    """The folds of a cross-validation."""
+
+    count: int
+    by_rank: Sequence[Shared[np.ndarray]]
+    """The fold of each row of a rank's matrix."""
+
+
+@dataclass(frozen=True)
 class TrainingPlan:
-    """The settings of a training run that are the same on every rank."""
+    """The settings of a fit that are the same on every rank."""
 
     booster_config: BoosterConfig
     resolved: ResolvedParams
@@ -59,6 +72,13 @@ class TrainingPlan:
     device: str
     threads: int
     """Of each rank, wherever it runs. Another number can change the last bit of a histogram."""
+    folds: Folds | None = None
+    shows_matrices: bool = False
+    """Whether a custom objective or metric gets the matrices, and so may change them."""
+
+    @property
+    def models(self) -> int:
+        return self.folds.count if self.folds else 1
 
     @property
     def dropout(self) -> bool:
@@ -74,7 +94,8 @@ class TrainingPlan:
         model = with_encoding(Booster(model_file=forest.build(state.attributes)), self.encoding)
         return self.booster_config.booster(model.save_raw(), state.overrides)
 
-    def model_so_far(self, snapshot: Snapshot) -> Booster | None:
-        forest = snapshot.forest(self.start)
+    def models_so_far(self, snapshot: Snapshot) -> list[Booster]:
+        """One model, or one for each fold, or none before the first round."""
+        forests = (snapshot.forest(self.start, model) for model in range(self.models))
         state = snapshot.callback_state(0) or CallbackState(attributes=dict(self.start_attributes))
-        return None if forest is None else self.finished_model(forest, state)
+        return [self.finished_model(forest, state) for forest in forests if forest]

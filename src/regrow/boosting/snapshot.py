@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from regrow.journal import Scores
 from regrow.xgb.booster import Overrides
 from regrow.xgb.forest import Document, Forest, RoundTrees
 
-Scores = dict[str, dict[str, float]]
 History = dict[str, dict[str, list[float]]]
 
 
@@ -17,10 +17,13 @@ History = dict[str, dict[str, list[float]]]
 class RoundResult:
     """What one round added: its trees and its scores."""
 
-    trees: RoundTrees
+    trees: tuple[RoundTrees, ...]
+    """For each model. A cross-validation has one for each fold, and any other fit just one."""
     scores: Scores
     generation: int | None = None
     """The generation that grew it, unless an earlier driver did."""
+    deviations: Scores = field(default_factory=dict)
+    """In a cross-validation the scores are means, and these their standard deviations."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,8 @@ class Snapshot:
 
     first: int = 0
     results: tuple[RoundResult, ...] = ()
-    header: Document | None = None
+    headers: tuple[Document, ...] = ()
+    """One for each model, once there is a round."""
     callback_states: tuple[CallbackState, ...] = ()
     """One for each rank, or one for all while they cannot differ."""
     stopped: bool = False
@@ -60,15 +64,22 @@ class Snapshot:
         states = self.callback_states
         return states[rank % len(states)] if states else None
 
-    def forest(self, start: Forest | None) -> Forest | None:
+    def forest(self, start: Forest | None, model: int = 0) -> Forest | None:
         """The whole model, beginning with the one that training continued."""
-        if self.header is None:
+        if not self.headers:
             return start
         earlier = start.rounds if start else ()
-        return Forest(self.header, earlier + tuple(each.trees for each in self.results))
+        own = tuple(each.trees[model] for each in self.results)
+        return Forest(self.headers[model], earlier + own)
+
+    def until(self, round_: int) -> Snapshot:
+        return replace(self, results=self.results[:round_])
 
     def history(self) -> History:
         return extend_history({}, (each.scores for each in self.results))
+
+    def deviations(self) -> History:
+        return extend_history({}, (each.deviations for each in self.results))
 
 
 def extend_history(history: History, rounds: Iterable[Scores]) -> History:

@@ -21,6 +21,11 @@ def export(run_dir: str, /, *, output: str = "model.ubj") -> None:
         )
     reader = RunReader(run_dir)
     checkpoint = reader.latest(warn=echo)
+    if checkpoint and "other_folds" in checkpoint.state:
+        raise RunDirError(
+            f"{reader.name} holds a cross-validation, which has a model for each fold and none "
+            "for all rows. The same call of regrow.cv returns them."
+        )
     if checkpoint is None:
         raise RunDirError(
             f"{reader.name} holds no good checkpoint, so there is no model to export. "

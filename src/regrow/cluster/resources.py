@@ -16,6 +16,7 @@ from regrow.config import PROCESS_BYTES, Workers
 from regrow.errors import ConfigError
 from regrow.phrases import count, in_units
 
+_LEAST_CPUS = 0.001
 REPORT_LAG_SECONDS = 0.3
 """How long Ray may take to show resources as free, for instance after the previous run."""
 MOST_THREADS_A_CORE = 4
@@ -55,8 +56,11 @@ class ResourceSpec:
         return " and ".join(words)
 
 
-def resolve_resources(workers: Workers | None) -> ResourceSpec:
-    """Connect to Ray, and fill in what the user left out."""
+def resolve_resources(workers: Workers | None, *, lightly: bool = False) -> ResourceSpec:
+    """Connect to Ray, and fill in what the user left out.
+
+    On regrow's own local Ray, workers that reserve `lightly` leave the CPUs to other calls too.
+    """
     connection.connect(_with_spares(workers) * (workers.cpus or 1) if workers else 1)
     if ray_compat.is_client():
         raise ConfigError("Workers cannot reach a Ray Client. Make this call in a Ray job or task.")
@@ -70,7 +74,7 @@ def resolve_resources(workers: Workers | None) -> ResourceSpec:
     if spec.group is not None:
         return _within_group(spec, spec.group.bundle_specs)
     if connection.is_own():
-        return _on_own_ray(spec)
+        return _on_own_ray(spec, lightly=lightly)
     return spec if workers.cpus else _with_cpus(spec, _even_share(spec))
 
 
@@ -125,11 +129,13 @@ def _reachable(avoided: Collection[str]) -> dict[str, Resources]:
     return totals
 
 
-def _on_own_ray(spec: ResourceSpec) -> ResourceSpec:
+def _on_own_ray(spec: ResourceSpec, *, lightly: bool) -> ResourceSpec:
     """A local Ray cannot grow, so a run larger than the first reserves less than it uses."""
     workers = spec.workers
     if not workers.cpus:
         spec = _with_cpus(spec, max(1, connection.cores() // _with_spares(workers)))
+    if lightly:
+        return replace(spec, bundle={**spec.bundle, "CPU": _LEAST_CPUS})
     total = sum(resources.get("CPU", 0) for resources in nodes.totals().values())
     share = total / _with_spares(workers)
     fitting = math.floor(share) if share >= 1 else math.floor(1000 / math.ceil(1 / share)) / 1000

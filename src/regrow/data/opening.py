@@ -118,17 +118,20 @@ def open_input(
         raise DataError("A sample by label would cut query groups. Sample a share of all rows.")
     opened = Opened(data, source, roles, arrays, table.id if table else None, shares)
     if need_label:
-        _require(opened, {f"the {role}": column_names(getattr(data, role)) for role in roles})
+        require_columns(
+            opened, {f"the {role}": column_names(getattr(data, role)) for role in roles}
+        )
     return opened
 
 
 def check_choices(opened: Opened) -> None:
     """Check the columns that choose a new model's features, as far as the source can tell now."""
     arguments = "features", "categorical", "ignore"
-    _require(opened, {f"in {name}": getattr(opened.data, name) or () for name in arguments})
+    require_columns(opened, {f"in {name}": getattr(opened.data, name) or () for name in arguments})
 
 
-def _require(opened: Opened, wanted: Mapping[str, Sequence[str]]) -> None:
+def require_columns(opened: Opened, wanted: Mapping[str, Sequence[str]]) -> None:
+    """Check each purpose's columns, if the source can name its own with no scan."""
     if stored := opened.source.names():
         known = dict.fromkeys([*stored, *(opened.data.derive or ())])
         for purpose, names in wanted.items():

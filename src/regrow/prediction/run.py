@@ -16,7 +16,6 @@ from regrow import remote
 from regrow.boosting.devices import device_of
 from regrow.cluster import connection
 from regrow.cluster.objects import Shared
-from regrow.cluster.resources import resolve_resources
 from regrow.cluster.termination import exit_on_sigterm
 from regrow.config import Network, Recovery, Workers
 from regrow.data import (
@@ -36,7 +35,7 @@ from regrow.journal import JournalEvent, RunHalted, RunResumed, Warned
 from regrow.prediction.folder import Folder
 from regrow.prediction.predictor import Predictor
 from regrow.report import Progress
-from regrow.runtime.driver.group import WorkerGroup
+from regrow.reservation import Needs, head_driver, reserve
 from regrow.runtime.driver.journal import Journal
 
 SMALL_ROWS = 1_000_000
@@ -71,7 +70,8 @@ class Prediction:
     def run(self) -> np.ndarray | None:
         here = self.workers is None and is_small(self.data)
         if not here and remote.is_client():
-            return remote.call(self.run, self.recovery.wait_seconds)
+            with head_driver(self.recovery.wait_seconds, borrow=True) as driver:
+                return driver.call(lambda _: self.run())
         folder = None if self.output is None else Folder(self.output)
         if needs_ray(self.data):
             connection.connect()
@@ -94,14 +94,13 @@ class Prediction:
         return [_predict(self.predictor, folder, 0, partition)]
 
     def _on_workers(self, opened: Opened, folder: Folder | None) -> list[Any]:
-        spec = resolve_resources(self.workers)
-        task = _Task(Shared(self.predictor), device_of(spec.workers), folder, self.around)
         with (
             closing(Progress(verbose_eval=False)) as progress,
-            WorkerGroup(
-                spec, self.recovery, Network(), Journal([partial(_narrate, progress)])
-            ) as group,
+            reserve(Needs(self.workers, self.recovery, Network()), borrow=True) as workers,
+            workers.serving(Journal([partial(_narrate, progress)])) as group,
         ):
+            device = device_of(workers.spec.workers)
+            task = _Task(Shared(self.predictor), device, folder, self.around)
             partitions = share_out(self._prepare(opened, group), group.workers)
             return group.map(task, enumerate(map(Shared, partitions)))
 

@@ -1,25 +1,27 @@
-"""`regrow.train`."""
+"""`regrow.train` and `regrow.cv`. Each is a load and one fit."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any, Literal, cast
 
 from xgboost.callback import TrainingCallback
 
-from regrow import remote
-from regrow.boosting.driver.request import Request
+from regrow.boosting.driver.request import FitRequest, LoadRequest
 from regrow.chaos import Fault
 from regrow.config import Network, Recovery, Workers
 from regrow.data import Data
-from regrow.training.client import train_remotely
-from regrow.training.result import Result
-from regrow.training.run import TrainingRun
+from regrow.data.folds import FoldSpec
+from regrow.training.loaded import LoadedData, load
+from regrow.training.observer import Observer
+from regrow.training.result import CVResult, Result
+from regrow.training.sites import fit_once
 from regrow.xgb.booster import StartModel
 from regrow.xgb.parameters import Params
 
-__all__ = ["Result", "train"]
+__all__ = ["CVResult", "LoadedData", "Result", "cv", "load", "train"]
 
 
 def train(
@@ -63,8 +65,90 @@ def train(
             gives to `context().send`.
 
     Raises:
-        RegrowError: Once training has begun, its `booster` is the model so far.
+        RegrowError: Once training has begun, its `booster` is the model so far. So is that of
+            a `KeyboardInterrupt`.
     """
-    if remote.is_client():
-        return train_remotely(**locals())
-    return TrainingRun(Request(**locals())).train()
+    observer = Observer(verbose_eval, on_event, callbacks)
+    loading = LoadRequest(
+        data,
+        evals=evals,
+        workers=workers,
+        recovery=recovery,
+        network=network,
+        external_memory=external_memory,
+    )
+    request = FitRequest(
+        load=loading,
+        params=params,
+        num_boost_round=num_boost_round,
+        obj=obj,
+        custom_metric=custom_metric,
+        maximize=maximize,
+        early_stopping_rounds=early_stopping_rounds,
+        xgb_model=xgb_model,
+        callbacks=observer.for_workers,
+        run_dir=run_dir,
+        resume=resume,
+        chaos=chaos,
+    )
+    with observer:
+        return cast(Result, fit_once(loading, request, observer))
+
+
+def cv(
+    params: Params,
+    data: Data,
+    num_boost_round: int = 10,
+    *,
+    folds: int | str = 5,
+    by: str | None = None,
+    stratified: bool = False,
+    seed: int = 0,
+    obj: Callable[..., Any] | None = None,
+    custom_metric: Callable[..., Any] | None = None,
+    maximize: bool | None = None,
+    early_stopping_rounds: int | None = None,
+    verbose_eval: bool | int | None = True,
+    callbacks: Sequence[TrainingCallback] | None = None,
+    workers: int | Workers | None = None,
+    recovery: Recovery | None = None,
+    network: Network | None = None,
+    run_dir: str | os.PathLike[str] | None = None,
+    resume: Literal["auto", "never", "require"] = "auto",
+    external_memory: bool | str | os.PathLike[str] = False,
+    chaos: Sequence[Fault] | None = None,
+    on_event: Callable[[dict[str, Any]], object] | None = None,
+) -> CVResult:
+    """Cross-validate on one matrix. Early stopping follows the mean of the held-out scores.
+
+    The other arguments are `train`'s.
+
+    Args:
+        folds: Their number, or the name of a column that holds each row's fold. That column is
+            no feature.
+        by: A column whose equal values stay in one fold. Query groups always do.
+        stratified: Whether to balance the labels over the folds.
+        seed: Chooses the folds.
+    """
+    observer = Observer(verbose_eval, on_event, callbacks)
+    if isinstance(folds, str) and isinstance(data, Data):
+        data = replace(data, ignore=(*data.ignore, folds))
+    loading = LoadRequest(
+        data, workers=workers, recovery=recovery, network=network, external_memory=external_memory
+    )
+    request = FitRequest(
+        load=loading,
+        params=params,
+        num_boost_round=num_boost_round,
+        folds=FoldSpec(folds, by, stratified, seed),
+        obj=obj,
+        custom_metric=custom_metric,
+        maximize=maximize,
+        early_stopping_rounds=early_stopping_rounds,
+        callbacks=observer.for_workers,
+        run_dir=run_dir,
+        resume=resume,
+        chaos=chaos,
+    )
+    with observer:
+        return cast(CVResult, fit_once(loading, request, observer))

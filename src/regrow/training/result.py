@@ -1,10 +1,11 @@
-"""What `train` returns."""
+"""What `train` and `cv` return."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from xgboost import Booster
 
 from regrow.boosting.snapshot import History
@@ -35,3 +36,16 @@ class Result:
     recoveries: list[Recovered]
     messages: list[list[Any]] = field(repr=False)
     """For each rank, what it gave to `context().send`."""
+
+
+@dataclass(frozen=True)
+class CVResult:
+    """The scores and models of a cross-validation. If it stopped early, both end at its best."""
+
+    history: dict[str, list[float]] = field(repr=False)
+    """Keyed as the columns of `xgboost.cv`, such as `test-auc-mean` and `train-logloss-std`."""
+    boosters: list[Booster] = field(repr=False)
+    """Model `k` has not seen the labels of fold `k`."""
+    folds: np.ndarray = field(repr=False)
+    """The fold of each row, in the order of the data."""
+    recoveries: list[Recovered]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from xgboost import DataIter, DMatrix, collective
 
 from regrow.xgb.communicator import gather_trusted, run_locally
 
-_ROW_FIELDS = ("label", "weight", "label_lower_bound", "label_upper_bound")
+LABELS = ("label", "label_lower_bound", "label_upper_bound")
 
 
 class BatchIterator(DataIter):
@@ -60,20 +61,66 @@ def pin_base_margin(matrix: DMatrix, given: np.ndarray) -> None:
     matrix.get_base_margin = lambda: given  # type: ignore[method-assign]
 
 
+@dataclass(frozen=True)
+class RowFields:
+    """All that a matrix holds but its features. With query groups, each has one weight."""
+
+    rows: int
+    values: dict[str, np.ndarray]
+    """The labels, their bounds, the weights and the base margin. One that is absent is empty."""
+    group: np.ndarray
+    """The size of each query group."""
+
+    @classmethod
+    def of(cls, matrix: DMatrix) -> RowFields:
+        rows = matrix.num_row()
+        values = {name: np.array(matrix.get_float_info(name)) for name in (*LABELS, "weight")}
+        values["base_margin"] = np.array(matrix.get_base_margin())
+        if values["label"].size > rows:
+            values["label"] = values["label"].reshape(rows, -1)
+        return cls(rows, values, np.diff(matrix.get_uint_info("group_ptr"))[:rows])
+
+    def write(self, matrix: DMatrix) -> None:
+        """Put them in the matrix, but for the base margin. An empty array clears a field."""
+        info: dict[str, Any] = {name: self.values[name] for name in (*LABELS, "weight")}
+        matrix.set_info(**info, group=self.group if self.group.size else None)
+
+    def of_groups(self, mask: np.ndarray) -> np.ndarray:
+        """Turn a mask of rows, in which query groups are whole, into one of groups."""
+        return np.asarray(mask[np.cumsum(self.group, dtype=np.int64) - self.group])
+
+    def take(self, mask: np.ndarray) -> RowFields:
+        groups = self.of_groups(mask)
+
+        def chosen(name: str, values: np.ndarray) -> np.ndarray:
+            if name == "weight" and values.size and self.group.size:
+                return values.compress(groups)
+            if name == "base_margin" and values.ndim == 1 and values.size > self.rows:
+                return values.reshape(self.rows, -1)[mask].ravel()
+            return np.asarray(values[mask]) if values.size else values
+
+        values = {name: chosen(name, values) for name, values in self.values.items()}
+        return RowFields(int(mask.sum()), values, self.group[groups])
+
+    def featureless(self, width: int) -> DMatrix:
+        """A matrix of rows with no feature values, for a metric or an objective."""
+        fields = self.values | {"group": self.group}
+        given_margin = fields.pop("base_margin")
+        info: dict[str, Any] = {name: values for name, values in fields.items() if values.size}
+        empty = sparse.csr_matrix((self.rows, width), dtype=np.float32)
+        matrix = run_locally(lambda: DMatrix(empty, **info))
+        pin_base_margin(matrix, given_margin)
+        return matrix
+
+
 def gather_labels(matrix: DMatrix, width: int) -> DMatrix | None:
     """On rank 0, a matrix with all ranks' labels, weights and groups, and no features."""
-    own = {field: matrix.get_float_info(field) for field in _ROW_FIELDS}
-    own |= {"base_margin": matrix.get_base_margin(), "rows": np.array([matrix.num_row()])}
-    own["group"] = np.diff(matrix.get_uint_info("group_ptr"))[: matrix.num_row()]
-    parts = gather_trusted(pickle.dumps(own))
+    parts = gather_trusted(pickle.dumps(RowFields.of(matrix)))
     if collective.get_rank() != 0:
         return None
-    ranks = [pickle.loads(part) for part in parts]
-    fields = {field: np.concatenate([rank[field] for rank in ranks]) for field in own}
-    rows, given_margin = int(fields.pop("rows").sum()), fields.pop("base_margin")
-    if fields["label"].size > rows:
-        fields["label"] = fields["label"].reshape(rows, -1)
-    info: dict[str, Any] = {field: values for field, values in fields.items() if values.size}
-    whole = run_locally(lambda: DMatrix(sparse.csr_matrix((rows, width), dtype=np.float32), **info))
-    pin_base_margin(whole, given_margin)
-    return whole
+    ranks: list[RowFields] = [rank for rank in map(pickle.loads, parts) if rank.rows]
+    values = {
+        name: np.concatenate([rank.values[name] for rank in ranks]) for name in ranks[0].values
+    }
+    group = np.concatenate([rank.group for rank in ranks])
+    return RowFields(sum(rank.rows for rank in ranks), values, group).featureless(width)

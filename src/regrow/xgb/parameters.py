@@ -38,6 +38,7 @@ class ResolvedParams:
     approx: bool
     dropout: bool
     sampling: bool
+    ranking: bool
     metrics: tuple[str, ...]
     threads: int | None
 
@@ -110,6 +111,7 @@ def resolve(config: BoosterConfig, start: Booster | None) -> ResolvedParams:
         approx=updaters == "grow_histmaker",
         dropout=flat["booster"] == "dart" or any(float(flat.get(name, 0)) for name in DROPOUT),
         sampling=any(float(flat[name]) < 1 for name in _SAMPLING),
+        ranking=learner["objective"]["name"].startswith("rank:"),
         metrics=tuple(metric["name"] for metric in learner["metrics"]),
         threads=threads if threads > 0 else None,
     )

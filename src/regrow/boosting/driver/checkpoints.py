@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import base64
 import math
 import time
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any, Literal
 
-from regrow.boosting.driver.request import Request
+from regrow.boosting.driver.request import FitRequest
 from regrow.boosting.plan import TrainingPlan
-from regrow.boosting.snapshot import CallbackState, RoundResult, Scores, Snapshot
+from regrow.boosting.snapshot import CallbackState, RoundResult, Snapshot
 from regrow.errors import RunDirError
-from regrow.journal import CheckpointSaved, Continuing
+from regrow.journal import CheckpointSaved, Continuing, Scores
 from regrow.rundir import Checkpoint, RunDir
 from regrow.runtime.driver.journal import Journal
 from regrow.xgb import version
@@ -36,7 +38,13 @@ class CheckpointManager:
     """Claims the run directory, resumes from its newest checkpoint, and saves new ones."""
 
     def __init__(
-        self, request: Request, ranks: int, threads: int, seconds: float, journal: Journal
+        self,
+        request: FitRequest,
+        tables: Mapping[str, Any],
+        ranks: int,
+        threads: int,
+        seconds: float,
+        journal: Journal,
     ) -> None:
         assert request.run_dir is not None
         self._journal = journal
@@ -44,7 +52,7 @@ class CheckpointManager:
         self._rounds = request.rounds
         self._dir = RunDir.claim(
             request.run_dir,
-            identity=_identity(request),
+            identity=_identity(request, tables),
             settings={"ranks": ranks, "threads": threads},
             resume=request.resume,
             warn=journal.warn,
@@ -124,24 +132,24 @@ class CheckpointManager:
             )
 
 
-def _identity(request: Request) -> dict[str, Any]:
+def _identity(request: FitRequest, tables: Mapping[str, Any]) -> dict[str, Any]:
     params = request.params_by_name()
     return {
         "params": {name: value for name, value in params.items() if name not in _NO_EFFECT},
-        "evals": list(request.eval_sets),
+        "evals": request.eval_names,
         "obj": request.obj is not None,
         "custom_metric": request.custom_metric is not None,
         "early_stopping_rounds": request.early_stopping_rounds or None,
         "maximize": request.maximize,
         "xgb_model": request.start and Forest.of(request.start.save_raw()).digest(),
-        **({"tables": request.tables} if request.tables else {}),
+        **({"tables": tables} if tables else {}),
+        **({"cv": asdict(request.folds)} if request.folds else {}),
     }
 
 
 def _change(state: Snapshot, stored: DataFingerprint, fingerprint: DataFingerprint) -> str | None:
     """Say why the stored trees may have been grown on other bins than the next will be."""
-    assert state.header is not None
-    writer = Forest(state.header).xgboost_version
+    writer = Forest(state.headers[0]).xgboost_version
     if writer != version.NUMBERS:
         return (
             f"The run directory was written with XGBoost {writer}, and this is XGBoost "
@@ -157,9 +165,8 @@ def _is_finished(checkpoint: Checkpoint, rounds: int) -> bool:
 
 
 def _checkpoint(plan: TrainingPlan, fingerprint: DataFingerprint, state: Snapshot) -> Checkpoint:
-    model = plan.model_so_far(state)
-    assert model is not None
-    document = {
+    first, *others = (bytes(model.save_raw()) for model in plan.models_so_far(state))
+    document: dict[str, Any] = {
         "rounds": plan.rounds,
         "stopped": state.stopped,
         "history": state.history(),
@@ -167,15 +174,21 @@ def _checkpoint(plan: TrainingPlan, fingerprint: DataFingerprint, state: Snapsho
         "basis": asdict(fingerprint),
         "threads": state.threads,
     }
-    return Checkpoint(state.round, bytes(model.save_raw()), document)
+    if others:
+        document["deviations"] = state.deviations()
+        document["other_folds"] = [base64.b64encode(model).decode() for model in others]
+    return Checkpoint(state.round, first, document)
 
 
 def _snapshot(checkpoint: Checkpoint, start: Forest | None) -> Snapshot:
-    forest, document = Forest.of(checkpoint.model), checkpoint.state
-    layers = forest.rounds[len(start.rounds) if start else 0 :]
-    steps = tuple(
-        RoundResult(layer, _scores(document["history"], len(layers) - index))
-        for index, layer in enumerate(layers)
+    document = checkpoint.state
+    others = map(base64.b64decode, document.get("other_folds", ()))
+    forests = [Forest.of(model) for model in (checkpoint.model, *others)]
+    own = (forest.rounds[len(start.rounds) if start else 0 :] for forest in forests)
+    history, deviations = document["history"], document.get("deviations", {})
+    results = tuple(
+        RoundResult(trees, _scores(history, back), None, _scores(deviations, back))
+        for trees, back in zip(zip(*own, strict=True), range(checkpoint.round, 0, -1), strict=True)
     )
     callback_states = tuple(
         CallbackState(
@@ -186,7 +199,8 @@ def _snapshot(checkpoint: Checkpoint, start: Forest | None) -> Snapshot:
         for callback_state in document["memos"]
     )
     threads = tuple(document.get("threads", ()))
-    return Snapshot(0, steps, forest.header, callback_states, document["stopped"], threads)
+    headers = tuple(forest.header for forest in forests)
+    return Snapshot(0, results, headers, callback_states, document["stopped"], threads)
 
 
 def _scores(history: dict[str, dict[str, list[float]]], back: int) -> Scores:

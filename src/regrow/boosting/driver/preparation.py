@@ -1,165 +1,135 @@
-"""Turns a request and its prepared inputs into the job that the ranks run."""
+"""A load on the driver: the inputs are opened, scanned and shared out among the ranks."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
-from regrow.boosting.driver.checkpoints import DataFingerprint
-from regrow.boosting.driver.request import Request
-from regrow.boosting.plan import Evaluation, TrainingPlan, UserCode
-from regrow.boosting.rank import metrics
+from xgboost import Booster
+
+from regrow.boosting.driver.request import LoadRequest
 from regrow.boosting.rank.cache_folders import CacheFolders
 from regrow.boosting.rank.matrices import matrix_bytes
-from regrow.boosting.rank.program import Boosting
-from regrow.boosting.snapshot import Snapshot
+from regrow.boosting.rank.program import MatrixSpec
 from regrow.cluster import connection
 from regrow.cluster.objects import Shared
-from regrow.config import Recovery
 from regrow.data import (
     Data,
+    Encoding,
     Input,
     Opened,
     Runner,
     Tables,
-    check_choices,
     needs_ray,
     open_input,
     pinned_together,
     prepare,
 )
-from regrow.data.bins.scan import WHOLE_ROWS
+from regrow.data.columns.encoding import CATEGORICAL
 from regrow.errors import ConfigError
-from regrow.xgb import parameters
 from regrow.xgb.categories import model_encoding
-from regrow.xgb.forest import Forest
 
 
-def open_inputs(request: Request, tables: Tables) -> list[Opened]:
+class OpenedInputs:
     """The training set, then each evaluation set. One `Data` is opened once."""
-    named = {"data": request.data} | {f"evals.{n}": data for n, data in request.eval_sets.items()}
-    if any(map(needs_ray, named.values())):
-        connection.connect()
-    seconds = (request.recovery or Recovery()).wait_seconds
-    named = dict(zip(named, pinned_together(list(named.values())), strict=True))
-    opened: dict[Data, Opened] = {}
-    for name, data in named.items():
-        if data not in opened:
-            recorded = request.tables.get(name)
-            opened[data] = open_input(data, wait_seconds=seconds, tables=tables, recorded=recorded)
-    if not request.start:
-        check_choices(opened[named["data"]])
-    request.tables = {n: found for n, data in named.items() if (found := opened[data].snapshot)}
-    return [opened[data] for data in named.values()]
+
+    def __init__(self, request: LoadRequest, recorded: Mapping[str, Any]) -> None:
+        """A table is opened at the snapshot that a run directory has `recorded`, if any."""
+        named = {"data": request.data} | {f"evals.{n}": d for n, d in request.eval_sets.items()}
+        if any(map(needs_ray, named.values())):
+            connection.connect()
+        named = dict(zip(named, pinned_together(list(named.values())), strict=True))
+        seconds, tables = request.recovery.wait_seconds, Tables()
+        opened: dict[Data, Opened] = {}
+        for name, data in named.items():
+            if data not in opened:
+                opened[data] = open_input(
+                    data, wait_seconds=seconds, tables=tables, recorded=recorded.get(name)
+                )
+        self.all = [opened[data] for data in named.values()]
+        self.eval_names = list(request.eval_sets)
+        self.snapshots = {n: found for n, d in named.items() if (found := opened[d].snapshot)}
+        self.warnings = tables.warnings
 
 
-class Preparation:
-    """The scanned inputs of a request, from which the plan and the program are made."""
+class ScannedInputs:
+    """The inputs with their encoding and bins, cut into a partition for each rank."""
 
     def __init__(
-        self, request: Request, opened: Sequence[Opened], runner: Runner, ranks: int
-    ) -> None:
-        self._request = request
-        known = model_encoding(request.start) if request.start else None
-        self._prepared = prepare(opened, runner, max_bin=request.resolved.max_bin, known=known)
-        self.encoding = self._prepared.encoding
-        self.train, *evals = self._prepared.inputs
-        self.evals = dict(zip(request.eval_sets, evals, strict=True))
-        self._inputs: list[Input] = list({id(i): i for i in self._prepared.inputs}.values())
-        self._partitions = [each.split(ranks) for each in self._inputs]
-        self._config = parameters.with_positions(
-            request.booster_config, self.encoding.names, self.encoding.width
-        )
-        self.start = None
-        if request.start:
-            # Parameters such as base_score change the model that they are given with.
-            intercept = dict(self._config.params).get("base_score")
-            start = self._config.booster(request.start.save_raw(), base_score=intercept)
-            forest = Forest.of(start.save_raw())
-            self.start, blank = (forest, None) if forest.rounds else (None, bytes(forest.build()))
-            # Its old configuration would not fit it, if the parameters name another objective.
-            self._config = replace(self._config, config=start.save_config(), blank=blank)
-
-    def fingerprint(self) -> DataFingerprint:
-        # These names are keys in stored checkpoints, as well as words in an error.
-        named = {"the training set": self.train}
-        named |= {f"the evaluation set {name!r}": each for name, each in self.evals.items()}
-        data = {
-            name: {"rows": each.rows, "fingerprint": each.fingerprint}
-            for name, each in named.items()
-        }
-        return DataFingerprint(data, self._prepared.reference.digest)
-
-    def plan(
         self,
-        code: Shared[UserCode],
-        first_round: int,
+        opened: OpenedInputs,
+        runner: Runner,
+        ranks: int,
+        *,
+        max_bin: int,
+        start: Booster | None,
         device: str,
-        threads: int,
-        warn: Callable[[str], None],
-    ) -> TrainingPlan:
-        request = self._request
-        return TrainingPlan(
-            booster_config=self._config,
-            resolved=request.resolved,
-            encoding=self.encoding,
-            evaluations=[self._evaluation(name, warn) for name in self.evals],
-            user_code=code,
-            rounds=request.rounds,
-            first_round=first_round,
-            start=self.start,
-            start_attributes=request.start.attributes() if request.start else {},  # type: ignore[arg-type]
-            exact_intercept=self.train.rows <= WHOLE_ROWS
-            and request.obj is None
-            and "base_score" not in dict(self._config.params),
-            device=device,
-            threads=threads,
+        cache_folders: CacheFolders | None,
+    ) -> None:
+        known = model_encoding(start) if start else None
+        prepared = prepare(opened.all, runner, max_bin=max_bin, known=known)
+        self.source = opened.all[0]
+        self.encoding = prepared.encoding
+        self.bins = prepared.reference.digest
+        self.train, *evals = prepared.inputs
+        self.evals = dict(zip(opened.eval_names, evals, strict=True))
+        self.inputs: list[Input] = list(dict.fromkeys(prepared.inputs))
+        """Each has one matrix on each rank, in this order."""
+        self.partitions = [each.split(ranks) for each in self.inputs]
+        self._by_rank = [list(each) for each in zip(*self.partitions, strict=True)]
+        self.spec = MatrixSpec(
+            Shared(prepared.reference),
+            self.encoding,
+            max_bin,
+            [Shared(partitions) for partitions in self._by_rank],
+            device,
+            plain=False,
+            cache_folders=cache_folders,
         )
 
-    def program(
-        self,
-        plan: TrainingPlan,
-        state: Snapshot,
-        foreign_rounds: int,
-        cache_folders: CacheFolders | None,
-    ) -> tuple[Boosting, int]:
-        """The program, and the bytes that its largest rank needs."""
-        foreign = self.start
-        if foreign_rounds:
-            foreign = Snapshot(0, state.results[:foreign_rounds], state.header).forest(self.start)
-        # Dropout predicts with the earlier trees in every round, so margins cannot stand in.
-        plain = plan.resolved.approx or (plan.dropout and foreign is not None)
-        if plain and cache_folders:
-            raise ConfigError("external_memory cannot continue a model with dropout.")
-        finished = state.round and (state.stopped or state.round == plan.rounds)
-        by_rank = [[] if finished else list(each) for each in zip(*self._partitions, strict=True)]
+    def rank_bytes(self, *, outputs: int = 1, plain: bool = False, folds: int = 0) -> int:
+        """An estimate of the memory that the largest rank needs."""
         label = self.train.layout.roles.get("label")
         size = partial(
             matrix_bytes,
             encoding=self.encoding,
-            max_bin=plan.resolved.max_bin,
+            max_bin=self.spec.max_bin,
             plain=plain,
-            external=bool(cache_folders),
-            outputs=max(plan.resolved.outputs, label.width if label else 1),
+            external=bool(self.spec.cache_folders),
+            outputs=max(outputs, label.width if label else 1),
         )
-        rank_bytes = max(sum(map(size, partitions)) for partitions in by_rank)
-        shared = [Shared(partitions) for partitions in by_rank]
-        reference = self._prepared.reference
-        program = Boosting(plan, reference, shared, foreign, foreign_rounds, plain, cache_folders)
-        return program, rank_bytes
+        return max(size(own[0], folds=folds) + sum(map(size, own[1:])) for own in self._by_rank)
 
-    def _evaluation(self, name: str, warn: Callable[[str], None]) -> Evaluation:
-        request, rows = self._request, self.evals[name].rows
-        matrix = next(n for n, each in enumerate(self._inputs) if each is self.evals[name])
-        inexact = request.resolved.inexact_metrics
-        if request.custom_metric is not None:
-            inexact.append("the custom metric")
-        too_large = rows > metrics.MOST_GATHERED
-        if inexact and too_large:
-            warn(
-                f"The evaluation set {name!r} has over {metrics.MOST_GATHERED:,} rows, so "
-                f"{' and '.join(inexact)} will be an average over the ranks, and not exact."
-            )
-        sparse = not all(partition.rows for partition in self._partitions[matrix])
-        return Evaluation(name, matrix, gathered=bool(inexact or sparse) and not too_large)
+    def encoding_for(self, start: Booster) -> Encoding:
+        """Return the encoding that a scan for this model would give, if the matrices fit it."""
+        known, own = model_encoding(start), self.encoding
+        if known.width != own.width:
+            raise _unfit(f"it has {known.width} features, and the data has {own.width}")
+        for wanted, loaded in zip(known.names or (), own.names or (), strict=False):
+            if wanted != loaded:
+                raise _unfit(f"it has the feature {wanted!r} where the data has {loaded!r}")
+        names = own.names or known.names or range(own.width)
+        for index in _categorical(known) ^ _categorical(own):
+            raise _unfit(f"only one of the two has categories in feature {names[index]!r}")
+        categories = {}
+        for index, ours in own.categories.items():
+            theirs = known.categories.get(index)
+            shared = 0 if theirs is None else min(len(theirs), len(ours))
+            if theirs is None or theirs[:shared].to_pylist() != ours[:shared].to_pylist():
+                raise _unfit(f"it gives other codes to the categories of {names[index]!r}")
+            categories[index] = theirs if len(theirs) >= len(ours) else ours.cast(theirs.type)
+        return replace(known, categories=categories)
+
+
+def _categorical(encoding: Encoding) -> set[int]:
+    types: Sequence[str] = encoding.types or ()
+    return {index for index, kind in enumerate(types) if kind == CATEGORICAL}
+
+
+def _unfit(reason: str) -> ConfigError:
+    return ConfigError(
+        f"xgb_model needs other matrices than those loaded: {reason}. Use regrow.train, which "
+        "reads the data as the model wants it."
+    )

@@ -27,7 +27,10 @@ class RankBooster:
         so_far: Forest | None,
         matrices: Sequence[DMatrix],
         executor: LocalExecutor,
+        labels: DMatrix | None = None,
     ) -> None:
+        """`labels` has the rows that it trains on, unless those are all of the first matrix."""
+        self._labels = matrices[0] if labels is None else labels
         self._executor = executor
         self._plan = plan
         self._matrices = matrices
@@ -72,7 +75,7 @@ class RankBooster:
         plan = self._plan
         if self.rounds or not plan.exact_intercept:
             return
-        labels = gather_labels(self._matrices[0], plan.encoding.width)
+        labels = gather_labels(self._labels, plan.encoding.width)
 
         def fit() -> str:
             assert labels is not None

@@ -7,14 +7,17 @@ starts with no trees, on top of these margins, which give the same sums to the l
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from xgboost import Booster, DMatrix
+from xgboost import Booster
 
+from regrow.boosting.rank.held import HeldMatrix
 from regrow.boosting.snapshot import Snapshot
+from regrow.data import Batch
+from regrow.xgb.categories import without_categories
 from regrow.xgb.forest import Forest
-from regrow.xgb.matrix import pin_base_margin
 
 SNAPSHOT_EVERY = 4
 """Rounds between snapshots. A survivor predicts fewer than twice as many trees again."""
@@ -35,27 +38,49 @@ class MarginSnapshot(NamedTuple):
         return self.generation in (None, state.results[self.round - 1].generation)
 
 
-class MarginCache:
-    """A matrix, with its margins at some recent rounds."""
+class StartMargins:
+    """The margins of models that were grown on other bins, and so must see the raw rows."""
 
-    def __init__(self, matrix: DMatrix, round_: int) -> None:
-        self.matrix = matrix
+    def __init__(self, forests: Sequence[Forest], threads: int) -> None:
+        self._models = [without_categories(Booster(model_file=each.build())) for each in forests]
+        self._batches: list[list[np.ndarray]] = [[] for _ in forests]
+        for model in self._models:
+            model.set_param({"nthread": threads})
+
+    def add(self, batch: Batch) -> None:
+        for model, found in zip(self._models, self._batches, strict=True) if batch.rows else ():
+            options = {"base_margin": batch.base_margin, "validate_features": False}
+            found.append(model.inplace_predict(batch.features, predict_type="margin", **options))
+
+    def take(self, model: int) -> np.ndarray | None:
+        found = self._batches[model] if self._models else None
+        return np.concatenate(found) if found else None
+
+
+class MarginCache:
+    """One model's margins on a matrix, at some recent rounds."""
+
+    def __init__(
+        self, held: HeldMatrix, round_: int = 0, start: np.ndarray | None = None, model: int = 0
+    ) -> None:
+        self.held = held
+        self._model = model
         self._round = round_
+        self.margins = held.base_margin if start is None else start
+        """What the matrix must carry while this model uses it."""
         # Two are kept, since the newer may not be trusted elsewhere yet.
         self._saved: deque[MarginSnapshot] = deque(maxlen=2)
-        pin_base_margin(matrix, matrix.get_base_margin())
 
     def save(self, booster: Booster, round_: int, generation: int) -> None:
         """Copy the margins out of the booster's cache."""
-        if self.matrix.num_row():
+        if self.held.matrix.num_row():
             self._saved.append(MarginSnapshot(round_, generation, self._predict(booster)))
 
     def export(self) -> MarginSnapshot:
         """The newest margins, for another copy of the same rows."""
         if snapshots := self._saved.copy():
             return snapshots[-1]
-        margins = DMatrix.get_base_margin(self.matrix)
-        return MarginSnapshot(self._round, None, margins.reshape(self.matrix.num_row() or 1, -1))
+        return MarginSnapshot(self._round, None, self.margins)
 
     def adopt(self, snapshot: MarginSnapshot, state: Snapshot) -> None:
         """Come near `state` without predicting. A snapshot from beyond it is kept for later."""
@@ -66,13 +91,14 @@ class MarginCache:
             self._apply_saved(state)
 
     def catch_up(self, state: Snapshot, threads: int) -> None:
-        if state.round <= self._round or not self.matrix.num_row():
+        if state.round <= self._round or not self.held.matrix.num_row():
             return
         self._apply_saved(state)
         if state.round > self._round:
-            assert state.header is not None
-            rounds = tuple(each.trees for each in state.results[self._round :])
-            booster = Booster({"nthread": threads}, model_file=Forest(state.header, rounds).build())
+            rounds = tuple(each.trees[self._model] for each in state.results[self._round :])
+            forest = Forest(state.headers[self._model], rounds)
+            booster = Booster({"nthread": threads}, model_file=forest.build())
+            self.held.use_margins(self.margins)
             self._move(state.round, self._predict(booster))
         self._saved.clear()
 
@@ -82,9 +108,9 @@ class MarginCache:
                 self._move(snapshot.round, snapshot.margins)
 
     def _move(self, round_: int, margins: np.ndarray) -> None:
-        self.matrix.set_base_margin(margins)
-        self._round = round_
+        self._round, self.margins = round_, margins
+        self.held.use_margins(self.margins)
         self._saved = deque((each for each in self._saved.copy() if each.round > round_), 2)
 
     def _predict(self, booster: Booster) -> np.ndarray:
-        return booster.predict(self.matrix, output_margin=True, validate_features=False)
+        return booster.predict(self.held.matrix, output_margin=True, validate_features=False)

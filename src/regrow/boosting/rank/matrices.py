@@ -14,13 +14,13 @@ import numpy as np
 import xgboost
 
 from regrow.boosting import devices
+from regrow.boosting.rank.margins import StartMargins
 from regrow.data import Batch, Encoding, Partition, Reference, release_memory
 from regrow.data.arrays import stack
 from regrow.data.spec import ROLES
 from regrow.errors import ClusterError
 from regrow.phrases import in_units
 from regrow.runtime.failure import user_data
-from regrow.xgb.categories import without_categories
 from regrow.xgb.matrix import BatchIterator, entry_bytes
 
 _SPARE_PAGES = 8
@@ -55,7 +55,7 @@ def build_matrix(
     device: str = devices.CPU,
     plain: bool = False,
     cache_dir: str | os.PathLike[str] | None = None,
-    start_model: xgboost.Booster | None = None,
+    start: StartMargins | None = None,
     on_batch: Callable[[], object] = lambda: None,
 ) -> xgboost.DMatrix:
     """Read the partition into a matrix. Call it outside any communicator.
@@ -63,13 +63,10 @@ def build_matrix(
     Args:
         plain: Keep the raw values, as `approx` needs.
         cache_dir: An existing folder in which to keep the matrix, instead of memory.
-        start_model: Its margins, predicted from the raw rows, become the base margin.
+        start: Is shown the raw rows, once.
         on_batch: Called for each batch read. What it raises ends the build.
     """
-    if start_model is not None:
-        start_model = without_categories(start_model)
-        start_model.set_param({"nthread": threads})
-    reader = _Reader(partition, start_model)
+    reader = _Reader(partition, start)
 
     def feed(batches: Iterator[Any], device: str = devices.CPU) -> Iterator[Any]:
         for features in batches:
@@ -108,6 +105,7 @@ def matrix_bytes(
     plain: bool,
     external: bool,
     outputs: int,
+    folds: int = 0,
 ) -> int:
     """An estimate of the memory that training on the partition takes."""
     entry = _entry_bytes(partition, encoding, max_bin)
@@ -116,6 +114,7 @@ def matrix_bytes(
     elif external:
         entry = 0
     row = 24 + 20 * outputs  # offsets and partitions; labels, gradients and predictions
+    row += folds * (32 + 28 * outputs)  # the same for each fold, with a matrix for its metrics
     bins = min(encoding.width * max_bin, partition.entries + encoding.width)
     histograms = 16 * bins * 32  # a gradient pair for each bin, in each node of a deep level
     return partition.entries * entry + partition.rows * row + histograms
@@ -152,9 +151,9 @@ def _disk_check(
 class _Reader:
     """Reads the features as often as asked, and keeps everything else from the first pass."""
 
-    def __init__(self, partition: Partition, start_model: xgboost.Booster | None) -> None:
+    def __init__(self, partition: Partition, start: StartMargins | None) -> None:
         self._partition = partition
-        self._start_model = start_model
+        self._start = start
         self._fields: dict[str, list[np.ndarray]] = {}
         self._batches_kept = 0
 
@@ -173,15 +172,9 @@ class _Reader:
         return fields
 
     def _keep_row_fields(self, batch: Batch) -> None:
-        fields = {name: getattr(batch, name) for name in ROLES}
-        if self._start_model is not None and batch.rows:
-            fields["base_margin"] = self._start_model.inplace_predict(
-                batch.features,
-                predict_type="margin",
-                base_margin=batch.base_margin,
-                validate_features=False,
-            )
-        for name, values in fields.items():
-            if values is not None:
+        if self._start:
+            self._start.add(batch)
+        for name in ROLES:
+            if (values := getattr(batch, name)) is not None:
                 self._fields.setdefault(name, []).append(values)
         self._batches_kept += 1

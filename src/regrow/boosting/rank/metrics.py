@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from xgboost import Booster, DMatrix, collective
 from xgboost.core import XGBoostError
 
-from regrow.boosting.plan import TrainingPlan, UserCode
-from regrow.boosting.snapshot import Scores
+from regrow.boosting.plan import Evaluation, TrainingPlan, UserCode
 from regrow.errors import ConfigError, DataError
 from regrow.runtime.failure import user_code, user_data
 from regrow.xgb.booster import Overrides, parse_scores
@@ -46,16 +45,30 @@ class Evaluator:
         }
         self._scorer: tuple[Overrides, Booster] | None = None
 
-    def score(self, booster: Booster, epoch: int, overrides: Overrides) -> Scores:
-        scores = {}
-        for each in self._plan.evaluations:
-            if each.gathered:
-                values = self._score_gathered(each.matrix, booster, epoch, overrides)
-            else:
-                values = self._score_apart(self._matrices[each.matrix], booster, epoch)
-            if values:
-                scores[each.name] = {name: float(f"{v:.{DIGITS}g}") for name, v in values.items()}
-        return scores
+    def score(
+        self, evaluation: Evaluation, booster: Booster, epoch: int, overrides: Overrides
+    ) -> dict[str, float]:
+        matrix = self._matrices[evaluation.matrix]
+        if not evaluation.gathered:
+            return self._score_apart(matrix, booster, epoch)
+        return self.score_margins(evaluation, margins_of(booster, matrix), epoch, overrides)
+
+    def score_margins(
+        self, evaluation: Evaluation, margins: np.ndarray, epoch: int, overrides: Overrides
+    ) -> dict[str, float]:
+        """Unless the set is gathered, its matrix must have no features: it takes the margins."""
+        if not evaluation.gathered:
+            own = self._matrices[evaluation.matrix]
+            scorer = self._executor(lambda: self._scorer_for(own, margins, overrides))
+            return self._score_apart(own, scorer, epoch)
+        whole, parts = self._gathered[evaluation.matrix], gather_trusted(margins.tobytes())
+
+        def score() -> dict[str, float]:
+            assert whole is not None
+            scorer = self._scorer_for(whole, np.frombuffer(b"".join(parts), np.float32), overrides)
+            return self._evaluate(scorer, whole, epoch)
+
+        return from_rank_0(lambda: self._executor(score))
 
     def _score_apart(self, matrix: DMatrix, booster: Booster, epoch: int) -> dict[str, float]:
         values = self._evaluate(booster, matrix, epoch)
@@ -66,23 +79,13 @@ class Evaluator:
         sums = collective.allreduce(sums, collective.Op.SUM)
         return dict(zip(values, sums[1:] / sums[0], strict=True))
 
-    def _score_gathered(
-        self, index: int, booster: Booster, epoch: int, overrides: Overrides
-    ) -> dict[str, float]:
-        matrix, whole = self._matrices[index], self._gathered[index]
-        with user_data():
-            own = booster.predict(matrix, output_margin=True).tobytes() if matrix.num_row() else b""
-        parts = gather_trusted(own)
-
-        def score() -> dict[str, float]:
-            assert whole is not None
-            if self._scorer is None or self._scorer[0] != overrides:
-                self._scorer = overrides, self._treeless(whole, overrides)
-            margins = np.frombuffer(b"".join(parts), np.float32)
-            whole.set_base_margin(margins.reshape(whole.num_row(), -1))
-            return self._evaluate(self._scorer[1], whole, epoch)
-
-        return from_rank_0(lambda: self._executor(score))
+    def _scorer_for(self, matrix: DMatrix, margins: np.ndarray, overrides: Overrides) -> Booster:
+        """Give the matrix these margins, and return a booster that predicts just them."""
+        if self._scorer is None or self._scorer[0] != overrides:
+            self._scorer = overrides, self._treeless(matrix, overrides)
+        if matrix.num_row():
+            matrix.set_base_margin(margins.reshape(matrix.num_row(), -1))
+        return self._scorer[1]
 
     def _treeless(self, matrix: DMatrix, overrides: Overrides) -> Booster:
         """A booster with no trees predicts the base margin, so it can score any margins."""
@@ -102,6 +105,17 @@ class Evaluator:
                 raise
             raise ConfigError(f"XGBoost refused the name of a custom metric: {error}.") from None
         return parse_scores(line)
+
+
+@user_data()
+def margins_of(booster: Booster, matrix: DMatrix) -> np.ndarray:
+    if not matrix.num_row():
+        return np.empty(0, np.float32)
+    return booster.predict(matrix, output_margin=True)
+
+
+def rounded(values: Mapping[str, float]) -> dict[str, float]:
+    return {name: float(f"{value:.{DIGITS}g}") for name, value in values.items()}
 
 
 def _guarded(metric: Callable[..., Any]) -> Callable[..., Any]:

@@ -5,18 +5,21 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-from xgboost import Booster
+from functools import partial
 
 from regrow.boosting import devices
 from regrow.boosting.plan import TrainingPlan
 from regrow.boosting.rank.cache_folders import CacheFolders
-from regrow.boosting.rank.margins import MarginCache, MarginSnapshot
+from regrow.boosting.rank.folds import FoldModels
+from regrow.boosting.rank.held import HeldMatrix
+from regrow.boosting.rank.margins import MarginCache, MarginSnapshot, StartMargins
 from regrow.boosting.rank.matrices import Bins, build_matrix
-from regrow.boosting.rank.rounds import FinalModel, RoundLoop
+from regrow.boosting.rank.models import SingleModel
+from regrow.boosting.rank.rounds import FinalModel, MakeModels, RoundLoop
 from regrow.boosting.snapshot import Snapshot
 from regrow.cluster.objects import Shared
-from regrow.data import Partition, Reference
+from regrow.data import Encoding, Partition, Reference
+from regrow.runtime.failure import user_data
 from regrow.runtime.program import LoadContext
 from regrow.runtime.worker.channel import RankChannel
 from regrow.xgb.forest import Forest
@@ -24,62 +27,109 @@ from regrow.xgb.forest import Forest
 _bins_lock = threading.Lock()
 
 
-@dataclass
-class Boosting:
-    """The boosting program: what a worker needs in order to load any rank."""
+@dataclass(frozen=True)
+class MatrixSpec:
+    """All that shapes the ranks' matrices. The fits on loaded data share one."""
 
-    plan: TrainingPlan
-    reference: Reference
+    reference: Shared[Reference]
+    encoding: Encoding
+    max_bin: int
     partitions: Sequence[Shared[list[Partition]]]
-    """For each rank, its rows of each input. Empty lists if no round is left to do."""
-    foreign: Forest | None
-    """The trees that were grown on other bins. They must see raw rows."""
-    foreign_rounds: int
-    """How many of the run's own rounds are among them."""
+    """For each rank, its rows of each input."""
+    device: str
     plain: bool
     """Whether the matrices hold raw rows, which XGBoost then bins by itself."""
     cache_folders: CacheFolders | None
+
+
+@dataclass
+class Boosting:
+    """The boosting program. With no plan, it only builds the matrices."""
+
+    spec: MatrixSpec
+    plan: TrainingPlan | None = None
+    foreign: Sequence[Forest] = ()
+    """For each model, the trees that were grown on other bins, if margins stand in for them."""
+    foreign_rounds: int = 0
+    """How many of the fit's own rounds are among them."""
+    finished: bool = False
+    """Whether no round is left to do, so that no matrix is needed."""
     _bins: Bins | None = None
 
     def load(self, rank: int, loading: LoadContext) -> BoostingShard:
-        devices.require(self.plan.device)
-        start = None
-        if self.foreign and not self.plain:
-            start = Booster({"nthread": loading.threads}, model_file=self.foreign.build())
-        matrices = [
-            build_matrix(
-                partition,
-                self._shared_bins(loading.threads),
-                threads=loading.threads,
-                device=self.plan.device,
-                plain=self.plain,
-                cache_dir=self.cache_folders.folder() if self.cache_folders else None,
-                start_model=start,
-                on_batch=loading.beat,
-            )
-            for partition in self.partitions[rank].get()
-        ]
-        return BoostingShard(self, [MarginCache(each, self.foreign_rounds) for each in matrices])
+        matrices = loading.earlier.matrices if isinstance(loading.earlier, BoostingShard) else []
+        if self.finished:
+            return BoostingShard(self, matrices, [])
+        partitions = self.spec.partitions[rank].get() if self.foreign or not matrices else []
+        starts = [StartMargins(self.foreign, loading.threads) for _ in partitions or matrices]
+        if matrices:
+            for partition, start in zip(partitions, starts, strict=False):
+                _predict(partition, start, loading)
+        else:
+            matrices = [
+                self._build(*pair, loading) for pair in zip(partitions, starts, strict=True)
+            ]
+        for held in matrices:
+            held.reset()
+        return BoostingShard(self, matrices, self._caches(matrices, starts))
 
-    def _shared_bins(self, threads: int) -> Bins:
+    def _build(self, partition: Partition, start: StartMargins, loading: LoadContext) -> HeldMatrix:
+        spec = self.spec
+        devices.require(spec.device)
         with _bins_lock:
-            if self._bins is None:
-                max_bin = self.plan.resolved.max_bin
-                self._bins = Bins(
-                    self.reference, self.plan.encoding, max_bin=max_bin, threads=threads
-                )
-            return self._bins
+            self._bins = self._bins or Bins(
+                spec.reference.get(), spec.encoding, max_bin=spec.max_bin, threads=loading.threads
+            )
+        matrix = build_matrix(
+            partition,
+            self._bins,
+            threads=loading.threads,
+            device=spec.device,
+            plain=spec.plain,
+            cache_dir=spec.cache_folders.folder() if spec.cache_folders else None,
+            start=start,
+            on_batch=loading.beat,
+        )
+        return HeldMatrix(matrix)
+
+    def _caches(
+        self, matrices: Sequence[HeldMatrix], starts: Sequence[StartMargins]
+    ) -> list[MarginCache]:
+        plan, done = self.plan, self.foreign_rounds
+        if plan is None:
+            return []
+        if plan.folds:
+            matrices[0].loaded_fields()
+            return [
+                MarginCache(matrices[0], done, starts[0].take(n), n) for n in range(plan.models)
+            ]
+        caches = []
+        for held, start in zip(matrices, starts, strict=True):
+            if plan.shows_matrices:
+                held.loaded_fields()
+            caches.append(cache := MarginCache(held, done, start.take(0)))
+            if self.foreign:
+                held.begin_at(cache.margins)
+        return caches
+
+
+@user_data()
+def _predict(partition: Partition, start: StartMargins, loading: LoadContext) -> None:
+    for batch in partition.batches():
+        loading.beat()
+        start.add(batch)
 
 
 @dataclass(frozen=True)
 class BoostingShard:
-    """One rank's matrices."""
+    """One rank's matrices, and one fit's margins on them."""
 
     program: Boosting
+    matrices: Sequence[HeldMatrix]
     caches: Sequence[MarginCache]
 
     def export(self) -> list[MarginSnapshot] | None:
-        return [each.export() for each in self.caches] if self.program.plan.uses_margins else None
+        return [each.export() for each in self.caches] if self._uses_margins else None
 
     def catch_up(
         self, state: Snapshot, threads: int, exported: list[MarginSnapshot] | None = None
@@ -87,10 +137,21 @@ class BoostingShard:
         if exported is not None:
             for each, snapshot in zip(self.caches, exported, strict=True):
                 each.adopt(snapshot, state)
-        elif self.program.plan.uses_margins:
+        elif self._uses_margins:
             for each in self.caches:
                 each.catch_up(state, threads)
 
     def run(self, channel: RankChannel, state: Snapshot) -> FinalModel | None:
-        loop = RoundLoop(self.program.plan, self.caches, channel, state)
-        return loop.run(plain=self.program.plain)
+        plan = self.program.plan
+        assert plan is not None
+        make: MakeModels | None = None
+        if self.caches and plan.folds:
+            make = partial(FoldModels, plan, self.caches, channel, state)
+        elif self.caches:
+            plain = self.program.spec.plain
+            make = partial(SingleModel, plan, self.caches, channel, state, plain=plain)
+        return RoundLoop(plan, make, channel, state).run()
+
+    @property
+    def _uses_margins(self) -> bool:
+        return self.program.plan is not None and self.program.plan.uses_margins

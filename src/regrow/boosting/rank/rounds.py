@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from numbers import Real
 
@@ -12,23 +11,24 @@ import xgboost
 from xgboost import collective
 
 from regrow.boosting.plan import TrainingPlan, UserCode
-from regrow.boosting.rank.booster import RankBooster
 from regrow.boosting.rank.callbacks import Callbacks, ModelView
-from regrow.boosting.rank.margins import SNAPSHOT_EVERY, MarginCache
-from regrow.boosting.rank.metrics import Evaluator
+from regrow.boosting.rank.margins import SNAPSHOT_EVERY
+from regrow.boosting.rank.models import Models
 from regrow.boosting.snapshot import (
     CallbackState,
     History,
     RoundResult,
-    Scores,
     Snapshot,
     extend_history,
 )
 from regrow.cluster import connection
+from regrow.journal import Scores
 from regrow.runtime.failure import user_code, user_data
 from regrow.runtime.worker.channel import RankChannel
 from regrow.xgb.communicator import LocalExecutor, run_locally
 from regrow.xgb.forest import Forest
+
+MakeModels = Callable[[UserCode, LocalExecutor], Models]
 
 
 @dataclass(frozen=True)
@@ -47,35 +47,33 @@ class RoundLoop:
     def __init__(
         self,
         plan: TrainingPlan,
-        caches: Sequence[MarginCache],
+        make_models: MakeModels | None,
         channel: RankChannel,
         state: Snapshot,
     ) -> None:
+        """A fit that had finished has no models, since no matrices need be loaded for it."""
         self._plan = plan
-        self._caches = caches
-        self._matrices = [each.matrix for each in caches]
+        self._make_models = make_models
         self._channel = channel
         self._state = state
         self._threads: tuple[int, ...] = ()
-        self._scores: list[Scores] = []
-        """The scores of this generation's rounds."""
+        self._scores: list[tuple[Scores, Scores]] = []
+        """The scores of this generation's rounds, and their deviations."""
         with user_code("Loading the callbacks, obj and custom_metric on a worker"):
             self._code: UserCode = plan.user_code.get()
 
-    def run(self, *, plain: bool) -> FinalModel | None:
+    def run(self) -> FinalModel | None:
         xgboost.set_config(nthread=self._plan.threads)
         so_far, stopped = self._state.forest(self._plan.start), self._state.stopped
         with LocalExecutor() as executor:
-            if not self._matrices:  # The run had finished, so none were loaded.
+            if self._make_models is None:
                 assert so_far is not None
                 self._start_callbacks(len(so_far.rounds), lambda: so_far)
             else:
-                booster = RankBooster(self._plan, so_far, self._matrices, executor)
-                if plain:
-                    with self._blame_objective():
-                        booster.sketch(self._channel.generation, self._code.obj)
+                models = self._make_models(self._code, executor)
+                booster = models.boosters[0]
                 self._start_callbacks(booster.rounds, booster.forest_getter())
-                stopped = stopped or self._train(booster, executor)
+                stopped = stopped or self._train(models)
                 if not booster.rounds:
                     with user_data():
                         untrained = booster.without_rounds()
@@ -99,47 +97,46 @@ class RoundLoop:
             self._channel.unsend()
         self._view.show(rounds, forest)
 
-    def _train(self, booster: RankBooster, executor: LocalExecutor) -> bool:
+    def _train(self, models: Models) -> bool:
         """Run the remaining rounds. Return whether a callback stopped them."""
         view, callbacks, history = self._view, self._callbacks, self._state.history()
         self._threads = self._count_threads()
-        evaluator = Evaluator(self._plan, self._code, self._matrices, executor)
         for epoch in range(self._state.round, self._plan.rounds):
             lengths = _lengths(history)
             stop = callbacks.ask_to_stop("before_iteration", epoch, history)
             if callbacks.may_stop_before and self._channel.anyone(stop):
                 return True
-            booster.apply(view.overrides)
-            with self._blame_objective():
-                booster.grow(epoch, self._code.obj)
-            extend_history(history, [evaluator.score(booster.booster, epoch, view.overrides)])
-            view.show(booster.rounds, forest := booster.forest_getter())
+            scores, deviations = models.grow(epoch, view.overrides)
+            extend_history(history, [scores])
+            forests = [each.forest_getter() for each in models.boosters]
+            view.show(models.boosters[0].rounds, forests[0])
             stop = callbacks.ask_to_stop("after_iteration", epoch, history)
-            self._scores.append(_added(history, lengths))
-            if self._commit(booster, epoch + 1, forest, stop):
+            self._scores.append((_added(history, lengths), deviations))
+            if self._commit(models, epoch + 1, forests, stop):
                 return True
         return False
 
     def _commit(
-        self, booster: RankBooster, done: int, forest: Callable[[], Forest], stop: bool
+        self, models: Models, done: int, forests: Sequence[Callable[[], Forest]], stop: bool
     ) -> bool:
         """End a round with the vote, and offer it to the driver. Return whether to stop."""
         channel, own = self._channel, self._callbacks.state()
-        if channel.leader:
-            # Now, since a halt may ask for this round while the booster is stuck in the next.
-            forest()
+        # Now, since a halt may ask for this round while a booster is stuck in the next.
+        grown = [forest() for forest in forests] if channel.leader else []
         agreed = channel.agree(stop=stop, share=self._callbacks.may_differ, payload=own)
         if done % SNAPSHOT_EVERY == 0 and self._plan.uses_margins:
-            for cache in self._caches:
-                cache.save(booster.booster, done, channel.generation)
+            models.save_margins(done)
 
         def capture(since: int) -> Snapshot:
-            model, first = forest(), self._state.round
-            scores = self._scores[since - first : done - first]
-            pairs = zip(model.rounds[since - done :], scores, strict=True)
-            results = tuple(RoundResult(*pair, channel.generation) for pair in pairs)
-            states = agreed.payloads or (own,)
-            return Snapshot(since, results, model.header, states, agreed.stop, self._threads)
+            first = self._state.round
+            trees = zip(*(model.rounds[since - done :] for model in grown), strict=True)
+            scored = zip(trees, self._scores[since - first : done - first], strict=True)
+            results = tuple(
+                RoundResult(added, scores, channel.generation, deviations)
+                for added, (scores, deviations) in scored
+            )
+            headers, states = tuple(model.header for model in grown), agreed.payloads or (own,)
+            return Snapshot(since, results, headers, states, agreed.stop, self._threads)
 
         channel.trust(done, capture, last=agreed.stop or done == self._plan.rounds)
         return agreed.stop
@@ -148,10 +145,6 @@ class RoundLoop:
         counts = np.zeros(self._channel.world_size, np.int32)
         counts[self._channel.rank] = min(self._plan.threads, connection.cores())
         return tuple(collective.allreduce(counts, collective.Op.SUM).tolist())
-
-    def _blame_objective(self) -> AbstractContextManager[None]:
-        # A gradient of the wrong shape fails inside XGBoost, and is still the objective's fault.
-        return user_data() if self._code.obj is None else user_code("obj")
 
 
 def _lengths(history: History) -> dict[tuple[str, str], int]:

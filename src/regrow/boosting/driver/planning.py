@@ -1,0 +1,164 @@
+"""A fit on the driver: its request and the scanned inputs become the job that the ranks run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from regrow.boosting.driver.checkpoints import DataFingerprint
+from regrow.boosting.driver.preparation import ScannedInputs
+from regrow.boosting.driver.request import FitRequest
+from regrow.boosting.plan import Evaluation, Folds, TrainingPlan, UserCode
+from regrow.boosting.rank import metrics
+from regrow.boosting.rank.program import Boosting
+from regrow.boosting.snapshot import Snapshot
+from regrow.cluster.objects import Shared
+from regrow.data import Encoding, Runner
+from regrow.data.bins.scan import WHOLE_ROWS
+from regrow.data.folds import Assignment, FoldSpec, assign
+from regrow.errors import ConfigError
+from regrow.xgb import parameters
+from regrow.xgb.forest import Forest
+
+
+class FitPlanner:
+    """Makes a fit's plan and program. If the matrices are `held`, it refuses what needs others."""
+
+    def __init__(
+        self, request: FitRequest, data: ScannedInputs, runner: Runner, *, held: bool
+    ) -> None:
+        self._request = request
+        self._data = data
+        self._held = held
+        self.encoding = self.check_on_held(request, data) if held else data.encoding
+        self.assignment = self._assign(request.folds, runner) if request.folds else None
+        self._config = parameters.with_positions(
+            request.booster_config, self.encoding.names, self.encoding.width
+        )
+        self.start = None
+        if request.start:
+            # Parameters such as base_score change the model that they are given with.
+            intercept = dict(self._config.params).get("base_score")
+            start = self._config.booster(request.start.save_raw(), base_score=intercept)
+            forest = Forest.of(start.save_raw())
+            self.start, blank = (forest, None) if forest.rounds else (None, bytes(forest.build()))
+            # Its old configuration would not fit it, if the parameters name another objective.
+            self._config = replace(self._config, config=start.save_config(), blank=blank)
+
+    def fingerprint(self) -> DataFingerprint:
+        # These names are keys in stored checkpoints, as well as words in an error.
+        train = self._data.train
+        named = {"the training set": (train.rows, train.fingerprint)}
+        if self.assignment:
+            named["the choice of folds"] = train.rows, self.assignment.digest
+        else:
+            for name, each in self._data.evals.items():
+                named[f"the evaluation set {name!r}"] = each.rows, each.fingerprint
+        data = {name: {"rows": rows, "fingerprint": key} for name, (rows, key) in named.items()}
+        return DataFingerprint(data, self._data.bins)
+
+    def plan(
+        self, code: Shared[UserCode], first_round: int, threads: int, warn: Callable[[str], None]
+    ) -> TrainingPlan:
+        request, folds = self._request, None
+        if self.assignment:
+            rows = self.assignment.sorted
+            by_rank = [rows[each.start :][: each.rows] for each in self._data.partitions[0]]
+            folds = Folds(self.assignment.count, [Shared(each) for each in by_rank])
+            sets = [
+                (name, 2 * fold + held_out, [int(((r == fold) == held_out).sum()) for r in by_rank])
+                for fold in range(folds.count)
+                for held_out, name in enumerate(request.eval_names)
+            ]
+        else:
+            sets = list(self._eval_sets())
+        warnings: set[str] = set()
+        evaluations = [self._evaluation(*each, warnings.add) for each in sets]
+        for warning in sorted(warnings):
+            warn(warning)
+        return TrainingPlan(
+            booster_config=self._config,
+            resolved=request.resolved,
+            encoding=self.encoding,
+            evaluations=evaluations,
+            user_code=code,
+            rounds=request.rounds,
+            first_round=first_round,
+            start=self.start,
+            start_attributes=request.start.attributes() if request.start else {},  # type: ignore[arg-type]
+            exact_intercept=self._data.train.rows <= WHOLE_ROWS
+            and request.obj is None
+            and "base_score" not in dict(self._config.params),
+            device=self._data.spec.device,
+            threads=threads,
+            folds=folds,
+            shows_matrices=bool(request.obj or request.custom_metric),
+        )
+
+    def program(
+        self, plan: TrainingPlan, state: Snapshot, foreign_rounds: int
+    ) -> tuple[Boosting, int]:
+        """The program, and the bytes that its largest rank needs."""
+        earlier = state.until(foreign_rounds) if foreign_rounds else Snapshot()
+        foreign = [f for model in range(plan.models) if (f := earlier.forest(self.start, model))]
+        # Dropout predicts with the earlier trees in every round, so margins cannot stand in.
+        plain = plan.resolved.approx or (plan.dropout and bool(foreign))
+        if plain and self._data.spec.cache_folders:
+            raise ConfigError("external_memory cannot continue a model with dropout.")
+        if plain and (self._held or plan.folds):
+            raise _needs_raw_rows("Continuing a model with dropout")
+        finished = bool(state.round) and (state.stopped or state.round == plan.rounds)
+        spec = replace(self._data.spec, plain=plain)
+        program = Boosting(spec, plan, () if plain else foreign, foreign_rounds, finished)
+        sizes = {"outputs": plan.resolved.outputs, "folds": plan.models if plan.folds else 0}
+        needs_memory = self._held or not finished
+        return program, self._data.rank_bytes(plain=plain, **sizes) if needs_memory else 0
+
+    @staticmethod
+    def check_on_held(request: FitRequest, data: ScannedInputs) -> Encoding:
+        """Refuse a fit that needs other matrices. Return the encoding of its model."""
+        max_bin = data.spec.max_bin
+        if request.resolved.approx:
+            raise _needs_raw_rows("tree_method='approx'")
+        if request.resolved.max_bin != max_bin:
+            raise ConfigError(
+                f"This fit has max_bin={request.resolved.max_bin}, and the data was binned with "
+                f"{max_bin}. Pass max_bin to regrow.load, and load again for another."
+            )
+        return data.encoding_for(request.start) if request.start else data.encoding
+
+    def _assign(self, spec: FoldSpec, runner: Runner) -> Assignment:
+        train = self._data.train
+        if spec.folds in (self.encoding.names or ()):
+            raise ConfigError(
+                f"The column of folds was loaded as a feature. Add {spec.folds!r} to Data's ignore."
+            )
+        if self._request.resolved.ranking and train.groups is None:
+            raise ConfigError("A ranking objective needs qid, so that queries can be held out.")
+        return assign(spec, self._data.source, train, runner)
+
+    def _eval_sets(self) -> Iterator[tuple[str, int, list[int]]]:
+        """Yield each one's name, its place among a rank's matrices, and its rows on each rank."""
+        for name, each in self._data.evals.items():
+            matrix = self._data.inputs.index(each)
+            yield name, matrix, [partition.rows for partition in self._data.partitions[matrix]]
+
+    def _evaluation(
+        self, name: str, matrix: int, rows: Sequence[int], warn: Callable[[str], None]
+    ) -> Evaluation:
+        inexact = self._request.resolved.inexact_metrics
+        if self._request.custom_metric is not None:
+            inexact.append("the custom metric")
+        too_large = sum(rows) > metrics.MOST_GATHERED
+        if inexact and too_large:
+            warn(
+                f"The evaluation set {name!r} has over {metrics.MOST_GATHERED:,} rows, so "
+                f"{' and '.join(inexact)} will be an average over the ranks, and not exact."
+            )
+        return Evaluation(name, matrix, gathered=bool(inexact or not all(rows)) and not too_large)
+
+
+def _needs_raw_rows(what: str) -> ConfigError:
+    return ConfigError(
+        f"{what} needs the raw rows, and these matrices hold only their bins. Use regrow.train."
+    )

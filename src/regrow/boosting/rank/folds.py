@@ -1,0 +1,157 @@
+"""Cross-validation on one matrix: the folds take turns, each with its held-out rows hidden."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from xgboost import DMatrix
+
+from regrow.boosting.plan import TrainingPlan, UserCode
+from regrow.boosting.rank.booster import RankBooster
+from regrow.boosting.rank.margins import MarginCache
+from regrow.boosting.rank.metrics import Evaluator, margins_of, rounded
+from regrow.boosting.rank.models import blame_objective
+from regrow.boosting.snapshot import History, Snapshot, extend_history
+from regrow.journal import Scores
+from regrow.runtime.worker.channel import RankChannel
+from regrow.xgb.booster import Overrides
+from regrow.xgb.communicator import LocalExecutor, gather_trusted
+from regrow.xgb.matrix import LABELS, RowFields
+
+
+class FoldModels:
+    """A model for each fold, with a margin cache for each.
+
+    While a fold grows, the matrix does not hold its held-out labels at all, so no objective can
+    see them. Metrics and a custom objective get a matrix of just their rows, with no features.
+    """
+
+    def __init__(
+        self,
+        plan: TrainingPlan,
+        caches: Sequence[MarginCache],
+        channel: RankChannel,
+        state: Snapshot,
+        code: UserCode,
+        executor: LocalExecutor,
+    ) -> None:
+        assert plan.folds is not None
+        self._plan = plan
+        self._caches = caches
+        self._channel = channel
+        self._code = code
+        self._held = caches[0].held
+        self._fields = fields = self._held.loaded_fields()
+        self._folds = plan.folds.by_rank[channel.rank].get()
+        self._sides = [
+            fields.take(mask).featureless(plan.encoding.width)
+            for fold in range(plan.models)
+            for mask in self._masks(fold)
+        ]
+        self._fillers = self._share_fillers()
+        self._evaluator = Evaluator(plan, code, self._sides, executor)
+        self.boosters = [
+            RankBooster(plan, state.forest(None, fold), [self._held.matrix], executor, training)
+            for fold, training in enumerate(self._sides[::2])
+        ]
+
+    def grow(self, epoch: int, overrides: Overrides) -> tuple[Scores, Scores]:
+        by_fold: History = {}
+        for fold, model in enumerate(self.boosters):
+            model.apply(overrides)
+            self._select(fold)
+            with blame_objective(self._code):
+                model.grow(epoch, self._code.obj and partial(self._gradients, fold))
+            margins = margins_of(model.booster, self._held.matrix)
+            sides = self._plan.evaluations[2 * fold : 2 * fold + 2]
+            scores = {
+                side.name: self._evaluator.score_margins(side, margins[mask], epoch, overrides)
+                for side, mask in zip(sides, self._masks(fold), strict=True)
+            }
+            extend_history(by_fold, [{name: rounded(each) for name, each in scores.items()}])
+        return _summarise(by_fold, np.mean), _summarise(by_fold, np.std)
+
+    def save_margins(self, done: int) -> None:
+        for cache, model in zip(self._caches, self.boosters, strict=True):
+            self._held.change({}, cache.margins, self._channel.check)
+            cache.save(model.booster, done, self._channel.generation)
+
+    def _masks(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the fold's training rows, and its held-out rows."""
+        return self._folds != fold, self._folds == fold
+
+    def _select(self, fold: int) -> None:
+        hide = _hide_groups if self._plan.resolved.ranking else _hide_rows
+        fields = hide(self._fields, self._folds == fold, self._fillers[fold])
+        self._held.change(fields, self._caches[fold].margins, self._channel.check)
+
+    def _share_fillers(self) -> list[dict[str, np.ndarray]]:
+        """Return each fold's first training labels, which any objective accepts."""
+        values = self._fields.values
+        own = {
+            fold: {name: values[name][training.argmax()] for name in LABELS if values[name].size}
+            for fold in range(self._plan.models)
+            if (training := self._folds != fold).any()
+        }
+        ranks = [pickle.loads(part) for part in gather_trusted(pickle.dumps(own))]
+        return [next(r[fold] for r in ranks if fold in r) for fold in range(self._plan.models)]
+
+    def _gradients(self, fold: int, margins: np.ndarray, _: DMatrix) -> tuple[Any, ...]:
+        """Call the custom objective on the training rows, and give the others no gradient."""
+        assert self._code.obj is not None
+        training = self._folds != fold
+        own = margins[training]
+        gradients = self._code.obj(own, self._sides[2 * fold])
+        self._channel.check()
+        filled = np.zeros((2, *margins.shape), np.float32)
+        for whole, values in zip(filled, gradients, strict=True):
+            whole[training] = np.reshape(values, own.shape)
+        return tuple(filled)
+
+
+@np.errstate(invalid="ignore")  # A score may be infinite.
+def _summarise(by_fold: History, summary: Callable[[list[float]], Any]) -> Scores:
+    return {
+        side: rounded({name: summary(values) for name, values in metrics.items()})
+        for side, metrics in by_fold.items()
+    }
+
+
+def _hide_rows(
+    fields: RowFields, hidden: np.ndarray, filler: dict[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Return fields in which the hidden rows have the filler's labels, and no weight."""
+    if not fields.rows:
+        return {}
+    changed = {
+        name: np.where(
+            hidden if np.ndim(value) == 0 else hidden[:, None], value, fields.values[name]
+        )
+        for name, value in filler.items()
+    }
+    weight = fields.values["weight"]
+    if fields.group.size:  # XGBoost takes a weight for each group, so each row becomes one.
+        changed["group"] = np.ones(fields.rows, np.uint32)
+        weight = np.repeat(weight, fields.group) if weight.size else weight
+    changed["weight"] = (~hidden).astype(np.float32)
+    if weight.size:
+        changed["weight"] *= weight
+    return changed
+
+
+def _hide_groups(
+    fields: RowFields, hidden: np.ndarray, _: dict[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Return fields in which the hidden query groups have no pair of rows to rank.
+
+    Zero weights would not do, since XGBoost scales a rank's weights to a mean of 1.
+    """
+    changed = {"label": np.where(hidden, np.float32(0), fields.values["label"])}
+    if (weight := fields.values["weight"]).size:
+        groups = fields.of_groups(hidden)
+        changed["weight"] = np.where(groups, 1 if groups.all() else weight[~groups].mean(), weight)
+    return changed

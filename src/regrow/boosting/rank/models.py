@@ -1,0 +1,76 @@
+"""What grows in a round: one model, or in a cross-validation one for each fold."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from regrow.boosting.plan import TrainingPlan, UserCode
+from regrow.boosting.rank.booster import RankBooster
+from regrow.boosting.rank.margins import MarginCache
+from regrow.boosting.rank.metrics import Evaluator, rounded
+from regrow.boosting.snapshot import Snapshot
+from regrow.journal import Scores
+from regrow.runtime.failure import user_code, user_data
+from regrow.runtime.worker.channel import RankChannel
+from regrow.xgb.booster import Overrides
+from regrow.xgb.communicator import LocalExecutor
+
+
+class Models(Protocol):
+    """A rank's boosters in one generation. Making them and growing them are collective calls."""
+
+    boosters: list[RankBooster]
+
+    def grow(self, epoch: int, overrides: Overrides) -> tuple[Scores, Scores]:
+        """Add a round to each. Return its scores, and their deviations if they are means."""
+
+    def save_margins(self, done: int) -> None: ...
+
+
+class SingleModel:
+    """The model of a plain fit, with a margin cache for each of the rank's matrices."""
+
+    def __init__(
+        self,
+        plan: TrainingPlan,
+        caches: Sequence[MarginCache],
+        channel: RankChannel,
+        state: Snapshot,
+        code: UserCode,
+        executor: LocalExecutor,
+        *,
+        plain: bool,
+    ) -> None:
+        self._plan = plan
+        self._caches = caches
+        self._generation = channel.generation
+        self._code = code
+        matrices = [each.held.matrix for each in caches]
+        self.boosters = [RankBooster(plan, state.forest(plan.start), matrices, executor)]
+        if plain:
+            with blame_objective(code):
+                self.boosters[0].sketch(channel.generation, code.obj)
+        self._evaluator = Evaluator(plan, code, matrices, executor)
+
+    def grow(self, epoch: int, overrides: Overrides) -> tuple[Scores, Scores]:
+        [model] = self.boosters
+        model.apply(overrides)
+        with blame_objective(self._code):
+            model.grow(epoch, self._code.obj)
+        scores = {
+            each.name: rounded(values)
+            for each in self._plan.evaluations
+            if (values := self._evaluator.score(each, model.booster, epoch, overrides))
+        }
+        return scores, {}
+
+    def save_margins(self, done: int) -> None:
+        for cache in self._caches:
+            cache.save(self.boosters[0].booster, done, self._generation)
+
+
+def blame_objective(code: UserCode) -> AbstractContextManager[None]:
+    # A gradient of the wrong shape fails inside XGBoost, and is still the objective's fault.
+    return user_data() if code.obj is None else user_code("obj")

@@ -1,0 +1,220 @@
+"""One fit or one cross-validation, from its first event to its last."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+from contextlib import closing, suppress
+
+from xgboost import Booster
+
+from regrow import journal as events
+from regrow.boosting.driver.checkpoints import CheckpointManager
+from regrow.boosting.driver.planning import FitPlanner
+from regrow.boosting.driver.request import FitRequest
+from regrow.boosting.plan import TrainingPlan, UserCode
+from regrow.boosting.rank.rounds import FinalModel
+from regrow.boosting.snapshot import Snapshot
+from regrow.cluster import trial
+from regrow.cluster.objects import Shared
+from regrow.cluster.resources import ResourceSpec
+from regrow.cluster.termination import exit_on_sigterm
+from regrow.data.folds import Assignment
+from regrow.errors import ConfigError, RegrowError, keep_model
+from regrow.phrases import count
+from regrow.report import Metrics
+from regrow.rundir import RunDir
+from regrow.runtime.driver.group import WorkerGroup
+from regrow.runtime.driver.journal import Journal
+from regrow.runtime.driver.submissions import RankSubmission, share_code
+from regrow.training.result import CVResult, Recovered, Result
+from regrow.training.run import Run
+from regrow.xgb import version
+
+
+class Fit:
+    """One call of `train` or `cv` on a run's workers, with its own journal and run directory."""
+
+    def __init__(self, run: Run, request: FitRequest, listener: events.Listener) -> None:
+        self._run = run
+        self._request = request
+        self._journal = Journal([self._count_recovery, listener], stored=bool(request.run_dir))
+        self._recoveries: list[Recovered] = []
+        self._checkpoints: CheckpointManager | None = None
+        self._done = 0
+        self._threads_changed = False
+
+    @exit_on_sigterm()
+    def result(self) -> Result | CVResult:
+        request, journal = self._request, self._journal
+        name = os.fspath(request.run_dir) if request.run_dir else self._run.name
+        with closing(Metrics(name)) as gauges:
+            journal.listeners += [gauges, trial.Reporter()]
+            try:
+                with journal.waiting_out_outages(self._run.request.recovery.wait_seconds):
+                    result = self._fit()
+                journal.note(events.RunFinished(self._done))
+            except BaseException as error:
+                self._note_failure(error)
+                self._close_checkpoints()
+                with suppress(Exception):  # The first error is the one to raise.
+                    journal.deliver()
+                raise
+            try:
+                self._close_checkpoints()
+                journal.deliver()
+            except (RegrowError, KeyboardInterrupt) as error:
+                _attach(error, result.booster if isinstance(result, Result) else None)
+                raise
+        return result
+
+    def _fit(self) -> Result | CVResult:
+        run, request, journal = self._run, self._request, self._journal
+        stored = {}
+        if request.run_dir is not None:
+            stored = RunDir.check(request.run_dir, resume=request.resume)
+        with run.fitting(request, stored.get("tables", {})):
+            workers = run.workers.spec.workers
+            code = share_code(request.user_code, "the callbacks, obj and custom_metric")
+            least, params = workers.minimum or workers.count, request.params_by_name()
+            journal.note(events.Started(request.rounds, workers.count, least, params))
+            if run.held:  # A fit that is refused must not leave its mark on a run directory.
+                FitPlanner.check_on_held(request, run.held)
+            ranks, threads = self._open_checkpoints(run.workers.spec)
+            for warning in () if run.held else run.opened.warnings:
+                journal.warn(warning)
+            if request.resolved.sampling and not version.REPEATS_SAMPLES:
+                journal.warn(
+                    "With row or column sampling, XGBoost 3.2 gives a slightly different model "
+                    "after a fault. Upgrade XGBoost, or leave sampling out."
+                )
+            with run.serving(journal, ranks, request.faults) as group:
+                data = run.scan(group, ranks, request.resolved.max_bin, request.start)
+                planner = FitPlanner(request, data, group, held=bool(run.held))
+                evals = {} if request.folds else {n: each.rows for n, each in data.evals.items()}
+                journal.note(events.DataRead(data.train.rows, data.encoding.width, evals, ranks))
+                return self._boost(group, planner, code, data.train.rows, ranks, threads)
+
+    def _boost(
+        self,
+        group: WorkerGroup,
+        planner: FitPlanner,
+        code: Shared[UserCode],
+        rows: int,
+        ranks: int,
+        threads: int,
+    ) -> Result | CVResult:
+        journal, checkpoints = self._journal, self._checkpoints
+        state, fingerprint = Snapshot(), planner.fingerprint()
+        if checkpoints:
+            state, fingerprint = checkpoints.take_up(fingerprint, planner.start)
+        plan = planner.plan(code, state.round, threads, journal.warn)
+        program, rank_bytes = planner.program(plan, state, fingerprint.foreign_rounds)
+
+        def on_keep(old: Snapshot, new: Snapshot) -> None:
+            for round_ in range(old.round, new.round):
+                journal.note(events.RoundDone(round_, new.results[round_].scores))
+            self._watch_threads(old, new)
+            if checkpoints:
+                checkpoints.save(plan, fingerprint, new)
+
+        job = RankSubmission(program, state, ranks, on_keep, rank_bytes=rank_bytes)
+        job.on_message = lambda rank, item: journal.note(events.RankMessage(rank, item))
+        ending: FinalModel | None = None
+        try:
+            ending = group.run(job)[0]
+        except (RegrowError, KeyboardInterrupt) as error:
+            _attach(error, None if plan.folds else next(iter(plan.models_so_far(job.state)), None))
+            raise
+        finally:
+            state = job.state
+            if ending and ending.stopped and not state.stopped:  # Before a round, not after one.
+                state = dataclasses.replace(
+                    state, callback_states=(ending.callback_state,), stopped=True
+                )
+            if checkpoints:
+                checkpoints.save(plan, fingerprint, state, now=True)
+        assert ending is not None
+        self._done = state.round
+        if planner.assignment:
+            return self._cv_result(plan, state, planner.assignment)
+        booster = plan.booster_config.booster(ending.model, ending.callback_state.overrides)
+        return Result(booster, state.history(), rows, ranks, self._recoveries, job.messages())
+
+    def _cv_result(self, plan: TrainingPlan, state: Snapshot, folds: Assignment) -> CVResult:
+        callbacks = state.callback_state(0)
+        if state.stopped and callbacks and (best := callbacks.attributes.get("best_iteration")):
+            state = state.until(int(best) + 1)
+        history, deviations = {}, state.deviations()
+        for name, metrics in state.history().items():
+            for metric, means in metrics.items():
+                history[f"{name}-{metric}-mean"] = means
+                if metric in deviations.get(name, ()):  # It is not, if a callback has added it.
+                    history[f"{name}-{metric}-std"] = deviations[name][metric]
+        return CVResult(history, plan.models_so_far(state), folds.stored, self._recoveries)
+
+    def _open_checkpoints(self, spec: ResourceSpec) -> tuple[int, int]:
+        """Return the ranks and the threads of each, which a run directory may have fixed."""
+        run, request, asked = self._run, self._request, self._request.resolved.threads
+        threads = _rank_threads(spec, run.ranks, asked)
+        if request.run_dir is None:
+            return run.ranks, threads
+        seconds = run.request.recovery.checkpoint_seconds
+        self._checkpoints = stored = CheckpointManager(
+            request, run.opened.snapshots, run.ranks, threads, seconds, self._journal
+        )
+        if run.held and stored.ranks != run.ranks:
+            raise ConfigError(
+                f"The run directory holds a run of {count(stored.ranks, 'rank')}, and the data is "
+                f"loaded in {run.ranks}. Load it with Workers(ranks={stored.ranks})."
+            )
+        stored.look()
+        if spec.workers.ranks not in (None, stored.ranks):
+            self._journal.warn(f"The run keeps the {stored.ranks} ranks that it began with.")
+        if _rank_threads(spec, stored.ranks, asked) > stored.threads or (
+            asked and threads != stored.threads
+        ):
+            kept = count(stored.threads, "thread")
+            self._journal.warn(f"Each rank keeps the {kept} that it began with.")
+        return stored.ranks, stored.threads
+
+    def _watch_threads(self, old: Snapshot, new: Snapshot) -> None:
+        for rank, (before, now) in enumerate(zip(old.threads, new.threads, strict=False)):
+            if before != now and not self._threads_changed:
+                self._threads_changed = True
+                self._journal.warn(
+                    f"Rank {rank} went from {count(before, 'thread')} to {now}, since a machine "
+                    "has fewer cores than a rank has threads. The model may differ from an "
+                    "undisturbed run's."
+                )
+
+    def _close_checkpoints(self) -> None:
+        if self._checkpoints:
+            self._checkpoints.close()
+
+    def _note_failure(self, error: BaseException) -> None:
+        if isinstance(error, Exception):
+            self._journal.note(events.RunFailed(type(error).__name__, str(error)))
+        else:
+            self._journal.note(events.RunInterrupted())
+
+    def _count_recovery(self, event: events.JournalEvent) -> None:
+        if isinstance(event, events.RunResumed) and not event.planned:
+            fields = (getattr(event, field.name) for field in dataclasses.fields(Recovered))
+            self._recoveries.append(Recovered(*fields))
+
+
+def _attach(error: RegrowError | KeyboardInterrupt, booster: Booster | None) -> None:
+    if isinstance(error, RegrowError):
+        error.booster = booster
+    else:
+        keep_model(error, booster)
+
+
+def _rank_threads(spec: ResourceSpec, ranks: int, asked: int | None) -> int:
+    """Return the threads that fill a worker's CPUs even when the run is at its largest."""
+    if asked:
+        return min(asked, spec.threads)
+    most = spec.workers.maximum or spec.workers.count
+    return math.ceil(spec.threads / max(1, ranks // most))

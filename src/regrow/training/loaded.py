@@ -1,0 +1,168 @@
+"""`regrow.load`, and the loaded data that it returns."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import Any, Literal, Self, cast
+
+from xgboost.callback import TrainingCallback
+
+from regrow import remote
+from regrow.boosting.driver.request import DEFAULT_MAX_BIN, FitRequest, LoadRequest
+from regrow.chaos import Fault
+from regrow.config import Network, Recovery, Workers
+from regrow.data import Data
+from regrow.data.folds import FoldSpec
+from regrow.errors import ConfigError
+from regrow.report import Progress
+from regrow.runtime.threads import spawn
+from regrow.training.observer import Observer
+from regrow.training.result import CVResult, Result
+from regrow.training.sites import LocalRun, RemoteRun
+from regrow.xgb.booster import StartModel
+from regrow.xgb.parameters import Params
+
+
+def load(
+    data: Data,
+    *,
+    evals: Sequence[tuple[Data, str]] | None = None,
+    workers: int | Workers | None = None,
+    recovery: Recovery | None = None,
+    network: Network | None = None,
+    external_memory: bool | str | os.PathLike[str] = False,
+    max_bin: int = DEFAULT_MAX_BIN,
+) -> LoadedData:
+    """Start workers and bin the data on them once, for many fits. The arguments are `train`'s.
+
+    Use the result in a `with` block, or call its `close`.
+    """
+    request = LoadRequest(
+        data,
+        evals=evals,
+        workers=workers,
+        recovery=recovery,
+        network=network,
+        external_memory=external_memory,
+        max_bin=max_bin,
+    )
+    with closing(Progress(verbose_eval=False)) as progress:
+        return LoadedData(
+            request, (RemoteRun if remote.is_client() else LocalRun)(request, progress)
+        )
+
+
+class LoadedData:
+    """Matrices that stay on their workers, through faults, until it is closed.
+
+    It serves one fit at a time. Calls from several threads take turns.
+    """
+
+    def __init__(self, request: LoadRequest, run: LocalRun | RemoteRun) -> None:
+        self._request = request
+        self._run = run
+        # The garbage collector may run on a thread that closing would wait for.
+        self._finalizer = weakref.finalize(self, spawn, "close", run.close)
+        self._finalizer.atexit = False  # The workers end with this process anyway.
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"LoadedData({self._request.data!r}{'' if self._finalizer.alive else ', closed'})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError(
+            "Loaded data belongs to the process that loaded it, and cannot be copied. Call "
+            "regrow.load in the process that trains"
+        )
+
+    def close(self) -> None:
+        """Free the workers."""
+        if self._finalizer.detach():
+            self._run.close()
+
+    def train(
+        self,
+        params: Params,
+        num_boost_round: int = 10,
+        *,
+        obj: Callable[..., Any] | None = None,
+        custom_metric: Callable[..., Any] | None = None,
+        maximize: bool | None = None,
+        early_stopping_rounds: int | None = None,
+        verbose_eval: bool | int | None = True,
+        xgb_model: StartModel | None = None,
+        callbacks: Sequence[TrainingCallback] | None = None,
+        run_dir: str | os.PathLike[str] | None = None,
+        resume: Literal["auto", "never", "require"] = "auto",
+        chaos: Sequence[Fault] | None = None,
+        on_event: Callable[[dict[str, Any]], object] | None = None,
+    ) -> Result:
+        """Return what `regrow.train` returns for the loaded data and these arguments."""
+        observer = Observer(verbose_eval, on_event, callbacks)
+        request = FitRequest(
+            load=self._request,
+            params=params,
+            num_boost_round=num_boost_round,
+            obj=obj,
+            custom_metric=custom_metric,
+            maximize=maximize,
+            early_stopping_rounds=early_stopping_rounds,
+            xgb_model=xgb_model,
+            callbacks=observer.for_workers,
+            run_dir=run_dir,
+            resume=resume,
+            chaos=chaos,
+        )
+        return cast(Result, self._fit(request, observer))
+
+    def cv(
+        self,
+        params: Params,
+        num_boost_round: int = 10,
+        *,
+        folds: int | str = 5,
+        by: str | None = None,
+        stratified: bool = False,
+        seed: int = 0,
+        obj: Callable[..., Any] | None = None,
+        custom_metric: Callable[..., Any] | None = None,
+        maximize: bool | None = None,
+        early_stopping_rounds: int | None = None,
+        verbose_eval: bool | int | None = True,
+        callbacks: Sequence[TrainingCallback] | None = None,
+        run_dir: str | os.PathLike[str] | None = None,
+        resume: Literal["auto", "never", "require"] = "auto",
+        chaos: Sequence[Fault] | None = None,
+        on_event: Callable[[dict[str, Any]], object] | None = None,
+    ) -> CVResult:
+        """Return what `regrow.cv` returns for the loaded training set and these arguments."""
+        observer = Observer(verbose_eval, on_event, callbacks)
+        request = FitRequest(
+            load=self._request,
+            params=params,
+            num_boost_round=num_boost_round,
+            folds=FoldSpec(folds, by, stratified, seed),
+            obj=obj,
+            custom_metric=custom_metric,
+            maximize=maximize,
+            early_stopping_rounds=early_stopping_rounds,
+            callbacks=observer.for_workers,
+            run_dir=run_dir,
+            resume=resume,
+            chaos=chaos,
+        )
+        return cast(CVResult, self._fit(request, observer))
+
+    def _fit(self, request: FitRequest, observer: Observer) -> Any:
+        if not self._finalizer.alive:
+            raise ConfigError("This loaded data has been closed. Call regrow.load again.")
+        with observer:
+            return self._run.fit(request, observer)

@@ -1,0 +1,88 @@
+"""What follows a fit in the caller's own process: the display, `on_event` and Optuna."""
+
+from __future__ import annotations
+
+import copy
+import pickle
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xgboost.callback import TrainingCallback
+
+from regrow.boosting.driver.request import check_function
+from regrow.config import check_kind, check_whole
+from regrow.errors import UserCodeError
+from regrow.journal import EventDict, JournalEvent, RankMessage, RoundDone
+from regrow.report import Progress
+from regrow.report.log import logger
+from regrow.runtime.failure import user_code
+
+
+class Observer:
+    """Shows each event, and hands it to the user's code.
+
+    Optuna's callback is taken out of the others and called here, since a worker would report to
+    a copy of its trial.
+    """
+
+    def __init__(
+        self,
+        verbose_eval: bool | int | None,
+        on_event: Callable[[EventDict], object] | None,
+        callbacks: Sequence[TrainingCallback] | None,
+    ) -> None:
+        if not isinstance(verbose_eval, bool | None):
+            check_whole("verbose_eval", verbose_eval, least=0)
+        check_function("on_event", on_event)
+        check_kind("callbacks", callbacks, list, tuple)
+        self._verbose_eval = verbose_eval
+        self._on_event = on_event
+        self._optunas = [each for each in callbacks or () if _is_optunas(each)]
+        self.for_workers = [each for each in callbacks or () if not _is_optunas(each)]
+        self._is_pruned = False
+
+    def __enter__(self) -> Observer:
+        self._progress = Progress(self._verbose_eval)
+        for each in self.for_workers:
+            if any(map(_is_optunas, getattr(each, "__dict__", {}).values())):
+                logger.warning(
+                    f"{type(each).__name__} runs on the workers, so it has only a copy of its "
+                    "Optuna object. To prune, use on_event or XGBoostPruningCallback."
+                )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._progress.close()
+
+    def __call__(self, event: JournalEvent) -> None:
+        self._progress(event)
+        # How many rounds follow a pruning is chance, and must not reach the study.
+        if self._is_pruned:
+            return
+        try:
+            self._tell(event)
+        except UserCodeError as error:
+            optuna = sys.modules.get("optuna")
+            if not (optuna and isinstance(error.__cause__, optuna.TrialPruned)):
+                raise
+            self._is_pruned = True
+            raise error.__cause__ from None
+
+    def _tell(self, event: JournalEvent) -> None:
+        if self._on_event is not None:
+            with user_code("on_event"):
+                told = copy.deepcopy(event.as_dict())
+                if isinstance(event, RankMessage):
+                    told["item"] = pickle.loads(event.item)
+                self._on_event(told)
+        for each in self._optunas if isinstance(event, RoundDone) else ():
+            assert isinstance(event, RoundDone)
+            latest: Any = {n: {k: [v] for k, v in s.items()} for n, s in event.metrics.items()}
+            with user_code(f"{type(each).__name__}.after_iteration"):
+                each.after_iteration(None, event.round, latest)
+
+
+def _is_optunas(value: object) -> bool:
+    packages = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+    return not packages.isdisjoint({"optuna", "optuna_integration"})
