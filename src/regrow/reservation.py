@@ -89,6 +89,17 @@ class Reservation:
         finally:
             group.rest()
 
+    def adapt(self, needs: Needs) -> bool:
+        """Take on a call's number of ranks, if its workers are otherwise the same as these."""
+        own, ranks = self.needs.workers, needs.workers.ranks if needs.workers else None
+        if (
+            self.is_broken
+            or replace(self.needs, workers=own and replace(own, ranks=ranks)) != needs
+        ):
+            return False
+        self.spec = replace(self.spec, workers=replace(self.spec.workers, ranks=ranks))
+        return True
+
     @property
     def is_broken(self) -> bool:
         return self._group is not None and self._group.is_broken
@@ -178,7 +189,7 @@ def reserve(needs: Needs, *, borrow: bool = False) -> Iterator[Reservation]:
             yield lender
         elif kept and not kept.turns.is_mine:
             stack.enter_context(kept.turns.take())
-            if kept.reservation and (kept.reservation.needs != needs or kept.reservation.is_broken):
+            if kept.reservation and not kept.reservation.adapt(needs):
                 kept.release()
             kept.reservation = kept.reservation or Reservation(needs, lasting=True)
             with kept.reservation.turns.take():

@@ -2,13 +2,16 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import xgboost
 
 from regrow.boosting.plan import TrainingPlan, UserCode
+from regrow.boosting.rank.held import HeldMatrix
 from regrow.boosting.rank.margins import MarginCache
+from regrow.boosting.rank.models import SingleModel
 from regrow.boosting.rank.rounds import RoundLoop
 from regrow.boosting.snapshot import Snapshot
 from regrow.data import Encoding
@@ -41,9 +44,10 @@ def test_a_halt_hands_in_its_rounds_without_touching_a_booster_that_is_in_use(mo
     monkeypatch.setattr(
         "regrow.runtime.worker.channel.CAPTURE_SHARE", 1e-9
     )  # Rounds 1 and 2 stay unsent.
-    matrix = MarginCache(xgboost.QuantileDMatrix(*support.rows()), 0)
+    cache = MarginCache(HeldMatrix(xgboost.QuantileDMatrix(*support.rows())))
+    make = partial(SingleModel, plan, [cache], channel, Snapshot(), plain=False)
     with ThreadPoolExecutor(1) as pool:
-        rank = pool.submit(RoundLoop(plan, [matrix], channel, Snapshot()).run, plain=False)
+        rank = pool.submit(RoundLoop(plan, make, channel, Snapshot()).run)
         assert inside.wait(60)
         try:
             with monkeypatch.context() as patch:

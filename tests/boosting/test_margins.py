@@ -5,6 +5,7 @@ import pytest
 import xgboost
 from numpy.testing import assert_array_equal
 
+from regrow.boosting.rank.held import HeldMatrix
 from regrow.boosting.rank.margins import MarginCache
 from regrow.boosting.snapshot import RoundResult, Snapshot
 from regrow.xgb.forest import Forest
@@ -15,23 +16,25 @@ PARAMS = {"objective": "multi:softprob", "num_class": 3, "max_depth": 2, "nthrea
 
 
 def copy():
-    return MarginCache(xgboost.QuantileDMatrix(FEATURES, np.digitize(SIGNAL, [-1, 1])), 0)
+    return MarginCache(HeldMatrix(xgboost.QuantileDMatrix(FEATURES, np.digitize(SIGNAL, [-1, 1]))))
 
 
 def grown(rounds, **params):
-    return xgboost.train(PARAMS | params, copy().matrix, rounds)
+    return xgboost.train(PARAMS | params, copy().held.matrix, rounds)
 
 
 def state_of(booster, generation=0):
     forest = Forest.of(booster.save_raw())
     return Snapshot(
-        0, tuple(RoundResult(layer, {}, generation) for layer in forest.rounds), forest.header
+        0, tuple(RoundResult((layer,), {}, generation) for layer in forest.rounds), (forest.header,)
     )
 
 
 def assert_stands_at(margin_caches, booster):
-    margins = xgboost.DMatrix.get_base_margin(margin_caches.matrix)
-    assert_array_equal(margins.ravel(), booster.predict(copy().matrix, output_margin=True).ravel())
+    margins = xgboost.DMatrix.get_base_margin(margin_caches.held.matrix)
+    assert_array_equal(
+        margins.ravel(), booster.predict(copy().held.matrix, output_margin=True).ravel()
+    )
 
 
 @pytest.fixture

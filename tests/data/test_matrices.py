@@ -7,9 +7,11 @@ import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 
 from regrow import DataError
+from regrow.boosting.rank.margins import StartMargins
 from regrow.boosting.rank.matrices import Bins, build_matrix, matrix_bytes
 from regrow.data import Data
 from regrow.xgb.categories import model_encoding
+from regrow.xgb.forest import Forest
 from tests.data.helpers import boost, fit, frame, load, matrix_of, oracle
 
 pytestmark = pytest.mark.core
@@ -107,9 +109,11 @@ def test_a_starting_models_margins_come_from_the_raw_rows():
     start = fit(Data(frame(seed=1), "y"))
     table = frame(1000, seed=2)
     prepared = load(Data(table, "y"), known=model_encoding(start), max_bin=4)
-    matrix = matrix_of(prepared, max_bin=4, start_model=start)
+    matrix_of(
+        prepared, max_bin=4, start=(margins := StartMargins([Forest.of(start.save_raw())], 1))
+    )
     features = table.drop(columns="y").astype({"city": "category"})
-    assert_array_equal(matrix.get_base_margin(), start.inplace_predict(features))
+    assert_array_equal(margins.take(0), start.inplace_predict(features))
 
 
 def test_a_sparse_matrix_gives_xgboosts_own_model():

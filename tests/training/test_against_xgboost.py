@@ -3,7 +3,6 @@
 import os
 import re
 import warnings
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -11,10 +10,6 @@ import xgboost
 from xgboost.core import XGBoostError
 
 import regrow
-from regrow.cluster import connection
-from regrow.cluster.resources import resolve_resources
-from regrow.runtime.driver.group import WorkerGroup
-from regrow.runtime.driver.journal import Journal
 from tests import support
 from tests.support import Events, assert_same_history, train
 
@@ -58,23 +53,11 @@ def task(objective):
     return params, roles
 
 
-@pytest.fixture(scope="module")
-def warm_group():
-    connection.connect()
-    spec = resolve_resources(regrow.Workers(1, ranks=2, cpus=1))
-    with WorkerGroup(spec, regrow.Recovery(), regrow.Network(), Journal()) as group:
-        yield group
-
-
-@pytest.fixture(autouse=True)
-def _on_one_warm_worker(warm_group, monkeypatch):
+@pytest.fixture(scope="module", autouse=True)
+def _warm_workers():
     """Starting a worker for each of these fits would take most of their time."""
-
-    class Borrowed(nullcontext):
-        def __getattr__(self, name):
-            return getattr(warm_group, name)
-
-    monkeypatch.setattr("regrow.training.run.WorkerGroup", lambda *_: Borrowed())
+    with regrow.keep_workers():
+        yield
 
 
 def compare(params, roles, folder=None, *, start=None, rounds=ROUNDS, **options):

@@ -16,7 +16,7 @@ from regrow.cluster.installation import installation
 from regrow.errors import ConfigError
 from regrow.xgb import errors, is_inside_xgboost, parameters, version
 from regrow.xgb.booster import BoosterConfig, LazyBooster, parse_scores, setting
-from regrow.xgb.matrix import BatchIterator
+from regrow.xgb.matrix import BatchIterator, RowFields
 from tests.support import rows
 
 pytestmark = pytest.mark.core
@@ -180,3 +180,15 @@ def test_the_frame_that_waits_for_native_code_counts_as_xgboost_and_the_users_do
         sys.setprofile(None)
     assert frames, "XGBoost no longer checks its native calls in `_check_call`"
     assert all(map(is_inside_xgboost, frames)), "XGBoost calls native code from another package"
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_an_empty_array_clears_a_field_of_a_matrix(outputs):
+    features, signal = rows(50)
+    labels = np.column_stack([signal] * outputs)
+    fresh, used = (xgboost.QuantileDMatrix(features, labels) for _ in range(2))
+    loaded, margins = RowFields.of(used), used.get_base_margin()
+    ones = np.ones(50)
+    used.set_info(label=-labels, weight=2 * ones, base_margin=labels, label_lower_bound=ones)
+    loaded.write(used)
+    used.set_base_margin(margins)
+    models = [xgboost.train({}, matrix, 2).save_raw() for matrix in (fresh, used)]
+    assert models[0] == models[1], "A fit on loaded data would inherit the last one's fields."
