@@ -64,7 +64,8 @@ def bucket(tmp_path, monkeypatch):
     xgboost.train({}, matrix("flights"), 2).save_model("model.ubj")
     write_deltalake("lake/flights", lake.flights(ROWS, seed=0))
     Path("sales.csv").write_text("price;sold\n1,5;3\n2,25;4\n")
-    return {"features": np.eye(3), "labels": np.arange(3), "weights": np.array([1, 2, 4])}
+    frame, late = flights("flights")
+    return {"frame": frame, "late": late, "features": np.eye(3), "labels": np.arange(3), "weights": np.array([1, 2, 4])}
 
 
 def check_readme(example):
@@ -148,6 +149,18 @@ def check_prediction(example):
     scores = pd.read_parquet("scores")
     assert list(scores["flight_id"]) == list(range(ROWS))
     assert_array_equal(np.stack(scores["prediction"]), predictions(booster, pred_contribs=True))
+
+
+def check_search(example):
+    params = {**LOGISTIC, "eval_metric": "auc"}
+    expected = xgboost.train(params | {"max_depth": 2}, matrix("flights"), 20)
+    assert_array_equal(predictions(example.shallow.booster), predictions(expected))
+    assert np.argmax(means := example.scores.history["test-auc-mean"]) == len(means) - 1
+    best = xgboost.train(params | example.study.best_params, matrix("flights"), 20)
+    assert example.study.best_value == pytest.approx(
+        float(best.eval(xgboost.DMatrix(*flights("flights-valid"))).rpartition(":")[2])
+    )
+    assert example.search.best_params_ == {"max_depth": 1}, "deep trees overfit"
 
 
 @pytest.mark.parametrize("page", pages_with("python"))

@@ -96,7 +96,7 @@ class RowFields:
             if name == "weight" and values.size and self.group.size:
                 return values.compress(groups)
             if name == "base_margin" and values.ndim == 1 and values.size > self.rows:
-                return values.reshape(self.rows, -1)[mask].ravel()
+                return np.ravel(values.reshape(self.rows, -1)[mask])
             return np.asarray(values[mask]) if values.size else values
 
         values = {name: chosen(name, values) for name, values in self.values.items()}
