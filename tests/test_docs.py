@@ -65,7 +65,13 @@ def bucket(tmp_path, monkeypatch):
     write_deltalake("lake/flights", lake.flights(ROWS, seed=0))
     Path("sales.csv").write_text("price;sold\n1,5;3\n2,25;4\n")
     frame, late = flights("flights")
-    return {"frame": frame, "late": late, "features": np.eye(3), "labels": np.arange(3), "weights": np.array([1, 2, 4])}
+    return {
+        "frame": frame,
+        "late": late,
+        "features": np.eye(3),
+        "labels": np.arange(3),
+        "weights": np.array([1, 2, 4]),
+    }
 
 
 def check_readme(example):

@@ -58,13 +58,13 @@ def kill_a_worker(events):
     return victim["worker"]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="class")
 def loaded():
     with regrow.load(DATA, workers=TWO, **SETS) as data, regrow.keep_workers():
         yield data
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="class")
 def expected(loaded):
     return alone(BINARY, 12)
 

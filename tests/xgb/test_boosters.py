@@ -180,6 +180,8 @@ def test_the_frame_that_waits_for_native_code_counts_as_xgboost_and_the_users_do
         sys.setprofile(None)
     assert frames, "XGBoost no longer checks its native calls in `_check_call`"
     assert all(map(is_inside_xgboost, frames)), "XGBoost calls native code from another package"
+
+
 @pytest.mark.parametrize("outputs", [1, 2])
 def test_an_empty_array_clears_a_field_of_a_matrix(outputs):
     features, signal = rows(50)

@@ -63,7 +63,7 @@ class LoadedData:
 
     def __init__(self, request: LoadRequest, run: LocalRun | RemoteRun) -> None:
         self._request = request
-        self._run = run
+        self._run: LocalRun | RemoteRun | None = run
         # The garbage collector may run on a thread that closing would wait for.
         self._finalizer = weakref.finalize(self, spawn, "close", run.close)
         self._finalizer.atexit = False  # The workers end with this process anyway.
@@ -75,7 +75,7 @@ class LoadedData:
         self.close()
 
     def __repr__(self) -> str:
-        return f"LoadedData({self._request.data!r}{'' if self._finalizer.alive else ', closed'})"
+        return f"LoadedData({self._request.data!r}{'' if self._run else ', closed'})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError(
@@ -85,8 +85,9 @@ class LoadedData:
 
     def close(self) -> None:
         """Free the workers."""
-        if self._finalizer.detach():
-            self._run.close()
+        run, self._run = self._run, None  # With it go the objects that it shares with them.
+        if self._finalizer.detach() and run:
+            run.close()
 
     def train(
         self,
@@ -162,7 +163,7 @@ class LoadedData:
         return cast(CVResult, self._fit(request, observer))
 
     def _fit(self, request: FitRequest, observer: Observer) -> Any:
-        if not self._finalizer.alive:
+        if (run := self._run) is None:
             raise ConfigError("This loaded data has been closed. Call regrow.load again.")
         with observer:
-            return self._run.fit(request, observer)
+            return run.fit(request, observer)
