@@ -19,7 +19,7 @@ from regrow.runtime.worker.shards import ShardEntry
 from tests.cluster.runs import eventually
 from tests.runtime.support import TIMEOUT_SECONDS, Local, Mailbox
 
-CONFIG = WorkerConfig(1, 30, True, True)
+CONFIG = WorkerConfig(1, 30, True, True, 30, 0)
 
 
 @pytest.fixture
