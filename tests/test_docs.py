@@ -131,6 +131,14 @@ def check_faults(example):
     assert default_ranks(workers) == 16, "an elastic run has twice as many ranks as workers"
 
 
+def check_formats(example):
+    (libsvm,) = example.expressions
+    Path("train.libsvm").write_text("1:2 qid:7 0:0.5 2:3 # comment\n0:2 qid:7 1:4\n")
+    ready = load(libsvm).inputs[0]
+    assert_array_equal(gather(ready).toarray(), [[0.5, 0, 3], [0, 4, 0]])
+    assert [gather(ready, role).tolist() for role in ("label", "qid")] == [[1, 0], [0, 0]]
+
+
 def check_gangs(example):
     assert (example.first, example.second) == ([3, 3], [5, 5])
 

@@ -13,7 +13,7 @@ from regrow.data import Data, open_input
 from regrow.data.sources.base import ColumnRequest
 from regrow.data.stores import patience, remote, retries
 from regrow.data.stores.patience import OncePerOutage, Patience
-from regrow.data.stores.retries import Backoff, is_passing, patiently
+from regrow.data.stores.retries import Backoff, is_passing
 from tests.data.helpers import frame, gather, load
 from tests.data.store import LISTING, Store
 
@@ -139,21 +139,6 @@ def test_each_of_arrows_clients_shows_a_refusal_as_one(store, client):
         make[client]().open_input_file(f"lake/{KEY}")
     assert store.faults[403]
     assert is_passing(caught.value) is False
-
-
-def test_another_librarys_errors_are_judged_by_its_caller():
-    errors = [KeyError("busy"), KeyError("busy"), KeyError("denied"), ZeroDivisionError()]
-
-    def call():
-        raise errors.pop(0)
-
-    def passing(error):
-        return error.args == ("busy",) if isinstance(error, KeyError) else None
-
-    with pytest.raises(DataError, match="Cannot open the log: 'denied'"):
-        patiently(call, "the log", passing=passing)
-    with pytest.raises(ZeroDivisionError):
-        patiently(call, "the log", passing=passing)
 
 
 def test_pauses_grow_to_a_limit_and_differ_between_readers(monkeypatch):

@@ -12,7 +12,7 @@ import pytest
 from regrow.data import LocalRunner
 from regrow.data.sources.base import ColumnRequest
 from regrow.data.sources.listing import list_files
-from regrow.data.sources.parquet import ParquetSource, TableFile, table_contents
+from regrow.data.sources.parquet import ParquetSource, table_contents
 from regrow.data.sources.skipping import Bounds, group_bounds
 from regrow.data.sources.wants import wants
 from regrow.data.stores.ahead import reading_ahead
@@ -57,18 +57,8 @@ def listed(store, where):
     return ParquetSource(listing, where).scan(LocalRunner(), ColumnRequest())
 
 
-def logged(store, where):
-    keys = {day: f"t/day={day}/a.parquet" for day in range(3)}
-    files = [
-        TableFile(f"lake/{key}", (store.folder / key).stat().st_size, {"day": pa.scalar(day)})
-        for day, key in keys.items()
-    ]
-    return table_contents(store.filesystem(), files, where)
-
-
-@pytest.mark.parametrize("contents_of", [listed, logged])
-def test_what_is_ruled_out_is_not_fetched_and_rows_keep_their_places(store, contents_of):
-    parts = wanted(contents_of(store, Among({"day": [1], "lot": [2, 3, 9]})))
+def test_what_is_ruled_out_is_not_fetched_and_rows_keep_their_places(store):
+    parts = wanted(listed(store, Among({"day": [1], "lot": [2, 3, 9]})))
     assert [(part.first_row, part.rows) for part in parts] == [
         (2 * ROWS, 2 * ROWS),
         (9 * ROWS, ROWS),
@@ -80,9 +70,8 @@ def test_what_is_ruled_out_is_not_fetched_and_rows_keep_their_places(store, cont
     assert store.sent[key] < 0.45 * (store.folder / key).stat().st_size
 
 
-@pytest.mark.parametrize("contents_of", [listed, logged])
-def test_the_columns_are_known_when_all_is_ruled_out(store, contents_of):
-    contents = contents_of(store, Among({"day": [7]}))
+def test_the_columns_are_known_when_all_is_ruled_out(store):
+    contents = listed(store, Among({"day": [7]}))
     assert not wanted(contents)
     assert [schema.names for schema in contents.schemas.values()] == [["lot", "x", "day"]]
 
@@ -114,17 +103,17 @@ def test_bounds_have_the_columns_type_and_leave_nested_columns_out(tmp_path):
 def test_a_tables_far_times_in_sparks_old_form_do_not_wrap_round(tmp_path):
     table, path = pa.table({"until": [datetime.datetime(9999, 12, 31)]}), tmp_path / "a"
     pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
-    files = [TableFile(str(path), path.stat().st_size, {})]
+    files = {str(path): path.stat().st_size}
     [part] = table_contents(pyarrow.fs.LocalFileSystem(), files).parts
     assert pa.Table.from_batches(part.read(["until"], 9)) == table
 
 
 @pytest.mark.core
 def test_files_that_differ_only_in_field_ids_keep_their_own_schemas(tmp_path):
-    files = []
+    files = {}
     for number in b"1", b"2":
         schema = pa.schema([pa.field("x", pa.int8(), metadata={"PARQUET:field_id": number})])
         pq.write_table(schema.empty_table(), path := tmp_path / number.decode(), store_schema=False)
-        files += [TableFile(str(path), path.stat().st_size, {})] * 2
+        files[str(path)] = path.stat().st_size
     schemas = table_contents(pyarrow.fs.LocalFileSystem(), files).schemas.values()
     assert [schema[0].metadata[b"PARQUET:field_id"] for schema in schemas] == [b"1", b"2"]

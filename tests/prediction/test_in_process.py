@@ -203,3 +203,9 @@ def test_an_untrained_model_and_the_wrong_width_are_refused(model):
         regrow.predict(xgboost.Booster(), FEATURES)
     with pytest.raises(regrow.DataError, match="5 features, and the model has 6"):
         regrow.predict(model, FEATURES[:, :5])
+
+
+def test_a_wrong_kept_column_of_files_fails_before_any_worker_starts(model, frame, tmp_path):
+    frame.to_parquet(path := tmp_path / "rows.parquet")
+    with pytest.raises(regrow.DataError, match=r"no column 'id' \(in keep\)"):
+        regrow.predict(model, regrow.Data(path), output=tmp_path / "scores", keep="id")

@@ -11,6 +11,7 @@ from regrow.data.opening import (
     needs_ray,
     open_input,
     pinned_together,
+    require_columns,
 )
 from regrow.data.partitions import Input, Partition
 from regrow.data.preparation import Prepared, prepare, prepare_for_prediction
@@ -38,4 +39,5 @@ __all__ = [
     "prepare",
     "prepare_for_prediction",
     "release_memory",
+    "require_columns",
 ]

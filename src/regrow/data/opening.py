@@ -107,9 +107,8 @@ def open_input(
             arrays[f"<{role}>"] = _role_array(role, value)
     source = source or _open_source(data, training=need_label, wait_seconds=wait_seconds)
     shares, keys = with_named_keys(shares_of(data))
-    if isinstance(source, LibsvmSource) and column_names(data.qid) == (
-        "qid",
-    ):  # `split` could not know of it
+    # `split` could not know of the files' own query ids.
+    if isinstance(source, LibsvmSource) and column_names(data.qid) == ("qid",):
         shares = [replace(share, by=share.by or "qid") for share in shares]
     arrays |= {name: _keys(name[1 : name.index(">")], value) for name, value in keys.items()}
     if selects(data):

@@ -200,7 +200,7 @@ def base_folders(data: Data) -> list[str]:
     Tune moves a trial into a folder of its own, and notes in the environment where it was before.
     """
     before = os.environ.get("TUNE_ORIG_WORKING_DIR")
-    return [""] if before is None else [data._made_in, "", before]
+    return [""] if before is None else [data._made_in, "", before]  # noqa: SLF001
 
 
 def column_names(role: Any) -> tuple[str, ...]:
@@ -213,12 +213,12 @@ def column_names(role: Any) -> tuple[str, ...]:
 
 def shares_of(data: Data) -> tuple[Share, ...]:
     """The splits and samples that the data has come through, in order."""
-    return data._shares or ()
+    return data._shares or ()  # noqa: SLF001
 
 
 def selects(data: Data) -> bool:
     """Whether its rows or columns are other than those stored."""
-    return data.where is not None or bool(data.derive or data._shares)
+    return data.where is not None or bool(data.derive or shares_of(data))
 
 
 def needs_places(data: Data) -> bool:
@@ -231,7 +231,6 @@ def needs_places(data: Data) -> bool:
 
 def selection_text(data: Data) -> str:
     """The selection as a run directory knows it. Arrays show in the rows that they select."""
-
     shares = [
         (share.stream, share.seed, column_names(share.by), share.low, share.high, share.by_label)
         for share in shares_of(data)

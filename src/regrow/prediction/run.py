@@ -28,6 +28,7 @@ from regrow.data import (
     needs_ray,
     open_input,
     prepare_for_prediction,
+    require_columns,
 )
 from regrow.data.queries import even_edges
 from regrow.data.stores.patience import Patience
@@ -94,6 +95,8 @@ class Prediction:
         return [_predict(self.predictor, folder, 0, partition)]
 
     def _on_workers(self, opened: Opened, folder: Folder | None) -> list[Any]:
+        keep = [self.keep] if isinstance(self.keep, str) else self.keep
+        require_columns(opened, {"in keep": keep})
         with (
             closing(Progress(verbose_eval=False)) as progress,
             reserve(Needs(self.workers, self.recovery, Network()), borrow=True) as workers,

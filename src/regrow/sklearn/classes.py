@@ -22,7 +22,7 @@ from regrow.data.columns.layout import Rows
 from regrow.data.columns.schema import Columns
 from regrow.data.sources.base import PART_ROWS, ColumnRequest, SourceContents
 from regrow.data.sources.memory import CHUNKS, as_array
-from regrow.data.sources.tables.address import SnapshotId, pinned
+from regrow.data.sources.tables.address import SnapshotId, at_snapshot
 from regrow.data.sources.wants import wants
 from regrow.data.spec import KeptValues, column_names, selects
 from regrow.data.stores.ahead import read_ahead
@@ -96,7 +96,7 @@ def _numbered_column(data: Data, classes: np.ndarray | None) -> tuple[Data, np.n
     codes, classes, snapshot = _on_cluster(partial(_read_column, data, classes))
     if codes is None:
         return data, classes
-    data = replace(data, source=pinned(data.source, snapshot))  # The codes fit no other snapshot.
+    data = replace(data, source=at_snapshot(data.source, snapshot))  # The codes fit no other.
     name = str(data.label)
     categorical = [other for other in data.categorical if other != name]
     label = KeptValues(codes, name) if selects(data) else codes

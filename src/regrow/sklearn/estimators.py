@@ -94,9 +94,8 @@ class Classifier(Estimator, XGBClassifier):
             classes = np.arange(count)
         sets = pinned_together(sets)
         done: dict[Data, Data] = {}
-        sources: dict[
-            tuple[int, int | None], Any
-        ] = {}  # A table's parts share the first's snapshot.
+        # A table's parts share the first's snapshot.
+        sources: dict[tuple[int, int | None], Any] = {}
         for data in dict.fromkeys(sets):
             key = id(data.source), data.version
             source = sources.get(key, data.source)

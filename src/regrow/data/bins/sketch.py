@@ -31,7 +31,7 @@ class QuantileSketch:
         bits = (values[present] + np.float32(0)).view(np.uint32)  # the sum turns -0 into 0
         ordered = np.where(bits & _SIGN, ~bits, bits | _SIGN)
         keys = columns[present].astype(np.uint64) << np.uint64(32) | ordered
-        return cls(keys, weights[present].astype(np.float64))._sorted()
+        return cls(keys, weights[present].astype(np.float64)).collated()
 
     @classmethod
     def merge(cls, sketches: Sequence[QuantileSketch], size: int) -> QuantileSketch:
@@ -39,8 +39,8 @@ class QuantileSketch:
         # A few columns at a time, so that the working arrays stay small.
         marks = np.sort(np.concatenate([sketch.keys[::256] for sketch in sketches]))
         edges = np.unique(marks[256::256] >> np.uint64(32) << np.uint64(32))
-        slices = [sketch._split(edges) for sketch in sketches]
-        return _join([_join(run)._sorted()._prune(size) for run in zip(*slices, strict=True)])
+        slices = [sketch.cut(edges) for sketch in sketches]
+        return _join([_join(run).collated().pruned(size) for run in zip(*slices, strict=True)])
 
     @property
     def columns(self) -> np.ndarray:
@@ -51,17 +51,17 @@ class QuantileSketch:
         ordered = self.keys.astype(np.uint32)
         return np.where(ordered & _SIGN, ordered ^ _SIGN, ~ordered).view(np.float32)
 
-    def _split(self, edges: np.ndarray) -> list[QuantileSketch]:
+    def cut(self, edges: np.ndarray) -> list[QuantileSketch]:
         bounds = [0, *np.searchsorted(self.keys, edges), len(self.keys)]
         return [QuantileSketch(self.keys[a:b], self.weights[a:b]) for a, b in pairwise(bounds)]
 
-    def _sorted(self) -> QuantileSketch:
+    def collated(self) -> QuantileSketch:
         order = np.argsort(self.keys, kind="stable")
         keys = self.keys[order]
         starts = np.flatnonzero(_changes(keys))
         return QuantileSketch(keys[starts], np.add.reduceat(self.weights[order], starts))
 
-    def _prune(self, size: int) -> QuantileSketch:
+    def pruned(self, size: int) -> QuantileSketch:
         """At most `size` values of each column, evenly spaced by weight, with both extremes."""
         first = _changes(self.columns)
         starts = np.flatnonzero(first)

@@ -50,7 +50,8 @@ def _has_kept_labels(opened: Opened) -> bool:
 def _with_inputs(opened: Opened, needs: ColumnRequest) -> ColumnRequest:
     """Ask also for the columns that expressions and shares read."""
     labels = [share.label for share in opened.shares if share.label]
-    keys = {share.by for share in opened.shares if share.by and share.by not in needs}
+    typed = replace(needs, kept=frozenset())  # a column that is only kept may be read as a copy
+    keys = {share.by for share in opened.shares if share.by and share.by not in typed}
     inputs = frozenset(name.lower() for name in (*mentioned(opened.data), *labels))
     if isinstance(label := opened.data.label, KeptValues) and label.column:
         # A filter or sample must see the classes as it did when they were numbered.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -13,6 +13,7 @@ from regrow.data.arrays import column_of
 from regrow.data.selection.mask import Mask
 from regrow.data.selection.selector import Selector
 from regrow.data.sources.base import PART_ROWS, Part
+from regrow.data.sources.batches import BareBlock, bare, evened
 from regrow.data.sources.memory import table_parts
 
 
@@ -30,7 +31,7 @@ class _Selected:
     def read(
         self, columns: Sequence[str], start: int, stop: int, size: int
     ) -> Iterator[pa.RecordBatch]:
-        for batch in _evened(self._kept(self.stored_columns(columns), start, stop, size), size):
+        for batch in evened(self._kept(self.stored_columns(columns), start, stop, size), size):
             yield self.selector.extended(batch, columns)
 
     def _kept(
@@ -76,50 +77,14 @@ def gathered(parts: Sequence[Part], columns: Sequence[str]) -> list[Part]:
     return tables
 
 
-class _Nothing:
-    """A block with no columns, which needs no file."""
-
-    def read(
-        self, columns: Sequence[str], start: int, stop: int, size: int
-    ) -> Iterator[pa.RecordBatch]:
-        for at in range(start, stop, size):
-            yield _bare(min(size, stop - at))
-
-
 def read_stored(part: Part, columns: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
     """As `part.read`, but the block is left alone if it holds none of the columns."""
-    outside = {*part.constants, *([] if part.beside is None else part.beside.schema.names)}
-    part = replace(part, block=_Nothing()) if outside.issuperset(columns) else part
+    part = part if part.in_block(columns) else replace(part, block=BareBlock())
     return part.read(columns, size)
 
 
 def filtered(batch: pa.RecordBatch, flags: np.ndarray) -> pa.RecordBatch:
     if not (names := batch.schema.names):
-        return _bare(int(flags.sum()))
+        return bare(int(flags.sum()))
     batch = pa.record_batch([column_of(batch, name) for name in names], names)
     return batch if flags.all() else batch.filter(pa.array(flags))
-
-
-def _bare(rows: int) -> pa.RecordBatch:
-    return pa.record_batch({"": pa.nulls(rows)}).select([])
-
-
-def _evened(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
-    """The same rows in batches of exactly `size`, but for the last. None comes in larger."""
-    pending: list[pa.RecordBatch] = []
-    room = size
-    for batch in filter(len, batches):
-        pending.append(batch[:room])
-        if len(batch) >= room:
-            yield _joined(pending)
-            pending, room = [batch[room:]] if len(batch) > room else [], room + size
-        room -= len(batch)
-    if pending:
-        yield _joined(pending)
-
-
-def _joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-    if not batches[0].num_columns:
-        return _bare(sum(map(len, batches)))
-    [batch] = pa.Table.from_batches(batches).combine_chunks().to_batches()
-    return batch

@@ -27,7 +27,7 @@ _NO_CODES = np.empty(0, np.uint64)
 
 
 @dataclass(frozen=True)
-class _Task:
+class _CountTask:
     """Some parts, each with its first row's place, and the columns to read of them."""
 
     parts: Sequence[tuple[Part, int]]
@@ -61,14 +61,16 @@ def find_masks(
     step = 1 + len(items) // _MOST_TASKS
     keys = [*selector.keys, *([qid] if qid else [])]
     columns = selector.stored([*keys, *selector.formulas.expressions.keys() & {WHERE}])
-    tasks = [_Task(items[first : first + step], columns) for first in range(0, len(items), step)]
+    tasks = [
+        _CountTask(items[first : first + step], columns) for first in range(0, len(items), step)
+    ]
     [counts] = run_pass(runner, partial(_count, selector, qid, keys), [tasks])
     _check(selector, counts)
     found = (mask if mask.kept else None for count in counts for mask in count.masks)
     return [None if part.ruled_out else next(found) for part in parts]
 
 
-def _count(selector: Selector, qid: str | None, keys: Sequence[str], task: _Task) -> _Count:
+def _count(selector: Selector, qid: str | None, keys: Sequence[str], task: _CountTask) -> _Count:
     count = _Count()
     for part, place in task.parts:
         flags = []

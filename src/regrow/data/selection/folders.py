@@ -11,7 +11,7 @@ from regrow.data.sources.base import ColumnRequest, Source, SourceContents
 from regrow.data.sources.listing import Listing
 from regrow.data.sources.skipping import Filter
 
-Reader = Callable[[Listing, Filter | None], Source]
+SourceFactory = Callable[[Listing, Filter | None], Source]
 
 
 class FolderSkipping:
@@ -19,7 +19,9 @@ class FolderSkipping:
 
     in_driver = False
 
-    def __init__(self, listing: Listing, where: Filter, read: Reader, *, prunes: bool) -> None:
+    def __init__(
+        self, listing: Listing, where: Filter, read: SourceFactory, *, prunes: bool
+    ) -> None:
         self._listing, self._where, self._read = listing, where, read
         self._pruned = prunes and not where.must_count
         if self._pruned:

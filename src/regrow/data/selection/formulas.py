@@ -102,7 +102,7 @@ def used_columns(data: Data, stored: Collection[str]) -> dict[str, list[str]]:
     for name, (what, text) in texts.items():
         if name in names:
             raise DataError(f"The data has a column {name!r} already. Derive it under a new name.")
-        used[name] = sql.column_names(what, sql.parse(what, text), names)
+        used[name] = sql.column_names(what, text, names)
         names[name] = None
     return used
 

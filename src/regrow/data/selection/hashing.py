@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from regrow.data.arrays import is_number, is_text, undictionary
+from regrow.data.sources.csv_types import FALSE, NULLS, TRUE
 
 _NULL = 0x6E756C6C6B657921  # "nullkey!"
 _WHOLE = re.compile(rb"-?[0-9]{1,19}")
+_FRACTION = re.compile(rb"-?[0-9]{1,15}\.[0-9]{1,20}")
+_WORDS = {w.encode(): n for words, n in ((NULLS, _NULL), (FALSE, 0), (TRUE, 1)) for w in words if w}
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
@@ -23,7 +27,7 @@ def uniform(keys: pa.Array | np.ndarray, seed: int, stream: str = "") -> np.ndar
     """
     salt = hashlib.sha256(f"{seed} {stream}".encode()).digest()
     first, second = np.frombuffer(salt, "<u8", 2)
-    codes = key_codes(keys if isinstance(keys, pa.Array) else pa.array(keys))
+    codes = _all_codes(keys if isinstance(keys, pa.Array) else pa.array(keys), _spelt_code)
     return np.asarray((_mix(_mix(codes + first) ^ second) >> np.uint64(11)) * 2.0**-53)
 
 
@@ -39,20 +43,25 @@ def key_codes(keys: pa.Array) -> np.ndarray:
     So 7, 7.0 and "7" are one key, since pandas and CSV turn one into another as a table grows.
     So are a date and its midnight, and null and NaN.
     """
+    return _all_codes(keys, _text_code)
+
+
+def _all_codes(keys: pa.Array, text_code: Callable[[bytes], int]) -> np.ndarray:
     keys = undictionary(keys)
     present = pc.invert(keys.is_null(nan_is_null=True))
     codes = np.full(len(keys), _NULL, np.uint64)
     if len(values := keys.filter(present)):
-        codes[present.to_numpy(zero_copy_only=False)] = _codes(values)
+        codes[present.to_numpy(zero_copy_only=False)] = _codes(values, text_code)
     return codes
 
 
-def _codes(values: pa.Array) -> np.ndarray:
+def _codes(values: pa.Array, text_code: Callable[[bytes], int]) -> np.ndarray:
     kind = values.type
     if pa.types.is_date(kind):
-        return _codes(values.cast(pa.timestamp("ms")))
+        return _codes(values.cast(pa.timestamp("ms")), text_code)
     if pa.types.is_timestamp(kind):
-        return np.asarray(_codes(values.cast(pa.int64())) * np.uint64(_NANOSECONDS[kind.unit]))
+        ticks = _codes(values.cast(pa.int64()), text_code)
+        return np.asarray(ticks * np.uint64(_NANOSECONDS[kind.unit]))
     if pa.types.is_floating(kind):
         return _float_codes(values.to_numpy().astype(np.float64))
     if not (pa.types.is_decimal(kind) or _is_bytes(kind)):
@@ -65,7 +74,7 @@ def _codes(values: pa.Array) -> np.ndarray:
         codes[whole] = [int(number) % 2**64 for number in numbers if number == int(number)]
     else:
         words = distinct.dictionary.cast(pa.large_binary()).to_pylist()
-        codes = np.fromiter(map(_text_code, words), np.uint64, len(words))
+        codes = np.fromiter(map(text_code, words), np.uint64, len(words))
     return np.asarray(codes[distinct.indices.to_numpy()])
 
 
@@ -80,6 +89,16 @@ def _text_code(text: bytes) -> int:
     if _WHOLE.fullmatch(text):
         return int(text) % 2**64
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
+
+
+def _spelt_code(text: bytes) -> int:
+    """A CSV cell is text if its column is categorical, and else the value that it spells.
+
+    Its row must be drawn alike either way, or training and prediction would split differently.
+    """
+    if _FRACTION.fullmatch(text):
+        return int(_float_codes(np.array([float(text)]))[0])
+    return _WORDS[text] if text in _WORDS else _text_code(text)
 
 
 def _is_bytes(kind: pa.DataType) -> bool:

@@ -30,6 +30,8 @@ class _NoRunner:
     def map(self, fn: Callable[[Any], Any], items: Sequence[Any], /) -> list[Any]:
         raise _NeedsPass
 
+    spread = map
+
 
 def check_selection(
     data: Data, source: Source, shares: Sequence[Share], arrays: Mapping[str, pa.Array]

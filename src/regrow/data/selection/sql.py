@@ -74,7 +74,7 @@ class Expression:
             if converts and plain and (text := text_of(node)):
                 with suppress(duckdb.BinderException):  # it names a lambda's parameter
                     try:
-                        replace(self, text=text)._trial(1)
+                        replace(self, text=text).trial(1)
                     except duckdb.ConversionException as error:
                         raise ConfigError(f"{self.what} is wrong: {_reason(error)}") from None
 
@@ -84,14 +84,15 @@ class Expression:
         except (duckdb.Error, pa.ArrowException) as error:
             raise DataError(f"{self.what} failed: {_reason(error)}") from None
 
-    def _trial(self, rows: int) -> pa.Array:
+    def trial(self, rows: int) -> pa.Array:
+        """Its value for rows of nulls."""
         nulls = {name: pa.nulls(rows, kind) for name, kind in self.types.items()}
         return _run([self], nulls, rows)[0]
 
 
 @lru_cache(maxsize=256)
 def _type(text: str, types: tuple[tuple[str, pa.DataType], ...], times: tuple[str, ...]) -> Any:
-    return Expression("", text, dict(types), times)._trial(0).type
+    return Expression("", text, dict(types), times).trial(0).type
 
 
 def evaluate_all(
@@ -177,8 +178,9 @@ def parse(what: str, text: str) -> Node:
     return tree
 
 
-def column_names(what: str, tree: Node, names: Collection[str]) -> list[str]:
-    """The columns among `names` that the tree reads. As in SQL, case matters only for a tie."""
+def column_names(what: str, text: str, names: Collection[str]) -> list[str]:
+    """The columns among `names` that the text reads. As in SQL, case matters only for a tie."""
+    tree = parse(what, text)
     used: dict[str, str] = {}
     # `x` in `x -> ...` is a parameter or a column of JSON. In `x.f()` it is a schema or a column.
     optional = {w for n in nodes(tree) if n["class"] == "LAMBDA" for w in words(n["lhs"])}
@@ -188,7 +190,8 @@ def column_names(what: str, tree: Node, names: Collection[str]) -> list[str]:
         if not found and _UNREPEATABLE.fullmatch(word.lower()) and _is_keyword(word):
             raise ConfigError(f"{what} {_unrepeatable(word)}")
         if not found and word not in optional:
-            require_column(word, names, f"in {what}")
+            hint = ", where text takes single quotes" if quoted(word) in text else ""
+            require_column(word, names, f"in {what}{hint}")
         for name in found:
             if used.setdefault(name.lower(), name) != name:
                 raise DataError(

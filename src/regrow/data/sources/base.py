@@ -57,10 +57,15 @@ class Part:
         beside = None if self.beside is None else self.beside[start:stop]
         return replace(self, start=self.start + start, stop=self.start + stop, beside=beside)
 
+    def in_block(self, columns: Sequence[str]) -> list[str]:
+        """Those of the columns that the block holds."""
+        outside = {*self.constants, *(() if self.beside is None else self.beside.schema.names)}
+        return [name for name in columns if name not in outside]
+
     def read(self, columns: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
-        beside = set() if self.beside is None else set(self.beside.schema.names)
-        stored = [name for name in columns if name not in beside and name not in self.constants]
-        outside = [name for name in columns if name in beside or name in self.constants]
+        stored = self.in_block(columns)
+        others = set(columns).difference(stored)
+        outside = [name for name in columns if name in others]
         done = 0
         for batch in self._stored(stored, size):
             note_progress()
@@ -129,7 +134,7 @@ class ColumnRequest:
     ignored: frozenset[str] = frozenset()
     numbers: frozenset[str] = frozenset()  # roles, and a model's numeric features
     text: frozenset[str] = frozenset()  # a model's text features
-    verbatim: frozenset[str] = frozenset()  # query ids
+    verbatim: frozenset[str] = frozenset()  # query ids, and the keys of splits and samples
     kept: frozenset[str] = frozenset()  # passed on beside the predictions
     classes: frozenset[str] = frozenset()  # a classifier's label, where text is as written
     model: Encoding | None = None  # the features that the input must fit

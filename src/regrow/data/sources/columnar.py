@@ -14,7 +14,7 @@ from regrow.data.runner import Runner
 from regrow.data.sources.base import ColumnRequest, Part, SourceContents, window
 from regrow.data.sources.files import File
 from regrow.data.sources.formats import require_known
-from regrow.data.sources.listing import REQUESTS, Listing
+from regrow.data.sources.listing import REQUEST_THREADS, Listing
 from regrow.data.sources.memory import index_columns
 from regrow.data.sources.records import chunked_parts
 from regrow.errors import DataError
@@ -92,7 +92,7 @@ class ColumnarSource:
 
     def __init__(self, listing: Listing, reader: type[Reader]) -> None:
         self._listing, self._reader = listing, reader
-        schemas = REQUESTS.map(partial(_schema, reader), listing.files)
+        schemas = REQUEST_THREADS.map(partial(_schema, reader), listing.files)
         self._schemas = {f.path: schema for f, schema in zip(listing.files, schemas, strict=True)}
 
     def names(self) -> list[str]:

@@ -26,7 +26,7 @@ from regrow.data.sources.table_formats import check_plain
 from regrow.data.stores.retries import patiently
 from regrow.errors import DataError
 
-REQUESTS = LocalRunner(16)  # a store answers many small requests at once
+REQUEST_THREADS = LocalRunner(16)  # a store answers many small requests at once
 _GLOB = re.compile(r"[*?\[]")
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
@@ -111,8 +111,8 @@ def list_files(
     choices = [
         [_locate(os.fspath(path), base, filesystem, stores) for base in bases] for path in paths
     ]
-    found = REQUESTS.map(_find, choices)
-    check_plain([each for each in found if each.seen], REQUESTS)
+    found = REQUEST_THREADS.map(_find, choices)
+    check_plain([each for each in found if each.seen], REQUEST_THREADS)
     now = time.time()
     files = [
         File(each.store, i.path, i.size, i.mtime_ns, now, _folders(os.path.dirname(i.path)))
@@ -202,7 +202,7 @@ def _walk(store: FileSystem, folder: str, pattern: Sequence[str]) -> Iterator[Fi
         inner = [info for info in infos if info.type == FileType.Directory]
         chosen = [info.path for info in inner if _matches([info.base_name], [name])]
         # A store lists a whole tree in a request for each 1,000 files, however many its folders.
-        if store.type_name != "local" and 2 * len(chosen) > len(inner) + REQUESTS.workers:
+        if store.type_name != "local" and 2 * len(chosen) > len(inner) + REQUEST_THREADS.workers:
             break
         folders = chosen
     yield from _list(store, folders, recursive=True)
@@ -210,7 +210,7 @@ def _walk(store: FileSystem, folder: str, pattern: Sequence[str]) -> Iterator[Fi
 
 def _list(store: FileSystem, folders: Sequence[str], *, recursive: bool) -> list[FileInfo]:
     selectors = [FileSelector(f, allow_not_found=True, recursive=recursive) for f in folders]
-    return [info for infos in REQUESTS.map(store.get_file_info, selectors) for info in infos]
+    return [info for infos in REQUEST_THREADS.map(store.get_file_info, selectors) for info in infos]
 
 
 def _matches(names: Sequence[str], pattern: Sequence[str]) -> bool:

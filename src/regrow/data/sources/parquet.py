@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import compress, count, islice, repeat
 
 import pyarrow as pa
@@ -20,15 +20,6 @@ from regrow.data.sources.memory import index_columns
 from regrow.data.sources.row_groups import RowGroups
 from regrow.data.sources.skipping import Filter, Known, group_bounds
 from regrow.data.stores.remote import PIECE_BYTES
-
-
-@dataclass(frozen=True)
-class TableFile:
-    """A Parquet file as a table's log lists it."""
-
-    path: str
-    size: int
-    values: Mapping[str, pa.Scalar]  # of the partition columns
 
 
 class ParquetSource:
@@ -55,19 +46,12 @@ class ParquetSource:
 
 
 def table_contents(
-    filesystem: FileSystem, files: Sequence[TableFile], where: Filter | None = None
+    filesystem: FileSystem, sizes: Mapping[str, int], where: Filter | None = None
 ) -> SourceContents:
-    """What a table's files hold, with no listing. Partition values replace stored columns."""
-    listed = [File(filesystem, file.path, file.size, None, 0, {}) for file in files]
-    values = {file.path: file.values for file in files}
+    """What a table's files hold, given each one's size by its path."""
+    files = [File(filesystem, path, size, None, 0, {}) for path, size in sizes.items()]
     # A table's times are in microseconds. As nanoseconds, Spark's would wrap round after 2262.
-    contents = _read_footers(listed, [file.values for file in files], where, int96_unit="us")
-    schemas = {}
-    for path, schema in contents.schemas.items():
-        stored = [field for field in schema if field.name not in values[path]]
-        schemas[path] = pa.schema([*stored, *((k, v.type) for k, v in values[path].items())])
-    parts = [replace(part, constants=values[part.name]) for part in contents.parts]
-    return SourceContents(schemas, parts, contents.hidden)
+    return _read_footers(files, [{}] * len(files), where, int96_unit="us")
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,7 @@ from regrow.data.stores.remote import Want
 def wants(parts: Iterable[Part], columns: Sequence[str]) -> Iterator[Want]:
     """What reading these columns of the parts will ask for, in order."""
     for part in parts:
-        outside = {*part.constants, *(() if part.beside is None else part.beside.schema.names)}
-        yield from _of_block(part.block, [name for name in columns if name not in outside])
+        yield from _of_block(part.block, part.in_block(columns))
 
 
 def _of_block(block: Block, columns: Sequence[str]) -> Iterator[Want]:

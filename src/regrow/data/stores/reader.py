@@ -22,7 +22,7 @@ _LEAST_BYTES = 64 << 10
 def stream(want: Want, decode: Callable[[pa.NativeFile], Iterator[T]]) -> Iterator[T]:
     """What `decode` yields. An error of the store comes as itself, whatever `decode` made of it."""
     with closing(ReadAhead()) as own:
-        reader = _Reader((ahead.current.get() or own).take(want))
+        reader = _DownloadReader((ahead.current.get() or own).take(want))
         try:
             yield from decode(pa.PythonFile(reader, "r"))
         except Exception:
@@ -33,7 +33,7 @@ def stream(want: Want, decode: Callable[[pa.NativeFile], Iterator[T]]) -> Iterat
         reader.check_unchanged()
 
 
-class _Reader(io.RawIOBase):
+class _DownloadReader(io.RawIOBase):
     """Serves reads from a download, and fetches on demand what that lacks."""
 
     def __init__(self, download: Download) -> None:

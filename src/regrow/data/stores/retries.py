@@ -58,18 +58,11 @@ class Unavailable(DataError):
     """An outage has outlasted its allowance. It says nothing about the data."""
 
 
-def patiently(
-    call: Callable[[], T],
-    name: str,
-    *,
-    passing: Callable[[Exception], bool | None] = lambda error: None,
-    timeout: float = 300,
-) -> T:
+def patiently(call: Callable[[], T], name: str, *, timeout: float = 300) -> T:
     """Return the result of a call to a store, which is tried until its outage is over.
 
     Args:
         name: What is being read, for messages.
-        passing: Whether waiting may mend another library's error, or None if it is not theirs.
         timeout: When the first try counts as hung. It doubles, in case the call is only slow.
     """
     backoff = Backoff(name)
@@ -77,8 +70,7 @@ def patiently(
         try:
             return within(timeout, call, name)
         except Exception as error:
-            verdict = passing(error)
-            if (verdict := is_passing(error) if verdict is None else verdict) is None:
+            if (verdict := is_passing(error)) is None:
                 raise
             if not verdict:
                 raise DataError(f"Cannot open {name}: {error}") from error

@@ -30,7 +30,7 @@ class TableAddress:
 def portable(source: Any) -> Any:
     """Return the address of a `deltalake` or `pyiceberg` table, and any other source as it is."""
     if isinstance(source, _imported("deltalake", "DeltaTable")):
-        options = dict(source._storage_options or {})
+        options = dict(source._storage_options or {})  # noqa: SLF001 (it has no getter)
         return TableAddress(source.table_uri, "delta", options, None, {"version": source.version()})
     if isinstance(source, _imported("pyiceberg.table", "Table")):
         options = dict(source.io.properties)
@@ -50,7 +50,7 @@ def address_of(source: Any) -> TableAddress | None:
     return source if isinstance(source, TableAddress) else None
 
 
-def pinned(source: Any, snapshot: SnapshotId | None) -> Any:
+def at_snapshot(source: Any, snapshot: SnapshotId | None) -> Any:
     """Return a source that gives the snapshot that was read from this one, if it is a table."""
     address = address_of(source)
     return replace(address, snapshot=snapshot) if address and snapshot else source

@@ -22,7 +22,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow.fs import FileInfo
 
-from regrow.data.sources.listing import REQUESTS
+from regrow.data.sources.listing import REQUEST_THREADS
 from regrow.data.sources.tables.folder import TableFolder
 from regrow.data.sources.tables.snapshot import NoSuchVersion
 from regrow.errors import DataError
@@ -88,7 +88,7 @@ class DeltaLog:
 
             self._folder.fetch(self._folder.path(name), sizes[name], write)
 
-        REQUESTS.map(copy, list(sizes))
+        REQUEST_THREADS.map(copy, list(sizes))
 
 
 def _sidecars(checkpoint: Path) -> list[str]:

@@ -31,7 +31,7 @@ from pyiceberg.table.puffin import PuffinFile
 from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import PrimitiveType, UUIDType
 
-from regrow.data.sources.listing import REQUESTS
+from regrow.data.sources.listing import REQUEST_THREADS
 from regrow.data.sources.skipping import Bounds
 from regrow.data.sources.tables.address import SnapshotId, TableAddress
 from regrow.data.sources.tables.columns import FIELD_ID, TableSchema, note, table_type
@@ -80,7 +80,7 @@ def read(
     schema = metadata.schema() if schema_id is None else metadata.schema_by_id(schema_id)
     if schema is None:
         raise NoSuchVersion(f"Its schema {schema_id} has expired.")
-    reader = _Reader(folder, metadata, schema)
+    reader = _ManifestReader(folder, metadata, schema)
     entries = reader.entries(snapshot.manifest_list)
     data = [each for each in entries if each.data_file.content == DataFileContent.DATA]
     deletes = [each for each in entries if each.data_file.content != DataFileContent.DATA]
@@ -137,7 +137,7 @@ class _Fetched:
         return pa.BufferReader(self._stored)
 
 
-class _Reader:
+class _ManifestReader:
     """Reads a table's manifests and delete files, and puts them in the terms of one schema."""
 
     def __init__(self, folder: TableFolder, metadata: TableMetadata, schema: Schema) -> None:
@@ -151,7 +151,7 @@ class _Reader:
     def entries(self, manifest_list: str) -> list[ManifestEntry]:
         """Return the snapshot's data and delete files, oldest first."""
         manifests = self._parse(manifest_list, None, lambda file: list(read_manifest_list(file)))
-        entries = [each for some in REQUESTS.map(self._manifest, manifests) for each in some]
+        entries = [each for some in REQUEST_THREADS.map(self._manifest, manifests) for each in some]
         for file in (each.data_file for each in entries):
             if file.content == DataFileContent.EQUALITY_DELETES:
                 raise unsupported(self._folder, "equality deletes", "Compact it to apply them.")
@@ -166,7 +166,7 @@ class _Reader:
     ) -> list[DataFile]:
         written = {each.data_file.file_path: each.sequence_number or 0 for each in data}
         deleted = defaultdict(list)
-        for entry, found in zip(deletes, REQUESTS.map(self._deletes, deletes), strict=True):
+        for entry, found in zip(deletes, REQUEST_THREADS.map(self._deletes, deletes), strict=True):
             for path in found.keys() & written.keys():
                 if (entry.sequence_number or 0) >= written[path]:
                     deleted[path].append(found[path])

@@ -11,7 +11,7 @@ from typing import Any
 
 from pyarrow.fs import FileInfo, FileSelector
 
-from regrow.data.sources.listing import REQUESTS, as_store, locate
+from regrow.data.sources.listing import REQUEST_THREADS, as_store, list_files, locate
 from regrow.data.sources.table_formats import look_at
 from regrow.data.sources.tables.address import Format, SnapshotId, TableAddress, address_of
 from regrow.data.sources.tables.folder import TableFolder
@@ -46,6 +46,8 @@ class Tables:
         address = address_of(data.source)
         if address is None or (table := _find(address, data)) is None:
             if data.version is not None:
+                if address:  # A wrong path or a lack of permission hides a table too.
+                    list_files([address.location], data.filesystem, base_folders(data))
                 raise ConfigError(
                     "version picks a snapshot of a Delta or Iceberg table, and the source is "
                     "neither. Leave it out, or give the path of the table's own folder."
@@ -112,7 +114,7 @@ def _find(address: TableAddress, data: Data) -> _Table | None:
     logs = [
         FileSelector(folder.path(log), allow_not_found=True) for log in ("_delta_log", "metadata")
     ]
-    delta, iceberg = REQUESTS.map(lambda log: look_at(store, log) or (), logs)
+    delta, iceberg = REQUEST_THREADS.map(lambda log: look_at(store, log) or (), logs)
     if delta:
         return _Table("delta", folder, listed=delta)
     if any(file.path.endswith(_METADATA) for file in iceberg):

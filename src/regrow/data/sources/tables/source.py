@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from regrow.data.runner import Runner
-from regrow.data.sources.base import Block, ColumnRequest, Part, SourceContents, TableBlock
-from regrow.data.sources.parquet import TableFile, table_contents
+from regrow.data.sources.base import Block, ColumnRequest, Part, SourceContents
+from regrow.data.sources.batches import BareBlock, evened
+from regrow.data.sources.parquet import table_contents
 from regrow.data.sources.skipping import Bounds, Filter, Known
 from regrow.data.sources.tables.columns import StoredColumn
 from regrow.data.sources.tables.snapshot import DataFile, TableSnapshot, naming_vacuum
@@ -43,9 +44,9 @@ class TableSource:
         opened = self._may_match(where) if where else [True] * len(files)
         if where and where.must_count:
             opened = [may or file.rows is None for file, may in zip(files, opened, strict=True)]
-        chosen = {f.path: TableFile(f.path, f.size, {}) for f in compress(files, opened)}
+        chosen = {f.path: f.size for f in compress(files, opened)}
         with naming_vacuum(self._snapshot.name):
-            stored = table_contents(self._snapshot.folder.store, list(chosen.values()), self._where)
+            stored = table_contents(self._snapshot.folder.store, chosen, self._where)
         parts: dict[str, list[Part]] = {path: [] for path in chosen}
         for part in stored.parts:
             parts[part.name].append(part)
@@ -54,7 +55,7 @@ class TableSource:
                 yield from self._live(file, stored.schemas[file.path], parts[file.path])
             elif file.rows is not None:
                 rows = file.rows - len(file.deleted)
-                yield Part(file.path, TableBlock(pa.table({})), 0, rows, ruled_out=True)
+                yield Part(file.path, BareBlock(), 0, rows, ruled_out=True)
 
     def _may_match(self, where: Filter) -> Sequence[bool]:
         """Judge each file by what the log says of it."""
@@ -159,9 +160,9 @@ class _LiveRows:
     ) -> Iterator[pa.RecordBatch]:
         stored = self.stored_columns(columns)
         if not columns:
-            batches = _blank(stop - start, size)
+            batches = BareBlock().read(columns, start, stop, size)
         elif len(self.deleted):
-            batches = _regrouped(self._undeleted(stored, start, stop, size), size)
+            batches = evened(self._undeleted(stored, start, stop, size), size)
         else:
             batches = self.block.read(stored, start, stop, size)
         with naming_vacuum(self.snapshot):
@@ -186,20 +187,3 @@ class _LiveRows:
 
 def _as(value: pa.Scalar | None, kind: pa.DataType) -> pa.Scalar | None:
     return value if value is None or value.type == kind else value.cast(kind)
-
-
-def _blank(rows: int, size: int) -> Iterator[pa.RecordBatch]:
-    for at in range(0, rows, size):
-        yield pa.record_batch({"": pa.nulls(min(size, rows - at))}).select([])
-
-
-def _regrouped(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
-    """Batches of exactly `size` rows but the last, so that a read from an edge gives the same."""
-    held = None
-    for batch in batches:
-        held = pa.Table.from_batches([*(held.to_batches() if held else ()), batch])
-        while len(held) >= size:
-            yield from held[:size].combine_chunks().to_batches()
-            held = held[size:]
-    if held:
-        yield from held.combine_chunks().to_batches()
