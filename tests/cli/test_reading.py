@@ -10,9 +10,11 @@ class ReachedError(BaseException):
 
 
 @pytest.mark.parametrize(("text", "missing"), [("-999", -999.0), ("?", "?")])
-@pytest.mark.parametrize("command", ["train a.csv --label y", "predict m.ubj a.csv --output out"])
+@pytest.mark.parametrize(
+    "command", ["train a.csv --label y", "cv a.csv --label y", "predict m.ubj a.csv --output out"]
+)
 def test_the_flags_describe_the_data(tmp_path, monkeypatch, command, text, missing):
-    def stop(first, data, *others, **options):
+    def stop(first=None, data=None, **options):
         raise ReachedError(data)
 
     monkeypatch.chdir(tmp_path)
@@ -23,6 +25,26 @@ def test_the_flags_describe_the_data(tmp_path, monkeypatch, command, text, missi
     [data] = reached.value.args
     assert data.csv == {"delimiter": "\t", "decimal": ",", "skip_rows": 2, "names": ["1", "y"]}
     assert data.missing == missing
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("", (5, None, False, 0)),
+        ("--folds 3 --by shop --stratified --seed 2", (3, "shop", True, 2)),
+        ("--folds week", ("week", None, False, 0)),
+        ("--split 0.9,0.1 --by shop", (5, "shop", False, 0)),
+        ("--split 0.9,0.1 --by shop --folds week", ("week", None, False, 0)),
+    ],
+)
+def test_the_flags_describe_the_folds(monkeypatch, flags, expected):
+    def stop(folds, by, stratified, seed, **options):
+        raise ReachedError(folds, by, stratified, seed)
+
+    monkeypatch.setattr(regrow, "cv", stop)
+    with pytest.raises(ReachedError) as reached:
+        main(["cv", "a.csv", "--label", "y", *flags.split()])
+    assert reached.value.args == expected
 
 
 @pytest.mark.parametrize("pairs", [["decimal"], ["=1"], ["decimal=,", "decimal=."]])

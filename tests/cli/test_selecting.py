@@ -20,7 +20,7 @@ class ReachedError(BaseException):
 
 @pytest.fixture
 def inputs(tmp_path, monkeypatch):
-    def stop(first, data, *others, evals=(), **options):
+    def stop(model=None, data=None, *, evals=(), **options):
         raise ReachedError({"data": data} | {name: each for each, name in evals})
 
     def run(command):

@@ -1,18 +1,20 @@
-"""`regrow train` and `regrow predict` as a user runs them, on the cluster at RAY_ADDRESS."""
+"""`regrow train`, `cv` and `predict` as a user runs them, on the cluster at RAY_ADDRESS."""
 
 import secrets
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import xgboost
 
 from regrow.cli import main
-from regrow.cli.train import parse_params
+from regrow.cli.flags import parse_params
 from regrow.report.status import Observer
 from regrow.rundir import RunReader
 
@@ -118,6 +120,42 @@ def test_sigterm_writes_a_checkpoint_first(rows, tmp_path):
     assert status.state == "interrupted"
     assert RunReader("run").latest(pytest.fail).round == status.round >= 1
     assert not (tmp_path / "model.ubj").exists()
+
+
+def test_cv_prints_the_best_round_and_writes_the_history(rows, capsys):
+    features, labels = np.clip(rows[0][0].round(), -2, 2), rows[0][1]  # Each fold has every value.
+    pd.DataFrame(features, columns=["a", "b"]).assign(late=labels).to_csv("few.csv", index=False)
+    done = regrow(
+        "cv few.csv --label late --folds 3 --seed 7 --rounds 12 --workers 1 --run-dir run --quiet "
+        "--param objective=binary:logistic --param eval_metric=logloss --param eval_metric=auc "
+        "--output history.csv"
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    params = {"objective": "binary:logistic", "eval_metric": ["logloss", "auc"]}
+    expected = xgboost.cv(params, xgboost.DMatrix(features, labels), 12, nfold=3, seed=7)
+    history = pd.read_csv("history.csv")
+    assert list(history.pop("rounds")) == list(range(1, 13))
+    pd.testing.assert_frame_equal(history, expected, check_like=True, atol=5e-6)
+
+    best = expected["test-auc-mean"].idxmax()
+    assert 0 < best < 11
+    title, *lines = done.stdout.splitlines()
+    assert title == f"Best after {best + 1} rounds"
+    printed = {name: (float(mean), float(std)) for name, mean, _, std in map(str.split, lines)}
+    assert printed == {
+        name: pytest.approx(tuple(expected.loc[best, [f"{name}-mean", f"{name}-std"]]), rel=5e-3)
+        for name in ("train-logloss", "train-auc", "test-logloss", "test-auc")
+    }
+
+    assert main(["status", "run"]) == 0
+    status = " ".join(capsys.readouterr().out.split())
+    assert "State finished Rounds 12 of 12" in status
+    assert f"test-auc:{expected['test-auc-mean'].iloc[-1]:.5f}" in status
+    assert main(["report", "run", "--output", "report.html"]) == 0
+    assert "logloss" in Path("report.html").read_text()
+    assert main(["export", "run"]) == 1
+    assert "holds a cross-validation" in capsys.readouterr().err
+    assert not Path("model.ubj").exists()
 
 
 def test_predict_writes_parquet_with_the_kept_columns(rows):

@@ -12,7 +12,7 @@ import ray
 from regrow import ConfigError, RegrowError
 from regrow.chaos import AtRandom, Freeze, Kill
 from regrow.cli import main
-from regrow.cli.train import parse_fault
+from regrow.cli.flags import parse_fault
 from regrow.soak import supervisor
 from regrow.soak.supervisor import Attempt, Supervisor, growth, leftovers, own_usage
 

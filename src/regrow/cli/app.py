@@ -11,6 +11,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
+from regrow.cli.cv import cv
 from regrow.cli.export import export
 from regrow.cli.output import echo
 from regrow.cli.predict import predict
@@ -20,7 +21,7 @@ from regrow.cli.train import train
 from regrow.cluster import termination
 from regrow.errors import RegrowError
 
-_COMMANDS: tuple[Callable[..., None], ...] = (train, predict, status, report, export, soak)
+_COMMANDS: tuple[Callable[..., None], ...] = (train, cv, predict, status, report, export, soak)
 _FAILURE = 1
 _MISUSE = 2
 _BY_SIGNAL = 128

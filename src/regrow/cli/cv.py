@@ -1,0 +1,85 @@
+"""`regrow cv`"""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated
+
+from cyclopts import Group, Parameter
+
+import regrow
+from regrow.cli.flags import DataFlags, ModelFlags, RunFlags
+from regrow.cli.output import Output, echo
+from regrow.phrases import count
+
+_FOLDS = Parameter(group=Group("Folds", sort_key=2))
+
+History = Mapping[str, Sequence[float]]
+
+
+def cv(
+    path: str,
+    /,
+    *,
+    data: DataFlags = DataFlags(),
+    folds: Annotated[str, _FOLDS] = "5",
+    stratified: Annotated[bool, _FOLDS] = False,
+    seed: Annotated[int, _FOLDS] = 0,
+    output: Annotated[str | None, _FOLDS] = None,
+    model: ModelFlags = ModelFlags(),
+    run: RunFlags = RunFlags(),
+) -> None:
+    """Cross-validate, and print the scores of the round whose last held-out metric is best.
+
+    Args:
+        path: A file, a folder, a glob or a table, as for `regrow train`.
+        folds: The number of folds, or a column that holds each row's fold and is no feature.
+        stratified: Balance the labels over the folds.
+        seed: Chooses the folds.
+        output: A CSV file to write, with each round's means and deviations.
+    """
+    arguments = model.arguments() | run.arguments()
+    file = None if output is None else Output(output)
+    training, *_ = (data if data.divides else replace(data, by=None)).parts(path)
+    is_column = not folds.isdecimal()
+    history = regrow.cv(
+        data=training,
+        folds=folds if is_column else int(folds),
+        by=None if is_column and data.divides else data.by,
+        stratified=stratified,
+        seed=seed,
+        **arguments,
+    ).history
+    if history:
+        _print_best(history)
+    if file:
+        file.write(_as_csv(history))
+        if not run.quiet:
+            echo(f"Wrote {file.name}.")
+
+
+def _print_best(history: History) -> None:
+    names = [column.removesuffix("-mean") for column in history if column.endswith("-mean")]
+    best = _best_round(names[-1].removeprefix("test-"), history[f"{names[-1]}-mean"])
+    print(f"Best after {count(best + 1, 'round')}")
+    for name in names:
+        mean, deviation = (history[f"{name}-{each}"][best] for each in ("mean", "std"))
+        print(f"{name:{max(map(len, names))}}  {mean:.6g} +/- {deviation:.3g}")
+
+
+def _best_round(metric: str, means: Sequence[float]) -> int:
+    """Ask XGBoost's early stopping, which knows the metrics for which more is better."""
+    import xgboost  # The commands that only read a run directory start without it.
+
+    judge, notes = xgboost.callback.EarlyStopping(rounds=len(means)), xgboost.Booster()
+    for round_, mean in enumerate(means):
+        judge.after_iteration(notes, round_, {"test": {metric: [mean]}})
+    return notes.best_iteration
+
+
+def _as_csv(history: History) -> bytes:
+    text = io.StringIO()
+    rows = [(n, *row) for n, row in enumerate(zip(*history.values(), strict=True), 1)]
+    csv.writer(text, lineterminator="\n").writerows([("rounds", *history), *rows])
+    return text.getvalue().encode()
