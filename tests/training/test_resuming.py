@@ -171,6 +171,43 @@ def stored_call(rounds, **options):
     return train(params, data, rounds, workers=regrow.Workers(1, ranks=2), **options)
 
 
+def stored_cv(rounds, **options):
+    """The call that wrote the stored cross-validation, with 4 rounds. It must never change."""
+    data = regrow.Data(STORED_FEATURES, STORED_LABELS)
+    params = {"objective": "binary:logistic", "max_depth": 2}
+    options |= {"folds": 3, "stratified": True, "early_stopping_rounds": 5, "verbose_eval": False}
+    return regrow.cv(params, data, rounds, workers=regrow.Workers(1, ranks=2), **options)
+
+
+@pytest.mark.core
+def test_a_stored_cross_validation_goes_on(tmp_path):
+    stored, events = STORED / "cv-1", Events()
+    run_dir = shutil.copytree(stored, tmp_path / "run")
+    with regrow.keep_workers():
+        before = stored_cv(4, run_dir=run_dir, on_event=events)
+        result = stored_cv(8, run_dir=run_dir, on_event=events)
+        fresh = stored_cv(8)
+    assert hows(events) == [("finished", 4), ("extended", 4)]
+    checkpoint = RunReader(stored).latest(warn=pytest.fail)
+    losses = result.history["test-logloss-mean"]
+    assert losses[:4] == checkpoint.state["history"]["test"]["logloss"]
+    assert {name: values[:4] for name, values in result.history.items()} == before.history
+    held_out = []
+    for fold, (old, new) in enumerate(zip(before.boosters, result.boosters, strict=True)):
+        assert new.get_dump(with_stats=True)[:4] == old.get_dump(with_stats=True)
+        assert new.num_boosted_rounds() == 8
+        rows = result.folds == fold
+        chances = new.inplace_predict(STORED_FEATURES[rows])
+        held_out.append(-np.log(np.where(STORED_LABELS[rows], chances, 1 - chances)).mean())
+    assert losses[-1] == pytest.approx(np.mean(held_out), rel=1e-5)
+    assert losses == pytest.approx(fresh.history["test-logloss-mean"], rel=1e-4)
+
+    if ".".join(map(str, Forest.of(checkpoint.model).header["version"])) == xgboost.__version__:
+        assert [each.save_raw() for each in result.boosters] == [
+            each.save_raw() for each in fresh.boosters
+        ]
+
+
 @pytest.mark.core
 @pytest.mark.parametrize("kind", older.KINDS)
 def test_each_kind_of_run_that_xgboost_3_2_stored_goes_on(kind, tmp_path):
