@@ -115,19 +115,22 @@ class Predictor:
 
     def stream(self, partition: Partition) -> Iterator[Predicted]:
         """Yield the predictions a few at a time, or one empty array for an empty partition."""
+        for batch in partition.batches():
+            yield from self.stream_batch(batch)
+
+    def stream_batch(self, batch: Batch) -> Iterator[Predicted]:
         step = max(1, _MOST_CELLS // max(1, math.prod(self._empty.shape[1:])))
         step = min(step, _MOST_SHAP_ROWS) if self._options.shap else step
-        for batch in partition.batches():
-            if not batch.rows:
-                yield self._empty, batch.kept
-            for start in range(0, batch.rows, step):
-                few = batch if batch.rows <= step else _slice(batch, slice(start, start + step))
-                try:
-                    values = self._predict(few)
-                except XGBoostError as error:
-                    raise DataError(f"XGBoost refused the rows: {explain(error)}") from None
-                yield values, few.kept
-                note_progress()
+        if not batch.rows:
+            yield self._empty, batch.kept
+        for start in range(0, batch.rows, step):
+            few = batch if batch.rows <= step else _slice(batch, slice(start, start + step))
+            try:
+                values = self._predict(few)
+            except XGBoostError as error:
+                raise DataError(f"XGBoost refused the rows: {explain(error)}") from None
+            yield values, few.kept
+            note_progress()
 
     def _predict(self, batch: Batch) -> np.ndarray:
         options = self._options

@@ -34,6 +34,7 @@ from regrow.data.queries import even_edges
 from regrow.data.stores.patience import Patience
 from regrow.journal import JournalEvent, RunHalted, RunResumed, Warned
 from regrow.prediction.folder import Folder
+from regrow.prediction.labelled import Labelled
 from regrow.prediction.predictor import Predictor
 from regrow.report import Progress
 from regrow.reservation import Needs, head_driver, reserve
@@ -66,9 +67,11 @@ class Prediction:
     keep: Sequence[str] = ()
     around: Callable[[int, Work], Any] = _plainly
     """Called on a worker with a partition's number and the work on it, which it must do."""
+    labelled: bool = False
+    """Whether to read the labels too, and return a `Labelled` in place of an array."""
 
     @exit_on_sigterm()
-    def run(self) -> np.ndarray | None:
+    def run(self) -> Any:
         here = self.workers is None and is_small(self.data)
         if not here and remote.is_client():
             with head_driver(self.recovery.wait_seconds, borrow=True) as driver:
@@ -79,15 +82,17 @@ class Prediction:
         seconds = self.recovery.wait_seconds
         with Patience(seconds).in_force():
             return self._run(
-                open_input(self.data, need_label=False, wait_seconds=seconds), folder, here
+                open_input(self.data, need_label=self.labelled, wait_seconds=seconds), folder, here
             )
 
-    def _run(self, opened: Opened, folder: Folder | None, here: bool) -> np.ndarray | None:
+    def _run(self, opened: Opened, folder: Folder | None, here: bool) -> Any:
         with folder.filling() if folder else nullcontext():
             results = self._here(opened, folder) if here else self._on_workers(opened, folder)
             if folder:
                 folder.seal(results)
                 return None
+        if self.labelled:
+            return Labelled.joined([batch for batches in results for batch in batches])
         return np.concatenate(results)
 
     def _here(self, opened: Opened, folder: Folder | None) -> list[Any]:
@@ -168,6 +173,8 @@ class _Task:
 
 
 def _predict(predictor: Predictor, folder: Folder | None, number: int, partition: Partition) -> Any:
+    if "label" in partition.layout.roles:
+        return Labelled.batches(predictor, partition)
     predicted = predictor.stream(partition)
     if folder:
         return folder.write(number, predicted)

@@ -5,18 +5,20 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from xgboost.callback import TrainingCallback
 from xgboost.sklearn import XGBModel
 
-from regrow.config import Recovery, Workers
+from regrow.config import Recovery, Workers, as_workers
 from regrow.data import Data
 from regrow.data.stores.patience import Patience
-from regrow.errors import ConfigError
+from regrow.errors import ConfigError, DataError
 from regrow.prediction import predict
-from regrow.prediction.run import is_small
+from regrow.prediction.labelled import Labelled
+from regrow.prediction.predictor import Options, Predictor
+from regrow.prediction.run import Prediction, is_small
 from regrow.sklearn import inputs
 from regrow.sklearn.fits import fit_folder
 from regrow.training import Result, train
@@ -138,3 +140,15 @@ class Estimator(XGBModel):
     def _predict_data(self, data: Data, **options: Any) -> np.ndarray:
         workers = None if is_small(data) else self.workers
         return predict(self.get_booster(), data, workers=workers, recovery=self.recovery, **options)
+
+    def _labelled(self, data: Data, *, output_margin: bool = False) -> Labelled:
+        """Predict the rows as `predict` does, and read their labels in the same pass."""
+        if data.label is None:
+            raise DataError("A score needs labels. Name them, as in Data(source, label='y').")
+        options = Options(output_margin=output_margin, iteration_range=rounds_to_use(self, None))
+        predictor = Predictor(self.get_booster(), options, by_name=True)
+        workers = None if is_small(data) else as_workers(self.workers)
+        prediction = Prediction(
+            predictor, data, workers, self.recovery or Recovery(), labelled=True
+        )
+        return cast(Labelled, prediction.run())

@@ -31,14 +31,19 @@ from regrow.errors import DataError
 T = TypeVar("T")
 
 
-def numbered(data: Data, classes: np.ndarray | None) -> tuple[Data, np.ndarray]:
-    """The data with numbered labels, and the classes: those given, or else the labels' own."""
+def numbered(
+    data: Data, classes: np.ndarray | None, *, allow_unknown: bool = False
+) -> tuple[Data, np.ndarray]:
+    """The data with numbered labels, and the classes: those given, or else the labels' own.
+
+    With `allow_unknown`, a label that is none of the classes gets the number -1.
+    """
     if data.label is None:
         raise DataError("A classifier requires y to be passed, but the target y is None.")
     if len(names := column_names(data.label)) == 1 and isinstance(data.label, list | tuple):
         data = replace(data, label=names[0]) if _names_columns(data) else data
     if isinstance(data.label, str | int):
-        return _numbered_column(data, classes)
+        return _numbered_column(data, classes, allow_unknown)
     if column_names(data.label) and _names_columns(data):
         return data, np.arange(2)
     labels, kept = _label_array(data.label), None
@@ -48,7 +53,7 @@ def numbered(data: Data, classes: np.ndarray | None) -> tuple[Data, np.ndarray]:
     _check_array(data.label, labels, kept)
     labels = labels if kept is None else labels[kept]
     classes = _classes(labels) if classes is None else classes
-    codes = _codes(labels, classes)
+    codes = _codes(labels, classes, allow_unknown)
     return replace(data, label=codes if kept is None else KeptValues(codes)), classes
 
 
@@ -89,11 +94,13 @@ def _names_columns(data: Data) -> bool:
     return getattr(source, "shape", (None,))[0] != len(data.label)
 
 
-def _numbered_column(data: Data, classes: np.ndarray | None) -> tuple[Data, np.ndarray]:
+def _numbered_column(
+    data: Data, classes: np.ndarray | None, allow_unknown: bool
+) -> tuple[Data, np.ndarray]:
     if classes is not None and are_codes(classes):
         return data, classes
     data = materialized(data)
-    codes, classes, snapshot = _on_cluster(partial(_read_column, data, classes))
+    codes, classes, snapshot = _on_cluster(partial(_read_column, data, classes, allow_unknown))
     if codes is None:
         return data, classes
     data = replace(data, source=at_snapshot(data.source, snapshot))  # The codes fit no other.
@@ -111,7 +118,7 @@ def _contents(data: Data, needs: ColumnRequest) -> tuple[SourceContents, Snapsho
     if needs_ray(data):
         connection.connect()
     bare = replace(data, weight=None, base_margin=None, qid=None)
-    opened = open_input(bare, need_label=selects(data))
+    opened = open_input(bare)
     return read_contents(opened, LocalRunner(pa.cpu_count()), needs)[0], opened.snapshot
 
 
@@ -124,7 +131,7 @@ def _kept_rows(data: Data) -> np.ndarray:
 
 
 def _read_column(
-    data: Data, classes: np.ndarray | None
+    data: Data, classes: np.ndarray | None, allow_unknown: bool
 ) -> tuple[np.ndarray | None, np.ndarray, SnapshotId | None]:
     """Labels that are numbered already stay where they are, and none is held here."""
     name = str(data.label)
@@ -158,7 +165,9 @@ def _read_column(
         classes = _classes(distinct.to_numpy(zero_copy_only=False))
     if are_codes(classes):
         return None, classes, None
-    codes = [_codes(some.to_numpy(zero_copy_only=False), classes) for some in labels()]
+    codes = [
+        _codes(some.to_numpy(zero_copy_only=False), classes, allow_unknown) for some in labels()
+    ]
     return np.concatenate([np.empty(0, np.float32), *codes]), classes, snapshot
 
 
@@ -175,9 +184,11 @@ def _classes(labels: np.ndarray) -> np.ndarray:
     return classes
 
 
-def _codes(labels: Any, classes: np.ndarray) -> np.ndarray:
-    if not (known := np.isin(labels, classes)).all():
+def _codes(labels: Any, classes: np.ndarray, allow_unknown: bool) -> np.ndarray:
+    if not (known := np.isin(labels, classes)).all() and not allow_unknown:
         raise DataError(
             f"The label {labels[~known].tolist()[0]!r} is not among the training classes."
         )
-    return np.asarray(np.searchsorted(classes, labels), np.float32)
+    codes = np.full(known.shape, -1, np.float32)
+    codes[known] = np.searchsorted(classes, labels[known])
+    return codes

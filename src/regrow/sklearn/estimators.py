@@ -8,17 +8,23 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+import pyarrow.compute as pc
 from scipy.special import expit, softmax
+from sklearn.metrics import accuracy_score, r2_score
 from xgboost import Booster
 from xgboost.callback import TrainingCallback
 from xgboost.sklearn import XGBClassifier, XGBRanker, XGBRegressor
 
+from regrow.config import Recovery
 from regrow.data import Data, pinned_together
+from regrow.data.queries import QueryGroups
+from regrow.data.stores.patience import Patience
 from regrow.errors import ConfigError, DataError
 from regrow.sklearn import inputs
 from regrow.sklearn.base import Estimator
 from regrow.sklearn.classes import are_codes, numbered
 from regrow.xgb.booster import open_model, setting
+from regrow.xgb.estimator import ranking_score
 from regrow.xgb.version import MAKES_LOGITS_PROBABILITIES
 
 _CLASSES = "regrow_classes"
@@ -27,6 +33,13 @@ _CLASSES = "regrow_classes"
 
 class Regressor(Estimator, XGBRegressor):
     """`xgboost.XGBRegressor`, with `regrow.train`'s `workers`, `recovery` and `run_dir`."""
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """R². With no `y`, `X` is a `Data` that has the labels, and any weights."""
+        if y is not None or not isinstance(X, Data):
+            return float(super().score(X, y, sample_weight))
+        rows = self._labelled(self._data({"source": X, "weight": sample_weight}))
+        return float(r2_score(rows.label.astype(float), rows.values, sample_weight=rows.weight))
 
 
 class Classifier(Estimator, XGBClassifier):
@@ -51,13 +64,20 @@ class Classifier(Estimator, XGBClassifier):
         """Each row's class."""
         options = {"output_margin": output_margin, "validate_features": validate_features}
         values = self._predict(X, base_margin, iteration_range, **options)
-        if output_margin:
-            return values
-        if self.objective == "multi:softmax":
-            return self.classes_[values.astype(int)]
-        if self._is_multiclass(values):
-            return self.classes_[values.argmax(axis=1)]
-        return self.classes_.take((values > 0.5).astype(int), mode="clip")
+        return values if output_margin else self.classes_[self._codes(values)]
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Accuracy. With no `y`, `X` is a `Data` that has the labels, and any weights."""
+        if y is not None or not isinstance(X, Data):
+            return float(super().score(X, y, sample_weight))
+        data = self._data({"source": X, "weight": sample_weight})
+        with Patience((self.recovery or Recovery()).wait_seconds).in_force():
+            data, _ = numbered(data, self.classes_, allow_unknown=True)
+        rows = self._labelled(data)
+        if (rows.label < 0).all():  # Most likely numbers for text, or the wrong column.
+            raise DataError("None of the labels is among the training classes.")
+        codes = self._codes(rows.values)
+        return float(accuracy_score(rows.label, codes, sample_weight=rows.weight))
 
     def predict_proba(
         self,
@@ -80,6 +100,14 @@ class Classifier(Estimator, XGBClassifier):
         super().load_model(fname)
         stored = _stored_classes(self.get_booster())
         self._classes = np.arange(self.n_classes_) if stored is None else stored
+
+    def _codes(self, values: np.ndarray) -> np.ndarray:
+        """Return the number of each row's class, given the model's output."""
+        if self.objective == "multi:softmax":
+            return values.astype(int)
+        if self._is_multiclass(values):
+            return np.asarray(values.argmax(axis=1))
+        return np.asarray(np.minimum(values > 0.5, len(self.classes_) - 1), int)
 
     def _is_multiclass(self, values: np.ndarray) -> bool:
         return values.ndim == 2 and (self.n_classes_ > 2 or self.objective == "multi:softprob")
@@ -169,6 +197,17 @@ class Ranker(Estimator, XGBRanker):
         )
         given = [training | {"group": group, "qid": qid}, *evals]
         return self._fit(given, verbose, xgb_model, feature_weights)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The last evaluation metric. `X` may be a `Data`, whose rows need not be sorted."""
+        if not isinstance(X, Data):
+            return super().score(X, y)
+        rows = self._labelled(
+            self._data({"source": X, "label": y, "qid": None}), output_margin=True
+        )
+        groups, order = QueryGroups.of(rows.qid, rows.weight), pc.sort_indices(rows.qid).to_numpy()
+        weights = None if rows.weight is None else groups.weights
+        return ranking_score(self, rows.values[order], rows.label[order], groups.sizes, weights)
 
     def _data(self, given: inputs.Given, names: Sequence[str] | None = None) -> Data:
         given = dict(given)
