@@ -1,5 +1,6 @@
 """A cluster that is reached from outside: through Ray Client, and as a Ray job."""
 
+import _thread
 import importlib
 import os
 import socket
@@ -10,16 +11,19 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
+import optuna
 import pandas as pd
 import pytest
 import ray
 import xgboost
 import yaml
+from optuna_integration import XGBoostPruningCallback
 from ray.job_submission import JobStatus, JobSubmissionClient
 
 import regrow
 from regrow import gang
 from regrow.chaos import Kill
+from regrow.sklearn import Classifier
 from tests.support import Events, rows, train
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "kuberay"
@@ -124,6 +128,68 @@ def test_ctrl_c_on_a_client_ends_the_run_in_good_order(client, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         train(PARAMS, regrow.Data(X, SIGNAL > 0), 10**6, run_dir=tmp_path, on_event=interrupt)
     assert any("interrupted" in path.read_text() for path in tmp_path.rglob("*.jsonl"))
+
+
+def assert_nothing_left():
+    @ray.remote(num_cpus=0)
+    def held():
+        actors = ray._private.state.actors().values()
+        groups = ray.util.placement_group_table().values()
+        return [each for each in actors if each["State"] != "DEAD"] + [
+            each for each in groups if each["state"] != "REMOVED"
+        ]
+
+    until(lambda: not ray.get(held.remote()), "the workers and their driver to end")
+
+
+def pids(events):
+    return {event["pid"] for event in events.of("worker_joined")}
+
+
+def test_a_client_loads_once_and_fits_many_times(client):
+    def interrupt(event):
+        if event["kind"] == "round" and event["round"] == 5:
+            _thread.interrupt_main()
+
+    def objective(trial):
+        loaded.train(
+            PARAMS, 10**6, callbacks=[XGBoostPruningCallback(trial, "own-logloss")], **quiet
+        )
+
+    few = np.clip(X.round(), -2, 2)  # Each fold of xgboost.cv then finds the same bins.
+    data, matrix = regrow.Data(few, SIGNAL > 0), xgboost.DMatrix(few, SIGNAL > 0)
+    quiet = {"verbose_eval": False, "on_event": (events := Events())}
+    study = optuna.create_study(pruner=optuna.pruners.ThresholdPruner(upper=0, n_warmup_steps=3))
+    with regrow.load(data, evals=[(data, "own")], workers=2) as loaded:
+        first = loaded.train(PARAMS, 6, **quiet).booster
+        history = loaded.cv(PARAMS, 3, folds=3, **quiet).history
+        study.optimize(objective, n_trials=2)
+        with pytest.raises(KeyboardInterrupt) as interrupted:
+            loaded.train(PARAMS, 10**6, verbose_eval=False, on_event=interrupt)
+        last = loaded.train(PARAMS, 6, **quiet).booster
+    expected = xgboost.train(PARAMS, matrix, 6)
+    np.testing.assert_array_equal(first.inplace_predict(few), expected.inplace_predict(few))
+    scores = xgboost.cv(PARAMS, matrix, 3, nfold=3)["test-logloss-mean"]
+    np.testing.assert_allclose(history["test-logloss-mean"], scores, atol=5e-6)
+    assert [(trial.state.name, trial.last_step) for trial in study.trials] == [("PRUNED", 3)] * 2
+    assert interrupted.value.booster[:6].get_dump() == first.get_dump()
+    assert last.save_raw() == first.save_raw()
+    assert len(pids(events)) == 2
+    assert not events.of("loading")
+    assert_nothing_left()
+
+
+def test_a_client_keeps_its_workers_for_a_block(client, files):
+    data, events = regrow.Data(files, "y"), Events()
+    with regrow.keep_workers():
+        first = train(PARAMS, data, 3, workers=1, on_event=events).booster
+        model = Classifier(n_estimators=3, workers=1, **PARAMS).fit(data)
+        score = model.score(data)
+        last = train(PARAMS, data, 3, workers=1, on_event=events).booster
+    assert last.save_raw() == first.save_raw()
+    assert score == np.mean((first.inplace_predict(X) > 0.5) == (SIGNAL > 0))
+    assert len(pids(events)) == 1
+    assert_nothing_left()
 
 
 def test_what_cannot_work_through_a_client_is_refused(client):

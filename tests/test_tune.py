@@ -1,5 +1,8 @@
+import hashlib
 import os
+import time
 
+import psutil
 import pytest
 import ray
 from ray import tune
@@ -8,7 +11,10 @@ from ray.tune.schedulers import ASHAScheduler
 import regrow
 import regrow.tune
 from regrow.chaos import Kill
-from tests.support import binary, rows, train
+from tests.cluster.runs import eventually
+from tests.support import Events, binary, rows, train
+from tests.training.callbacks import After
+from tests.training.test_lifecycle import holdings
 from xgboost_ray import RayDMatrix, RayParams
 from xgboost_ray import train as old_train
 from xgboost_ray.tune import TuneReportCheckpointCallback, load_model
@@ -52,6 +58,41 @@ def test_trials_take_turns_survive_a_death_and_obey_the_scheduler(ray_cluster, t
     assert losses == sorted(set(losses), reverse=True)
     assert good.metrics["recoveries"] == 1
     assert bad.metrics["training_iteration"] == 4
+
+
+def test_successive_trials_share_loaded_data_even_after_a_stop(ray_cluster, tmp_path):
+    """The stopped trial is in a slow round, and Tune wants its actor back for the next."""
+    data, loaded = binary(), None
+
+    def trial(config):
+        nonlocal loaded
+        loaded = loaded or regrow.load(data, evals=[(data, "train")])
+        events, good = Events(), config["eta"] > 0.1
+        slow = [] if good else [After(lambda _, epoch: time.sleep(4 * (epoch == 6)))]
+        result = loaded.train(
+            PARAMS | config, 6 if good else 10**6, callbacks=slow, on_event=events
+        )
+        [worker] = events.of("worker_joined")
+        digest = hashlib.sha256(result.booster.save_raw()).hexdigest()
+        seen = {"worker": worker["pid"], "loads": len(events.of("loading")), "digest": digest}
+        tune.report({"train-logloss": 0, **seen})
+
+    before = holdings()
+    first, stopped, last = fit(
+        trial,
+        regrow.tune.resources(regrow.Workers(1, cpus=1)),
+        tmp_path,
+        {"eta": tune.grid_search([0.3, 1e-6, 0.3])},
+        scheduler=ASHAScheduler(metric="train-logloss", mode="min", grace_period=4, max_t=100),
+        reuse_actors=True,
+        max_concurrent_trials=1,
+    )
+    assert [each.metrics["training_iteration"] for each in (first, stopped, last)] == [7, 4, 7]
+    for name in "worker", "digest":
+        assert last.metrics[name] == first.metrics[name]
+    assert last.metrics["loads"] == 0
+    eventually(lambda: not psutil.pid_exists(last.metrics["worker"]))
+    eventually(lambda: holdings()["groups"] <= before["groups"])
 
 
 def test_a_trial_that_holds_all_cpus_lends_them_to_its_workers(ray_cluster, tmp_path):

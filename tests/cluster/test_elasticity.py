@@ -1,10 +1,16 @@
 """Nodes come and go, on a Ray with its default health checks."""
 
+import os
+import subprocess
+import sys
+
+import psutil
 import pytest
 
 import regrow
-from tests.cluster.machines import Cluster, assert_nothing_left
+from tests.cluster.machines import Cluster, assert_nothing_left, group_states
 from tests.cluster.runs import Run, assert_undisturbed, eventually, workers
+from tests.support import BINARY, Events, assert_same, binary
 
 
 @pytest.fixture(scope="module")
@@ -101,3 +107,42 @@ def test_a_standby_on_another_node_takes_over_without_reading(cluster, undisturb
     assert_undisturbed(result, undisturbed)
     assert len(run.events.of("worker_lost")) == 2
     assert_nothing_left()
+
+
+def test_loaded_data_moves_off_a_draining_node_between_fits(cluster):
+    drained, staying = cluster.resize(2)
+    before, after = Events(), Events()
+    with regrow.load(binary(), workers=workers(2)) as loaded:
+        first = loaded.train(BINARY, 8, verbose_eval=False, on_event=before)
+        cluster.drain(drained)
+        newcomer = cluster.add()
+        eventually(lambda: drained not in cluster.alive())  # It exits once its worker has left.
+        second = loaded.train(BINARY, 8, verbose_eval=False, on_event=after)
+    assert_same(second, first)
+    assert nodes_of(before.of("worker_joined")) == {drained, staying}
+    assert nodes_of(after.of("worker_joined")) == {staying, newcomer}
+    assert not second.recoveries
+    assert not after.of("loading")
+    assert_nothing_left()
+
+
+def test_a_driver_that_is_killed_between_fits_leaves_nothing_behind(cluster):
+    script = """
+import sys, regrow
+from tests import support
+loaded = regrow.load(support.binary(), workers=1)
+loaded.train({}, 1, verbose_eval=False, on_event=(events := support.Events()))
+print(events.of("worker_joined")[0]["pid"], flush=True)
+sys.stdin.read()
+"""
+    cluster.resize(2)
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    environment = os.environ | {"RAY_ADDRESS": cluster.address}
+    with subprocess.Popen([sys.executable, "-c", script], env=environment, **options) as driver:
+        try:
+            worker = psutil.Process(int(driver.stdout.readline()))
+            assert group_states() == ["CREATED"]
+        finally:
+            driver.kill()
+    assert_nothing_left()
+    eventually(lambda: not worker.is_running())
