@@ -209,6 +209,15 @@ def test_example_scripts_run(script, output, ray_cluster, quick_gangs, capsys):
     assert re.search(output, capsys.readouterr().out)
 
 
+def test_the_tuning_example_loses_two_workers_and_finds_the_same(ray_cluster, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    example = runpy.run_path(str(ROOT / "examples" / "tuning.py"))
+    example["main"](regrow.Data(example["read_flights"]()[::100], label="late"))
+    output = capsys.readouterr().out
+    assert re.findall(r"found with (\d) worker processes", output) == ["2", "4"]
+    assert "byte for byte" in output
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files_and_headings(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
