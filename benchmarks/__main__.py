@@ -84,6 +84,8 @@ def main():
     medians = targets.Medians(results)
     if "stores" in results:
         show("store / disk", targets.store_ratios(medians))
+    if "search" in results:
+        show("search targets", targets.search_ratios(medians))
     show("targets", targets.ratios(medians))
     if "kill" in results:
         show("spot nodes", targets.spot_model(medians))

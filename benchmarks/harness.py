@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import stores
+from benchmarks import search, stores
 from benchmarks.environments import python_for
 from benchmarks.workloads import WORKLOADS
 
@@ -178,6 +178,8 @@ def _read(folder):
 
 
 def _measures(log, trial):
+    if "job" in trial.options:
+        return search.measures(log)
     start, rounds = log["start"][0][0], log["round"]
     ended = {round_: when for when, round_ in rounds}  # The last time counts: done for good.
     if trial.storm:

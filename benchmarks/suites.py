@@ -48,6 +48,17 @@ SUITES = {
         for files in ("many", "few")
         for place in ("disk", "store")
     },
+    "search": {
+        **{
+            f"{name}, trials": Trial(name, rounds=15, options={"job": "trials"})
+            for name in ("regrow", "single", "dask")
+        },
+        **{
+            f"{name}, cv": Trial(name, rounds=10, options={"job": "cv"})
+            for name in ("regrow", "single")
+        },
+        "regrow, 200 fits": Trial("regrow", rounds=1, options={"job": "fits"}),
+    },
     "memory": {
         "large": Trial("regrow", "large"),
         "large, external, kill": Trial(

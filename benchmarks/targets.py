@@ -81,6 +81,39 @@ def store_ratios(medians):
     return rows
 
 
+def search_ratios(medians):
+    """Rows of a measure, its target and its ratio."""
+
+    def against(peer, job, measure):
+        ours, theirs = (
+            medians.of("search", f"{name}, {job}", measure) for name in ("regrow", peer)
+        )
+        return ours / theirs
+
+    def within(name, measure, base):
+        return medians.of("search", name, measure) / medians.of("search", name, base)
+
+    def growth(kind):
+        return within("regrow, 200 fits", f"{kind} after 200", f"{kind} after 10")
+
+    rows = [
+        (
+            "Later start / cold start",
+            "≤ 0.05",
+            within("regrow, trials", "later start s", "cold start s"),
+        ),
+        ("20 trials / xgboost.dask", "≤ 0.4", against("dask", "trials", "total s")),
+        ("20 trials / one process", "≤ 1.15", against("single", "trials", "total s")),
+        ("cv time / xgboost.cv", "≤ 1.0", against("single", "cv", "total s")),
+        ("cv memory / xgboost.cv", "≤ 0.5", against("single", "cv", "memory MiB")),
+        ("Memory after 200 fits / after 10", "≤ 1.05", growth("MiB")),
+        ("Workers' threads after 200 fits / after 10", "", growth("threads")),
+    ]
+    return [["Search", "Target", "Ratio"]] + [
+        [name, target, "" if math.isnan(ratio) else f"{ratio:.3g}"] for name, target, ratio in rows
+    ]
+
+
 def spot_model(medians):
     """The share of time in which rounds are done, if preemptions are a Poisson process.
 

@@ -7,6 +7,7 @@ import xgboost
 from distributed import Client, LocalCluster
 from xgboost import dask as xgboost_dask
 
+from benchmarks import search
 from benchmarks.workloads import PARAMS
 
 
@@ -22,11 +23,21 @@ class Checkpoint(xgboost.callback.TrainingCallback):
 
 
 @contextmanager
-def cluster(workload, retry=False):
-    def attempt(rounds, callbacks, start=None):
+def cluster(workload, retry=False, job=None):
+    def persisted():
         frame = dd.read_parquet(workload.paths())
         features, labels = client.persist([frame.drop(columns="y"), frame["y"]])
-        matrix = xgboost_dask.DaskQuantileDMatrix(client, features, labels)
+        return xgboost_dask.DaskQuantileDMatrix(client, features, labels)
+
+    def trials(rounds, probe):
+        def fit(params, rounds, callbacks):
+            xgboost_dask.train(client, params, matrix, rounds, callbacks=callbacks)
+
+        matrix = persisted()
+        search.run_trials(fit, rounds, probe.folder)
+
+    def attempt(rounds, callbacks, start=None):
+        matrix = persisted()
         xgboost_dask.train(client, PARAMS, matrix, rounds, callbacks=callbacks, xgb_model=start)
 
     def train(rounds, probe):
@@ -48,4 +59,4 @@ def cluster(workload, retry=False):
         LocalCluster(n_workers=2, scheduler_kwargs=failures, **settings) as at,
         Client(at) as client,
     ):
-        yield train
+        yield {None: train, "trials": trials}[job]

@@ -3,17 +3,21 @@
 import logging
 import time
 from contextlib import contextmanager
+from functools import partial
 
 import ray
 from ray.cluster_utils import Cluster
 
 import regrow
 from benchmarks.probe import log
+from benchmarks.trainers import loaded
 from benchmarks.workloads import PARAMS, Sparse
 
 
 @contextmanager
-def cluster(workload, drain_after=None, external_memory=False, nthread=None, url=None, **workers):
+def cluster(
+    workload, drain_after=None, external_memory=False, nthread=None, url=None, job=None, **workers
+):
     nodes = Cluster()
     nodes.add_node(num_cpus=0 if drain_after else 4, include_dashboard=False)
     for _ in range(3 if drain_after else 0):
@@ -23,6 +27,7 @@ def cluster(workload, drain_after=None, external_memory=False, nthread=None, url
         data = regrow.Data(*workload.arrays())
     else:
         data = regrow.Data(url or workload.folder, label="y")
+    wanted = regrow.Workers(**{"count": 2, "cpus": 1, **workers})
 
     def train(rounds, probe):
         places = []
@@ -42,7 +47,7 @@ def cluster(workload, drain_after=None, external_memory=False, nthread=None, url
             PARAMS | {"nthread": nthread} if nthread else PARAMS,
             data,
             rounds,
-            workers=regrow.Workers(**{"count": 2, "cpus": 1, **workers}),
+            workers=wanted,
             external_memory=external_memory,
             callbacks=[probe],
             on_event=on_event,
@@ -50,7 +55,7 @@ def cluster(workload, drain_after=None, external_memory=False, nthread=None, url
         )
 
     try:
-        yield train
+        yield partial(getattr(loaded, job), data, wanted) if job else train
     finally:
         ray.shutdown()
         nodes.shutdown()

@@ -1,0 +1,50 @@
+"""regrow's jobs in the `search` suite. Each one's time includes its load."""
+
+import os
+from contextlib import suppress
+from functools import partial
+
+import psutil
+
+import regrow
+from benchmarks import search
+from benchmarks.probe import log
+from benchmarks.workloads import PARAMS
+
+
+def trials(data, workers, rounds, probe):
+    with regrow.load(data, workers=workers) as loaded:
+        search.run_trials(partial(loaded.train, verbose_eval=False), rounds, probe.folder)
+
+
+def cv(data, workers, rounds, probe):
+    regrow.cv(PARAMS, data, rounds, folds=search.FOLDS, workers=workers, verbose_eval=False)
+
+
+def fits(data, workers, rounds, probe):
+    """Many short fits. One in five is pruned after its first round."""
+    import optuna  # It would add to the memory of every other suite.
+
+    pids = set()
+
+    def on_event(event):
+        if event["kind"] == "worker_joined":
+            pids.add(event["pid"])
+        elif event["kind"] == "round" and pruned:
+            raise optuna.TrialPruned
+
+    options = {"on_event": on_event, "verbose_eval": False}
+    with regrow.load(data, workers=workers) as loaded:
+        for number in range(1, max(search.WEIGHED_FITS) + 1):
+            pruned = number % 5 == 2
+            with suppress(optuna.TrialPruned):
+                loaded.train(PARAMS | {"max_depth": 2}, 1000 if pruned else rounds, **options)
+            if number in search.WEIGHED_FITS:
+                _weigh(pids, probe.folder)
+
+
+def _weigh(pids, folder):
+    """The memory is that of the driver and the workers, and the threads are the workers'."""
+    pss = sum(psutil.Process(pid).memory_full_info().pss for pid in (os.getpid(), *pids))
+    log(folder, "MiB", pss >> 20)
+    log(folder, "threads", sum(psutil.Process(pid).num_threads() for pid in pids))
