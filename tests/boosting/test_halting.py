@@ -44,6 +44,8 @@ def test_a_halt_hands_in_its_rounds_without_touching_a_booster_that_is_in_use(mo
     monkeypatch.setattr(
         "regrow.runtime.worker.channel.CAPTURE_SHARE", 1e-9
     )  # Rounds 1 and 2 stay unsent.
+    trees, boost = [], xgboost.Booster.boost
+    monkeypatch.setattr(xgboost.Booster, "boost", lambda *a, **k: trees.append(boost(*a, **k)))
     cache = MarginCache(HeldMatrix(xgboost.QuantileDMatrix(*support.rows())))
     make = partial(SingleModel, plan, [cache], channel, Snapshot(), plain=False)
     with ThreadPoolExecutor(1) as pool:
@@ -59,3 +61,4 @@ def test_a_halt_hands_in_its_rounds_without_touching_a_booster_that_is_in_use(mo
         with pytest.raises(Interrupted):
             rank.result()
     assert round_ == len(delta.payload.results) == 3
+    assert len(trees) == 3, "A halted rank went on to use a matrix that is its successor's."

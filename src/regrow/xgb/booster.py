@@ -159,3 +159,8 @@ class LazyBooster(Booster, ABC):
 
     def __del__(self) -> None:
         """The handle is the real booster's to free."""
+
+
+def is_plain_objective(obj: object) -> bool:
+    """Whether XGBoost only calls `obj` with margins and a matrix. XGBoost 3.2 has other kinds."""
+    return callable(obj) and all(k.__module__ != "xgboost.objective" for k in type(obj).__mro__)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import Any, Protocol
+
+import numpy as np
+from xgboost import DMatrix
 
 from regrow.boosting.plan import TrainingPlan, UserCode
 from regrow.boosting.rank.booster import RankBooster
@@ -14,7 +17,7 @@ from regrow.boosting.snapshot import Snapshot
 from regrow.journal import Scores
 from regrow.runtime.failure import user_code, user_data
 from regrow.runtime.worker.channel import RankChannel
-from regrow.xgb.booster import Overrides
+from regrow.xgb.booster import Overrides, is_plain_objective
 from regrow.xgb.communicator import LocalExecutor
 
 
@@ -45,8 +48,9 @@ class SingleModel:
     ) -> None:
         self._plan = plan
         self._caches = caches
-        self._generation = channel.generation
+        self._channel = channel
         self._code = code
+        self._obj = self._gradients if is_plain_objective(code.obj) else code.obj
         matrices = [each.held.matrix for each in caches]
         self.boosters = [RankBooster(plan, state.forest(plan.start), matrices, executor)]
         if plain:
@@ -58,17 +62,24 @@ class SingleModel:
         [model] = self.boosters
         model.apply(overrides)
         with blame_objective(self._code):
-            model.grow(epoch, self._code.obj)
-        scores = {
-            each.name: rounded(values)
-            for each in self._plan.evaluations
-            if (values := self._evaluator.score(each, model.booster, epoch, overrides))
-        }
+            model.grow(epoch, self._obj)
+        scores = {}
+        for each in self._plan.evaluations:
+            self._channel.check()
+            if values := self._evaluator.score(each, model.booster, epoch, overrides):
+                scores[each.name] = rounded(values)
         return scores, {}
 
     def save_margins(self, done: int) -> None:
         for cache in self._caches:
-            cache.save(self.boosters[0].booster, done, self._generation)
+            cache.save(self.boosters[0].booster, done, self._channel.generation)
+
+    def _gradients(self, margins: np.ndarray, matrix: DMatrix) -> Any:
+        """If the generation ends during the user's code, the matrices are its successor's."""
+        assert self._code.obj is not None
+        gradients = self._code.obj(margins, matrix)
+        self._channel.check()
+        return gradients
 
 
 def blame_objective(code: UserCode) -> AbstractContextManager[None]:
