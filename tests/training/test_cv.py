@@ -202,6 +202,14 @@ def test_faults_and_resumes_change_nothing(file, tmp_path):
         support.train(params, data, 16, workers=WORKERS, run_dir=tmp_path)
 
 
+@pytest.mark.parametrize("task", ["weights and margins", "two targets"])
+def test_the_folds_go_on_from_raw_rows_if_the_bins_have_changed(task, tmp_path, monkeypatch):
+    params, roles, _ = TASKS[task]
+    cv(params, data := Data(X, **roles), 2, run_dir=tmp_path)
+    monkeypatch.setattr("regrow.boosting.driver.checkpoints._change", lambda *_: "Other bins")
+    assert_same(cv(params, data, 4, run_dir=tmp_path), cv(params, data, 4))
+
+
 def test_loaded_data_cross_validates_between_its_fits():
     data = Data(pd.DataFrame(X).add_prefix("x").assign(y=CLASSES, q=QUERY), "y", qid="q")
     expected = (
@@ -227,6 +235,7 @@ def test_loaded_data_cross_validates_between_its_fits():
         ({"tree_method": "approx"}, {}, "share one binned matrix"),
         ({"objective": "rank:ndcg"}, {}, "needs qid"),
         ({}, {"rounds": 0}, "num_boost_round"),
+        ({}, {"folds": QUERY % 3}, "or the name of a column"),
     ],
 )
 def test_what_cannot_be_cross_validated_is_refused(params, options, reason):

@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from numbers import Integral
 
 import numpy as np
 import pyarrow as pa
@@ -41,7 +42,8 @@ class FoldSpec:
             raise ConfigError(f"seed must be below 2**32, not {self.seed}.")
         if self.is_given and (self.by or self.stratified):
             raise ConfigError("A column of folds leaves nothing for by or stratified to decide.")
-        if not (self.is_given or self.folds in range(2, MOST_FOLDS + 1)):
+        is_count = isinstance(self.folds, Integral) and self.folds in range(2, MOST_FOLDS + 1)
+        if not (self.is_given or is_count):
             raise ConfigError(
                 f"folds must be a number from 2 to {MOST_FOLDS}, or the name of a column that "
                 f"holds each row's fold, not {self.folds!r:.60}."
