@@ -166,6 +166,8 @@ def test_a_client_loads_once_and_fits_many_times(client):
         study.optimize(objective, n_trials=2)
         with pytest.raises(KeyboardInterrupt) as interrupted:
             loaded.train(PARAMS, 10**6, verbose_eval=False, on_event=interrupt)
+        with pytest.raises(regrow.UserCodeError, match="one fit at a time"):
+            loaded.train(PARAMS, 1, verbose_eval=False, on_event=lambda _: loaded.train(PARAMS))
         last = loaded.train(PARAMS, 6, **quiet).booster
     expected = xgboost.train(PARAMS, matrix, 6)
     np.testing.assert_array_equal(first.inplace_predict(few), expected.inplace_predict(few))

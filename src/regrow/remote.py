@@ -6,7 +6,6 @@ import itertools
 import logging
 import os
 import queue
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar, cast
@@ -20,7 +19,7 @@ from regrow.config import Recovery
 from regrow.errors import ClusterError, ConfigError, keep_model
 from regrow.journal import JournalEvent, Listener
 from regrow.runtime.failure import Failure
-from regrow.runtime.threads import drain
+from regrow.runtime.threads import Turns, drain
 
 T = TypeVar("T")
 
@@ -49,7 +48,7 @@ class HeadDriver:
     def __init__(self, wait_seconds: float) -> None:
         self._timeout = max(wait_seconds, _LEAST_WAIT_SECONDS)
         self._numbers = itertools.count()
-        self._lock = threading.Lock()
+        self.turns = Turns()
         self.is_alive = True
         with self._reaching():
             resources = nodes.on_head()
@@ -59,13 +58,9 @@ class HeadDriver:
             options = {"num_cpus": 0, "resources": resources, "max_concurrency": _CALLS_AT_ONCE}
             self._actor = _remote_driver.options(**options).remote()
 
-    @property
-    def is_busy(self) -> bool:
-        return self._lock.locked()
-
     def call(self, function: Callable[[Listener], T], listener: Listener = lambda _: None) -> T:
         """Call `function` there. The events that it passes on reach `listener` here."""
-        with self._lock, self._reaching():
+        with self.turns.take(), self._reaching():
             number = next(self._numbers)
             try:
                 outcome = self._actor.run.remote(number, function)
@@ -105,11 +100,14 @@ class HeadDriver:
 
     def _cancel(self, number: int, outcome: Any, error: BaseException) -> None:
         """Have the call write a checkpoint and let its run go, and fetch the model so far."""
+        booster = None
         with suppress(Exception):
             self._actor.cancel.remote(number)
             if _is_ready(outcome, _CANCEL_SECONDS) and isinstance(error, KeyboardInterrupt):
                 value, failure = ray.get(outcome)
-                keep_model(error, value if failure else getattr(value, "booster", None))
+                booster = value if failure else getattr(value, "booster", None)
+        if isinstance(error, KeyboardInterrupt):
+            keep_model(error, booster)
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from weakref import WeakSet
 
@@ -12,10 +11,10 @@ from regrow import remote
 from regrow.chaos import Fault
 from regrow.cluster.resources import resolve_resources
 from regrow.config import Network, Recovery, Workers
-from regrow.errors import ConfigError
 from regrow.journal import JournalEvent, Waiting
 from regrow.runtime.driver.group import WorkerGroup, check_network
 from regrow.runtime.driver.journal import Journal
+from regrow.runtime.threads import Turns
 
 
 @dataclass(frozen=True)
@@ -26,28 +25,8 @@ class Needs:
     recovery: Recovery
     network: Network
 
-
-class Turns:
-    """A lock on workers that serve one call at a time. It knows when its own thread asks again."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holder: int | None = None
-
-    @property
-    def is_mine(self) -> bool:
-        return self._holder == threading.get_ident()
-
-    @contextmanager
-    def take(self) -> Iterator[None]:
-        if self.is_mine:
-            raise ConfigError("Loaded data serves one fit at a time, and this call is inside one.")
-        with self._lock:
-            try:
-                self._holder = threading.get_ident()
-                yield
-            finally:
-                self._holder = None
+    def without_ranks(self) -> Needs:
+        return replace(self, workers=self.workers and replace(self.workers, ranks=None))
 
 
 class Reservation:
@@ -91,12 +70,9 @@ class Reservation:
 
     def adapt(self, needs: Needs) -> bool:
         """Take on a call's number of ranks, if its workers are otherwise the same as these."""
-        own, ranks = self.needs.workers, needs.workers.ranks if needs.workers else None
-        if (
-            self.is_broken
-            or replace(self.needs, workers=own and replace(own, ranks=ranks)) != needs
-        ):
+        if self.is_broken or self.needs.without_ranks() != needs.without_ranks():
             return False
+        ranks = needs.workers.ranks if needs.workers else None
         self.spec = replace(self.spec, workers=replace(self.spec.workers, ranks=ranks))
         return True
 
@@ -134,14 +110,11 @@ class _Kept:
         self.driver: remote.HeadDriver | None = None
 
     def release(self) -> None:
-        reservation, driver, self.reservation, self.driver = (
-            self.reservation,
-            self.driver,
-            None,
-            None,
-        )
+        reservation, self.reservation = self.reservation, None
+        driver, self.driver = self.driver, None
         if reservation:
-            reservation.close()
+            with reservation.turns.take():  # A prediction may have borrowed it.
+                reservation.close()
         if driver:
             driver.close(release_kept)
 
@@ -174,46 +147,58 @@ def keep_workers() -> Iterator[None]:
 
 def release_kept() -> None:
     """Free the workers of the block, for a call that cannot use them."""
+    with _turn_on_kept() as kept:
+        if kept:
+            kept.release()
+
+
+@contextmanager
+def _turn_on_kept() -> Iterator[_Kept | None]:
+    """Yield None if there is no block, if it ends during the wait, or inside one of its calls."""
     if (kept := _kept) and not kept.turns.is_mine:
         with kept.turns.take():
-            kept.release()
+            if kept is _kept:
+                yield kept
+                return
+    yield None
 
 
 @contextmanager
 def reserve(needs: Needs, *, borrow: bool = False) -> Iterator[Reservation]:
     """Yield workers for one call. One that runs only tasks may `borrow` those of loaded data."""
-    kept = _kept
-    with ExitStack() as stack:
-        if borrow and (lender := _lender(needs)):
-            stack.enter_context(lender.turns.take())
-            yield lender
-        elif kept and not kept.turns.is_mine:
-            stack.enter_context(kept.turns.take())
-            if kept.reservation and not kept.reservation.adapt(needs):
-                kept.release()
-            kept.reservation = kept.reservation or Reservation(needs, lasting=True)
-            with kept.reservation.turns.take():
-                yield kept.reservation
-        else:
-            yield stack.enter_context(closing(Reservation(needs)))
+    while borrow and (lender := _lender(needs)):
+        with lender.turns.take():
+            if lender in _lasting:  # It may have been closed during the wait.
+                yield lender
+                return
+    with _turn_on_kept() as kept:
+        if kept is None:
+            with closing(Reservation(needs)) as own:
+                yield own
+            return
+        if kept.reservation and not kept.reservation.adapt(needs):
+            kept.release()
+        kept.reservation = kept.reservation or Reservation(needs, lasting=True)
+        with kept.reservation.turns.take():
+            yield kept.reservation
 
 
 @contextmanager
 def head_driver(wait_seconds: float, *, borrow: bool = False) -> Iterator[remote.HeadDriver]:
     """Over Ray Client, yield the driver on the head node that `reserve` is then called in."""
-    kept = _kept
-    lenders = [each for each in lasting_drivers if borrow and not each.is_busy]
-    if lenders:
-        yield lenders[0]
-    elif kept and not kept.turns.is_mine:
-        with kept.turns.take():
-            if not (kept.driver and kept.driver.is_alive):
-                kept.driver = remote.HeadDriver(wait_seconds)
-                kept.driver.call(_keep_for_good)
-            yield kept.driver
-    else:
-        with closing(remote.HeadDriver(wait_seconds)) as driver:
-            yield driver
+    for lender in list(lasting_drivers) if borrow else ():
+        if lender.is_alive and not lender.turns.is_mine:
+            yield lender
+            return
+    with _turn_on_kept() as kept:
+        if kept is None:
+            with closing(remote.HeadDriver(wait_seconds)) as own:
+                yield own
+            return
+        if not (kept.driver and kept.driver.is_alive):
+            kept.driver = remote.HeadDriver(wait_seconds)
+            kept.driver.call(_keep_for_good)
+        yield kept.driver
 
 
 def _keep_for_good(_: object) -> None:

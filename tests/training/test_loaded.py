@@ -5,7 +5,9 @@ import gc
 import os
 import pickle
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,8 @@ from xgboost.callback import LearningRateScheduler
 import regrow
 from regrow import ConfigError, Data, UserCodeError, Workers
 from regrow.chaos import Kill
+from regrow.runtime.driver.group import WorkerGroup
+from regrow.runtime.threads import Turns
 from tests import support
 from tests.cluster.runs import eventually
 from tests.support import BINARY, Events, assert_same, train
@@ -111,6 +115,18 @@ class TestOnOneLoad:
         assert caught.value.booster[:12].get_dump() == expected.booster.get_dump()
         assert_same(fit(loaded), expected)
 
+    def test_so_does_ctrl_c_before_the_first_round_or_after_the_last(self, loaded, expected):
+        def interrupted_in(method):
+            with (
+                patch.object(WorkerGroup, method, side_effect=KeyboardInterrupt),
+                pytest.raises(KeyboardInterrupt) as caught,
+            ):
+                fit(loaded)
+            return caught.value.booster
+
+        assert interrupted_in("serve") is None
+        assert interrupted_in("rest").save_raw() == expected.booster.save_raw()
+
     @pytest.mark.parametrize(
         ("params", "start", "reason"),
         [
@@ -121,6 +137,7 @@ class TestOnOneLoad:
             ({}, DATA.source[[*"bacdef", "kind", "y"]], "the feature 'b' where the data has 'a'"),
             ({}, DATA.source.assign(kind=1.0), "only one of the two has categories in .*'kind'"),
             ({}, DATA.source.query("kind == 'up'"), "other codes to the categories of 'kind'"),
+            ({}, DATA.source.assign(kind=["down", "up", "west", "up"] * 500), "training set lacks"),
         ],
     )
     def test_what_needs_other_matrices_is_refused(self, loaded, params, start, reason):
@@ -191,6 +208,42 @@ def test_closing_it_or_forgetting_it_leaves_nothing_behind():
     del data
     gc.collect()
     assert_back_to(before)
+
+
+@pytest.fixture
+def queued(monkeypatch):
+    """Is set when a thread has to wait for its turn."""
+    event, take = threading.Event(), Turns.take
+
+    def noted(turns):
+        if turns._lock.locked():
+            event.set()
+        return take(turns)
+
+    monkeypatch.setattr(Turns, "take", noted)
+    return event
+
+
+def test_closing_it_ends_the_fits_of_other_threads(queued, monkeypatch):
+    """One has its turn and has not yet begun its job. The other waits for its turn."""
+    running, closed, run = threading.Event(), threading.Event(), WorkerGroup.run
+
+    def run_late(group, job):
+        running.set()
+        assert closed.wait(60)
+        return run(group, job)
+
+    monkeypatch.setattr(WorkerGroup, "run", run_late)
+    with ThreadPoolExecutor(2) as pool:
+        with regrow.load(DATA, workers=1) as data:
+            fits = [pool.submit(fit, data) for _ in range(2)]
+            assert running.wait(60)
+            assert queued.wait(60)
+        closed.set()
+        assert sorted(str(each.exception(60)) for each in fits) == [
+            "The workers were closed during this call.",
+            "This loaded data has been closed. Call regrow.load again.",
+        ]
 
 
 def test_a_load_that_fails_leaves_nothing_behind():

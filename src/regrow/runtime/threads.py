@@ -1,4 +1,4 @@
-"""Threads: their queues, and those that can be looked into and abandoned."""
+"""Threads: their queues and turns, and those that can be looked into and abandoned."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import TypeVar
 
+from regrow.errors import ConfigError
 from regrow.xgb import is_inside_xgboost
 
 T = TypeVar("T")
@@ -33,6 +34,29 @@ def drain(inbox: queue.SimpleQueue[T], seconds: float) -> list[T]:
         while True:
             items.append(inbox.get_nowait())
     return items
+
+
+class Turns:
+    """A lock on workers that serve one call at a time. It knows when its own thread asks again."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holder: int | None = None
+
+    @property
+    def is_mine(self) -> bool:
+        return self._holder == threading.get_ident()
+
+    @contextmanager
+    def take(self) -> Iterator[None]:
+        if self.is_mine:
+            raise ConfigError("Loaded data serves one fit at a time, and this call is inside one.")
+        with self._lock:
+            try:
+                self._holder = threading.get_ident()
+                yield
+            finally:
+                self._holder = None
 
 
 class RankThread(threading.Thread):

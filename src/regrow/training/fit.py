@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import os
+from collections.abc import Callable
 from contextlib import closing, suppress
 
 from xgboost import Booster
@@ -43,10 +44,23 @@ class Fit:
         self._recoveries: list[Recovered] = []
         self._checkpoints: CheckpointManager | None = None
         self._done = 0
+        self._model_so_far: Callable[[], Booster | None] = lambda: None
         self._threads_changed = False
 
     @exit_on_sigterm()
     def result(self) -> Result | CVResult:
+        try:
+            return self._journaled_fit()
+        except RegrowError as error:
+            error.booster = self._model_so_far()
+            raise
+        except KeyboardInterrupt as interrupt:
+            keep_model(interrupt, self._model_so_far())
+            raise
+        finally:
+            del self._model_so_far  # It holds the job, and with it objects in Ray's store.
+
+    def _journaled_fit(self) -> Result | CVResult:
         request, journal = self._request, self._journal
         name = os.fspath(request.run_dir) if request.run_dir else self._run.name
         with closing(Metrics(name)) as gauges:
@@ -61,12 +75,8 @@ class Fit:
                 with suppress(Exception):  # The first error is the one to raise.
                     journal.deliver()
                 raise
-            try:
-                self._close_checkpoints()
-                journal.deliver()
-            except (RegrowError, KeyboardInterrupt) as error:
-                _attach(error, result.booster if isinstance(result, Result) else None)
-                raise
+            self._close_checkpoints()
+            journal.deliver()
         return result
 
     def _fit(self) -> Result | CVResult:
@@ -121,12 +131,11 @@ class Fit:
 
         job = RankSubmission(program, state, ranks, on_keep, rank_bytes=rank_bytes)
         job.on_message = lambda rank, item: journal.note(events.RankMessage(rank, item))
+        if not plan.folds:
+            self._model_so_far = lambda: next(iter(plan.models_so_far(job.state)), None)
         ending: FinalModel | None = None
         try:
             ending = group.run(job)[0]
-        except (RegrowError, KeyboardInterrupt) as error:
-            _attach(error, None if plan.folds else next(iter(plan.models_so_far(job.state)), None))
-            raise
         finally:
             state = job.state
             if ending and ending.stopped and not state.stopped:  # Before a round, not after one.
@@ -140,6 +149,7 @@ class Fit:
         if planner.assignment:
             return self._cv_result(plan, state, planner.assignment)
         booster = plan.booster_config.booster(ending.model, ending.callback_state.overrides)
+        self._model_so_far = lambda: booster
         return Result(booster, state.history(), rows, ranks, self._recoveries, job.messages())
 
     def _cv_result(self, plan: TrainingPlan, state: Snapshot, folds: Assignment) -> CVResult:
@@ -203,13 +213,6 @@ class Fit:
         if isinstance(event, events.RunResumed) and not event.planned:
             fields = (getattr(event, field.name) for field in dataclasses.fields(Recovered))
             self._recoveries.append(Recovered(*fields))
-
-
-def _attach(error: RegrowError | KeyboardInterrupt, booster: Booster | None) -> None:
-    if isinstance(error, RegrowError):
-        error.booster = booster
-    else:
-        keep_model(error, booster)
 
 
 def _rank_threads(spec: ResourceSpec, ranks: int, asked: int | None) -> int:

@@ -21,6 +21,7 @@ from regrow.report import Progress
 from regrow.runtime.threads import spawn
 from regrow.training.observer import Observer
 from regrow.training.result import CVResult, Result
+from regrow.training.run import CLOSED
 from regrow.training.sites import LocalRun, RemoteRun
 from regrow.xgb.booster import StartModel
 from regrow.xgb.parameters import Params
@@ -84,7 +85,7 @@ class LoadedData:
         )
 
     def close(self) -> None:
-        """Free the workers."""
+        """Free the workers. A fit that another thread is running, or waiting to run, raises."""
         run, self._run = self._run, None  # With it go the objects that it shares with them.
         if self._finalizer.detach() and run:
             run.close()
@@ -164,6 +165,6 @@ class LoadedData:
 
     def _fit(self, request: FitRequest, observer: Observer) -> Any:
         if (run := self._run) is None:
-            raise ConfigError("This loaded data has been closed. Call regrow.load again.")
+            raise ConfigError(CLOSED)
         with observer:
             return run.fit(request, observer)

@@ -19,11 +19,14 @@ from regrow.boosting.snapshot import Snapshot
 from regrow.chaos import Fault
 from regrow.cluster.termination import exit_on_sigterm
 from regrow.data import check_choices
+from regrow.errors import ConfigError
 from regrow.journal import Listener
 from regrow.reservation import Needs, Reservation, release_kept, reserve
 from regrow.runtime.driver.group import WorkerGroup
 from regrow.runtime.driver.journal import Journal
 from regrow.runtime.scheduler.roster import default_ranks
+
+CLOSED = "This loaded data has been closed. Call regrow.load again."
 
 
 class Run:
@@ -36,6 +39,7 @@ class Run:
         self.request = request
         self.held: ScannedInputs | None = None
         """The inputs, if their matrices stay on the workers from one fit to the next."""
+        self._is_lasting = False
         self.name = uuid.uuid4().hex[:8]
         self._stack = ExitStack()
         folder = request.external_memory
@@ -66,18 +70,20 @@ class Run:
             with self.workers.turns.take(), self.serving(journal, self.ranks) as group:
                 data = self.scan(group, self.ranks, request.max_bin, None)
                 group.hold(Boosting(data.spec), Snapshot(), self.ranks, data.rank_bytes())
-            self.held = data
+            self.held, self._is_lasting = data, True
             failed.pop_all()
 
     @contextmanager
     def fitting(self, fit: FitRequest, recorded_tables: Mapping[str, Any]) -> Iterator[None]:
         """Give one fit the inputs and the workers. A run that holds nothing ends with it."""
-        with self.workers.turns.take() if self.held else closing(self):
-            if not self.held:
+        with self.workers.turns.take() if self._is_lasting else closing(self):
+            if not self._is_lasting:
                 self.opened = OpenedInputs(self.request, recorded_tables)
+            elif not self.held:  # Another thread closed it while this one waited for its turn.
+                raise ConfigError(CLOSED)
             if fit.folds:
                 fit.folds.check_column(self.opened.all[0])
-            if not self.held:
+            if not self._is_lasting:
                 if not fit.start:
                     check_choices(self.opened.all[0])
                 self.workers = self._stack.enter_context(reserve(self._needs))
@@ -103,8 +109,8 @@ class Run:
         )
 
     def close(self) -> None:
-        self._stack.close()
         self.held = None
+        self._stack.close()
 
     @property
     def _needs(self) -> Needs:

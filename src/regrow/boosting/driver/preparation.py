@@ -114,11 +114,19 @@ class ScannedInputs:
         for index in _categorical(known) ^ _categorical(own):
             raise _unfit(f"only one of the two has categories in feature {names[index]!r}")
         categories = {}
-        for index, ours in own.categories.items():
-            theirs = known.categories.get(index)
-            shared = 0 if theirs is None else min(len(theirs), len(ours))
-            if theirs is None or theirs[:shared].to_pylist() != ours[:shared].to_pylist():
+        for index in sorted(own.categories.keys() | known.categories.keys()):
+            ours, theirs = own.categories.get(index), known.categories.get(index)
+            if (
+                ours is None
+                or theirs is None
+                or theirs[: len(ours)].to_pylist() != ours[: len(theirs)].to_pylist()
+            ):
                 raise _unfit(f"it gives other codes to the categories of {names[index]!r}")
+            if len(theirs) > len(ours) and len(self.inputs) > 1:
+                raise _unfit(
+                    f"it knows categories of {names[index]!r} that the training set lacks, and in "
+                    "an evaluation set those were loaded as missing"
+                )
             categories[index] = theirs if len(theirs) >= len(ours) else ours.cast(theirs.type)
         return replace(known, categories=categories)
 

@@ -138,10 +138,10 @@ class WorkerGroup:
         return [pickle.loads(results[rank].value) for rank in sorted(results)]
 
     def _wait(self, job: Submission) -> dict[int, Any]:
-        assert self._journal.call is not None
+        call = self._journal.call or Journal()  # Another thread may have closed the group.
         try:
             self._loop.submit(job)
-            return self._journal.call.deliver_until(job.done)
+            return call.deliver_until(job.done)
         except BaseException:
             if not job.done.done():
                 self._loop.post(protocol.Cancelled(job.event.job, futures.CancelledError()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import queue
+import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
@@ -29,6 +30,8 @@ from regrow.xgb.tracker import Tracker
 TICK_SECONDS = 0.25
 LONGEST_STEP_SECONDS = 1
 """The clock skips what lies beyond. A driver that was itself paused must not blame its workers."""
+
+_CLOSED = "The workers were closed during this call."
 
 Item = protocol.Event | Callable[[], object]
 """What other threads give to the loop: an event, or a function to call on its thread."""
@@ -61,6 +64,8 @@ class DriverLoop:
         self._hosts: Sequence[int] = ()
         self._broken: BaseException | None = None
         self._closing = False
+        self._is_open = True
+        self._open_lock = threading.Lock()
         self._thread = spawn("driver", self._run)
 
     def post(self, *items: Item) -> None:
@@ -68,14 +73,20 @@ class DriverLoop:
         self._inbox.put(items)
 
     def submit(self, job: Submission) -> None:
-        self.post(partial(self._waiting.append, job))
+        with self._open_lock:  # A job behind `Closed` would never be answered.
+            if self._is_open:
+                self.post(partial(self._waiting.append, job))
+            else:
+                job.done.set_exception(RegrowError(_CLOSED))
 
     @property
     def is_broken(self) -> bool:
         return self._broken is not None
 
     def close(self, seconds: float) -> None:
-        self.post(protocol.Closed())
+        with self._open_lock:
+            self._is_open = False
+            self.post(protocol.Closed())
         try:
             self._thread.join(seconds)
         finally:
@@ -103,7 +114,7 @@ class DriverLoop:
         if self._tracker:
             self._tracker.wait()
         for job in filter(None, (self._job, *self._waiting)):
-            job.done.set_exception(RegrowError("The workers were closed during this call."))
+            job.done.set_exception(RegrowError(_CLOSED))
 
     def _take(self, item: Item) -> None:
         """Do the loop's own part for an item, before the scheduler sees it."""
