@@ -123,6 +123,8 @@ def check_ecosystem(example):
     assert_array_equal(example.expressions[1], expected.predict_proba(flights("flights-2025")[0]))
     assert example.results.num_errors == 0
     assert example.results.get_best_result().config["max_depth"] == 3, "deep trees overfit"
+    best = example.results.get_best_result().metrics["valid-logloss"]
+    assert example.shared.get_best_result().metrics["valid-logloss"] == best
     assert regrow.tune.resources(example.workers).bundles == [{"CPU": 1, "GPU": 1}] * 5
 
 

@@ -15,7 +15,7 @@ import xgboost
 
 from regrow.cli import main
 from regrow.cli.flags import parse_params
-from regrow.report.status import Observer
+from regrow.report.status import StatusReader
 from regrow.rundir import RunReader
 
 REGROW = [sys.executable, "-m", "regrow.cli"]
@@ -116,7 +116,7 @@ def test_sigterm_writes_a_checkpoint_first(rows, tmp_path):
             driver.terminate()
         assert driver.stderr.read() == "regrow: Terminated.\n"
     assert driver.returncode == 128 + signal.SIGTERM
-    status = Observer(RunReader("run")).look()
+    status = StatusReader(RunReader("run")).look()
     assert status.state == "interrupted"
     assert RunReader("run").latest(pytest.fail).round == status.round >= 1
     assert not (tmp_path / "model.ubj").exists()

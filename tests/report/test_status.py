@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from regrow import RunDirError
-from regrow.report.status import Observer
+from regrow.report.status import StatusReader
 from regrow.rundir import RunReader
 from tests.report.story import Story, eventful
 from tests.rundir.support import until
@@ -13,10 +13,10 @@ from tests.rundir.support import until
 
 def look(story, path, *, alive=False):
     if not alive:
-        return Observer(RunReader(story.write(path))).look()
+        return StatusReader(RunReader(story.write(path))).look()
     with story.drive(path):
         until(lambda: len(RunReader(path).new_events()) == len(story.events))
-        return Observer(RunReader(path)).look()
+        return StatusReader(RunReader(path)).look()
 
 
 def test_a_running_run_says_when_it_will_end(tmp_path):
@@ -80,7 +80,7 @@ def test_a_restart_that_fails_at_once_does_not_hide_the_checkpoint(tmp_path):
 def test_every_moment_of_a_run_has_a_status(tmp_path):
     story, states = eventful(), []
     with Story().drive(tmp_path) as run:
-        observer = Observer(RunReader(tmp_path))
+        observer = StatusReader(RunReader(tmp_path))
         for count, event in enumerate(story.stored, 1):
             run.record(event)
             until(lambda count=count: observer.look() and len(observer.events) == count)

@@ -11,7 +11,7 @@ from regrow.cli.output import Output, echo
 from regrow.errors import RunDirError
 from regrow.phrases import count
 from regrow.report.html.page import render
-from regrow.report.status import Observer, Status
+from regrow.report.status import StatusReader, Status
 from regrow.rundir import RunReader
 
 WATCH_SECONDS = 2.0
@@ -26,7 +26,7 @@ def status(run_dir: str, /, *, json: bool = False, watch: bool = False) -> None:
         watch: Follow the run until it ends. Fails unless it finished, with its model stored.
     """
     reader = RunReader(run_dir)
-    observer = Observer(reader)
+    observer = StatusReader(reader)
     console = Console()
     if not watch:
         now = observer.look()
@@ -65,7 +65,7 @@ def _require_finished(last: Status, reader: RunReader) -> None:
         )
 
 
-def _follow(observer: Observer) -> Iterator[Status]:
+def _follow(observer: StatusReader) -> Iterator[Status]:
     while (now := observer.look()).live:
         yield now
         time.sleep(WATCH_SECONDS)

@@ -44,7 +44,7 @@ class ResourceSpec:
         return None if isinstance(self.workers.placement, str) else self.workers.placement
 
     def __str__(self) -> str:
-        cpus = self.bundle["CPU"]
+        cpus = self.threads if self.bundle["CPU"] == _LEAST_CPUS else self.bundle["CPU"]
         words = [f"{cpus:g} CPU{'' if cpus == 1 else 's'}"]
         if "GPU" in self.bundle:
             words.append("1 GPU")

@@ -92,7 +92,7 @@ class Status:
         return self.activity or self.state
 
 
-class Observer:
+class StatusReader:
     """Follows one run directory. `events` holds its journal as of the last look."""
 
     def __init__(self, reader: RunReader) -> None:

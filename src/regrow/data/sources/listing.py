@@ -23,7 +23,7 @@ from regrow.data.runner import LocalRunner
 from regrow.data.sources.base import ColumnRequest, SourceContents, copy_name
 from regrow.data.sources.files import File, Found
 from regrow.data.sources.table_formats import check_plain
-from regrow.data.stores.retries import patiently
+from regrow.data.stores.retries import Backoff, has_passing_status, patiently
 from regrow.errors import DataError
 
 REQUEST_THREADS = LocalRunner(16)  # a store answers many small requests at once
@@ -151,14 +151,23 @@ def _locate(
     # One store serves a whole bucket, and Arrow never sees a glob or a space in the key.
     root = f"{scheme}://{host}/_{rest.removeprefix(place)}"
     if root not in stores:
-        try:
-            stores[root] = FileSystem.from_uri(root)
-        except (OSError, ImportError, ValueError, pa.ArrowException) as error:
-            shown = f"{scheme}://{host.rpartition('@')[2]}"
-            reason = str(error).replace(root, shown)  # a URI may hold a password
-            raise DataError(f"Cannot open {shown}: {reason}. Try filesystem=.") from None
+        stores[root] = _connect(root, f"{scheme}://{host.rpartition('@')[2]}")
     store, probe = stores[root]
     return store, (probe.removesuffix("_") + key).rstrip("/")
+
+
+def _connect(uri: str, shown: str) -> tuple[FileSystem, str]:
+    """Unless the URI names the region, Arrow asks the store for it, which may be in an outage."""
+    backoff = Backoff(shown)
+    while True:
+        try:
+            store, path = FileSystem.from_uri(uri)
+            return store, path
+        except (OSError, ImportError, ValueError, pa.ArrowException) as error:
+            reason = str(error).replace(uri, shown)  # a URI may hold a password
+            if not has_passing_status(error):
+                raise DataError(f"Cannot open {shown}: {reason}. Try filesystem=.") from None
+        backoff.wait(OSError(reason))
 
 
 def _find(places: Sequence[tuple[FileSystem, str]]) -> Found:

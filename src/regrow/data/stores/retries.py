@@ -95,6 +95,11 @@ def is_passing(error: Exception) -> bool | None:
     return not (found := _AWS_CODE.search(str(error))) or found[1] in _PASSING_AWS_CODES
 
 
+def has_passing_status(error: Exception) -> bool:
+    """Whether S3 has given the error a status, and waiting may mend it."""
+    return bool(_AWS_CODE.search(str(error)) and is_passing(error))
+
+
 def _is_passing_status(status: int) -> bool:
     return status in (408, 429) or not 300 <= status < 500
 

@@ -13,7 +13,7 @@ from regrow.phrases import count
 from regrow.report import timeline, words
 from regrow.report.html import charts
 from regrow.report.html.markup import Content, Html, tag
-from regrow.report.status import Observer, Status, understood
+from regrow.report.status import StatusReader, Status, understood
 from regrow.report.timeline import Incident, Timeline
 from regrow.rundir import Checkpoint, RunReader
 from regrow.xgb.forest import total_gain
@@ -25,7 +25,7 @@ _MOST_OPEN_ROWS = 12
 
 
 def render(reader: RunReader) -> str:
-    observer = Observer(reader)
+    observer = StatusReader(reader)
     status = observer.look()
     warnings: list[str] = []
     checkpoint = reader.latest(warnings.append)
