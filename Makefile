@@ -2,6 +2,8 @@ SHELL := bash
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Every worker that a test starts would compile all that it imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-waiting test-others test-core test-previous test-floors test-wheel \
 	test-newest lint bench pins
@@ -13,8 +15,8 @@ demo: $(VENV)/ready
 WAITING := tests/cluster tests/compat tests/boosting/test_gpus.py tests/test_remote.py tests/sklearn \
 	tests/test_tune.py tests/cli tests/soak tests/rundir tests/test_package.py
 
-test: lint
-	$(MAKE) --jobs 2 --keep-going --output-sync test-waiting test-others
+test: $(VENV)/ready
+	$(MAKE) --jobs 3 --keep-going --output-sync lint test-waiting test-others
 
 test-waiting: $(VENV)/ready
 	$(BIN)/pytest $(WAITING) $(PYTEST_FLAGS)
@@ -33,7 +35,7 @@ test-core: $(VENV)/ready
 
 # These make an environment of their own each time, since their packages are not all pinned.
 UV := $(abspath $(BIN))/uv --quiet
-INSTALL = $(UV) venv --clear --python $(PYTHON) $(1) && $(UV) pip install --compile-bytecode --python $(1)
+INSTALL = $(UV) venv --clear --python $(PYTHON) $(1) && $(UV) pip install --python $(1)
 PROJECT := --editable . --editable compat
 
 # The XGBoost between the oldest and the newest. It needs Python 3.12.
@@ -72,6 +74,6 @@ pins: $(VENV)/ready
 $(VENV)/ready: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
+	$(BIN)/uv pip install --quiet --python $(BIN)/python \
 		--requirement requirements-dev.txt --editable . --editable compat
 	touch $@

@@ -24,6 +24,8 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     # Two test runs share the cores, and XGBoost's spinning threads then slow small fits tenfold.
     OMP_WAIT_POLICY="PASSIVE",
+    # Ray's workers otherwise yield to every other process, and starve on a busy machine.
+    RAY_worker_niceness="0",
     PYTHONPATH=str(Path(__file__).parent.parent),
 )
 

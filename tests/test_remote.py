@@ -2,7 +2,6 @@
 
 import _thread
 import importlib
-import os
 import socket
 import subprocess
 import sys
@@ -195,7 +194,7 @@ def test_a_client_keeps_its_workers_for_a_block(client, files):
 
 
 def test_what_cannot_work_through_a_client_is_refused(client):
-    class Homeless:
+    class Homeless(xgboost.callback.TrainingCallback):
         def __reduce__(self):
             return importlib.import_module, ("a_module_that_the_cluster_lacks",)
 

@@ -19,8 +19,7 @@ from ray.core.generated.autoscaler_pb2 import DRAIN_NODE_REASON_PREEMPTION
 
 from tests.cluster.runs import eventually
 
-# Ray's workers otherwise yield to every other process, and starve on a busy machine.
-LEAN = {"worker_niceness": 0, "enable_metrics_collection": False}
+LEAN = {"enable_metrics_collection": False}
 QUICK_HEALTH_CHECKS = {
     "health_check_initial_delay_ms": 0,
     "health_check_period_ms": 300,
@@ -147,4 +146,10 @@ def group_states():
 
 def assert_nothing_left():
     eventually(lambda: not group_states())
-    eventually(lambda: all(actor["State"] == "DEAD" for actor in state.actors().values()))
+    # Ray Data keeps actors of its own for as long as the cluster lives.
+    eventually(
+        lambda: all(
+            actor["State"] == "DEAD" or actor["ActorClassName"].startswith("_")
+            for actor in state.actors().values()
+        )
+    )

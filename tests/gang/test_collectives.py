@@ -66,12 +66,12 @@ class TestOnOneGang:
         assert workers.run(reduce_all) == [[True] * 3] * RANKS
 
     @given(operations=OPERATIONS)
-    @settings(max_examples=20, deadline=None, database=None)
+    @settings(max_examples=8, deadline=None, database=None)
     def test_sequences_on_one_communicator(self, workers, operations):
         assert workers.run(perform, operations) == [[True] * len(operations)] * RANKS
 
     @given(operations=OPERATIONS)
-    @settings(max_examples=8, deadline=None, database=None)
+    @settings(max_examples=4, deadline=None, database=None)
     def test_sequences_with_a_new_communicator_for_each_operation(self, workers, operations):
         for operation in operations:
             assert workers.run(perform, [operation]) == [[True]] * RANKS

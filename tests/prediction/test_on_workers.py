@@ -69,16 +69,17 @@ class Treacherous(fs.FSSpecHandler):
 
 
 @pytest.mark.core
-def test_a_worker_killed_while_it_writes_costs_only_its_partition(
+def test_a_worker_killed_while_it_predicts_costs_only_its_partition(
     ray_cluster, model, frame, files, tmp_path
 ):
-    # Files 4 and 5 make one partition, so the worker dies with its own file half written.
+    # Files 4 and 5 make one partition, and are opened side by side.
     disk = fs.PyFileSystem(Treacherous(tmp_path / "notes", fatal="05.parquet"))
     data, workers = regrow.Data(files, filesystem=disk), regrow.Workers(1, cpus=1)
     regrow.predict(model, data, output=tmp_path / "out", keep=["id"], workers=workers)
 
     opened = Counter((tmp_path / "notes").read_text().split())
-    assert [name for name, times in opened.items() if times > 1] == ["04.parquet", "05.parquet"]
+    again = {name for name, times in opened.items() if times > 1}
+    assert {"05.parquet"} <= again <= {"04.parquet", "05.parquet"}
     written = pq.read_table(tmp_path / "out")
     assert written["id"].to_pylist() == list(frame.id)
     expected = model.inplace_predict(frame[list("abcdef")])

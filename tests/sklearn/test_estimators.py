@@ -228,7 +228,7 @@ def test_pipelines_searches_and_clones_work(no_workers):
     ("fit", "message"),
     [
         (lambda: Classifier().fit(X, SIGNAL), "Unknown label type"),
-        (lambda: Classifier().fit(X, np.where(CODES, WORDS, None)), "missing"),
+        (lambda: Classifier().fit(X, np.where(CODES, WORDS, None)), "Row 3 has a null"),
         (lambda: Classifier().fit(X, CODES, eval_set=[(X, CODES + 1)]), "label 3 is not among"),
         (lambda: Classifier().fit(regrow.Data(X, CODES), CODES), "another is given"),
         (lambda: Regressor().fit(X, SIGNAL, eval_set=[X]), "pairs"),

@@ -12,8 +12,6 @@ from regrow.chaos import Kill
 from tests import support
 from tests.support import Events
 
-pytestmark = pytest.mark.core
-
 # With so few values in a feature, each fold of xgboost.cv finds the bins of all the rows.
 FEATURES, SIGNAL = support.rows(1200)
 X = np.clip(FEATURES.round(), -2, 2)
@@ -106,6 +104,7 @@ def assert_same(result, expected):
     ]
 
 
+@pytest.mark.core
 @pytest.mark.parametrize("task", TASKS)
 def test_the_scores_are_those_of_xgboost_cv(task):
     params, roles, options = TASKS[task]
@@ -113,6 +112,7 @@ def test_the_scores_are_those_of_xgboost_cv(task):
     assert_close(result.history, oracle(params, roles, seed=7, **options))
 
 
+@pytest.mark.core
 def test_early_stopping_follows_the_mean_and_callbacks_reach_every_fold():
     params, roles, _ = TASKS["binary"]
     options = {"early_stopping_rounds": 3, "callbacks": [LearningRateScheduler([0.9, 0.7] * 50)]}
@@ -149,6 +149,7 @@ LEAKS = TASKS | {
 }
 
 
+@pytest.mark.core
 @pytest.mark.parametrize("task", LEAKS)
 def test_a_held_out_label_never_reaches_its_model(task):
     params, roles, options = LEAKS[task]
@@ -164,6 +165,7 @@ def test_a_held_out_label_never_reaches_its_model(task):
     assert same == [True, False, False]
 
 
+@pytest.mark.core
 def test_nor_does_it_reach_the_intercept_of_a_large_input():
     features, signal = support.rows(60_000, width=3)
     first = cv({}, Data(features, signal), 1, folds=2)

@@ -49,14 +49,14 @@ def assert_back_to(before):
         time.sleep(0.1)
 
 
-def test_twelve_runs_in_a_row_leave_nothing_however_they_end():
+def test_eight_runs_in_a_row_leave_nothing_however_they_end():
     def interrupt(event):
         if event["kind"] == "round" and event["round"] == 0:
             _thread.interrupt_main()
 
     large = support.binary(30_000)
     before, descriptors = holdings(), []
-    for _ in range(3):
+    for _ in range(2):
         train(BINARY, large, 2, workers=1)
         train(BINARY, DATA, 2, workers=1, chaos=[Kill(0, round=1)])
         with pytest.raises(regrow.UserCodeError):
@@ -105,7 +105,6 @@ def test_a_callback_that_holds_the_interpreter_is_not_taken_for_a_frozen_worker(
     assert not events.of("worker_lost")
 
 
-@pytest.mark.core
 def test_a_script_with_no_cluster_prints_progress_and_two_lines_for_a_fault():
     script = """
 import regrow

@@ -25,8 +25,6 @@ from tests.cluster.runs import eventually
 from tests.support import BINARY, Events, assert_same, train
 from tests.training.test_lifecycle import assert_back_to, holdings
 
-pytestmark = pytest.mark.core
-
 
 def table(count, seed):
     features, signal_ = support.rows(count, seed)
@@ -78,6 +76,7 @@ def fit(loaded, params=BINARY, rounds=12, **options):
 
 
 class TestOnOneLoad:
+    @pytest.mark.core
     def test_each_fit_equals_its_own_call_whatever_came_before(self, loaded, expected):
         fits = [
             (BINARY, {}),

@@ -26,7 +26,6 @@ def expected():
     return undisturbed(BINARY, DATA, 20, ranks=2, evals=EVALS)
 
 
-@pytest.mark.core
 def test_two_kills_among_four_workers_on_200_files(tmp_path):
     features, signal_ = support.rows(10_000)
     table = pa.table({f"x{n}": column for n, column in enumerate(features.T)} | {"y": signal_ > 0})
@@ -61,7 +60,6 @@ def test_a_restart_after_every_round(expected):
     assert_same(result, expected)
 
 
-@pytest.mark.core
 def test_deaths_in_every_phase(expected):
     chaos = [
         Kill(0, phase="starting"),
@@ -92,7 +90,6 @@ def test_deaths_that_overlap_are_one_incident(tmp_path):
     assert_same(result, undisturbed(BINARY, DATA, 10, ranks=4))
 
 
-@pytest.mark.core
 def test_every_worker_dies_at_once(expected, tmp_path):
     together = [sigkill_together(tmp_path, ranks=2, round_=7)]
     result = train(BINARY, DATA, 20, evals=EVALS, workers=2, callbacks=together)

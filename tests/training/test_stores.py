@@ -42,7 +42,6 @@ def store(folder):
         yield store
 
 
-@pytest.mark.core
 def test_rows_are_fetched_once_and_outages_are_waited_out(store, folder, expected):
     events, told, before_the_kill = Events(), threading.Event(), {}
 

@@ -11,7 +11,7 @@ from regrow.cli.output import Output, echo
 from regrow.errors import RunDirError
 from regrow.phrases import count
 from regrow.report.html.page import render
-from regrow.report.status import StatusReader, Status
+from regrow.report.status import Status, StatusReader
 from regrow.rundir import RunReader
 
 WATCH_SECONDS = 2.0

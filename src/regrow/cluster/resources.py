@@ -129,7 +129,7 @@ def _reachable(avoided: Collection[str]) -> dict[str, Resources]:
     return totals
 
 
-def _on_own_ray(spec: ResourceSpec, *, lightly: bool) -> ResourceSpec:
+def _on_own_ray(spec: ResourceSpec, *, lightly: bool = False) -> ResourceSpec:
     """A local Ray cannot grow, so a run larger than the first reserves less than it uses."""
     workers = spec.workers
     if not workers.cpus:

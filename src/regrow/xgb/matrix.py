@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from xgboost import DataIter, DMatrix, collective
 
 from regrow.xgb.communicator import gather_trusted, run_locally
@@ -104,6 +103,8 @@ class RowFields:
 
     def featureless(self, width: int) -> DMatrix:
         """A matrix of rows with no feature values, for a metric or an objective."""
+        from scipy import sparse  # It is a tenth of a worker's start, and many never need it.
+
         fields = self.values | {"group": self.group}
         given_margin = fields.pop("base_margin")
         info: dict[str, Any] = {name: values for name, values in fields.items() if values.size}

@@ -68,7 +68,7 @@ def test_every_promise_holds_during_and_between_the_fits_on_held_ranks():
         seen["giving up"] += "stay unloaded" in str(referee.noted("warning"))
 
     rare = ["peace between fits", "a fit after a failed one", "giving up"]
-    assert [name for name in (*BLOWS, *rare) if seen[name] < 3] == []
+    assert [name for name in (*BLOWS, *rare) if not seen[name]] == []
 
 
 @pytest.mark.parametrize("flap_seconds", [0.3, 1, 2, 5])

@@ -13,7 +13,7 @@ from regrow.phrases import count
 from regrow.report import timeline, words
 from regrow.report.html import charts
 from regrow.report.html.markup import Content, Html, tag
-from regrow.report.status import StatusReader, Status, understood
+from regrow.report.status import Status, StatusReader, understood
 from regrow.report.timeline import Incident, Timeline
 from regrow.rundir import Checkpoint, RunReader
 from regrow.xgb.forest import total_gain

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from regrow.config import Recovery
 from regrow.xgb import import_without_sklearn
 
 if TYPE_CHECKING:
@@ -22,8 +24,8 @@ class WorkerConfig:
     """Whether several ranks may come to share a worker's cores."""
     estimators: bool
     """Whether the job may use XGBoost's scikit-learn estimators."""
-    wait_seconds: float
-    cache_share: float
+    wait_seconds: float = Recovery.wait_seconds
+    cache_share: float = 0
     """The share of the free disk space that may keep what is fetched from a store."""
 
     def start(self, number: int) -> Worker:
@@ -34,8 +36,11 @@ class WorkerConfig:
         if self.crowded:
             # OpenMP reads this once, when XGBoost is imported. Its idle threads otherwise spin.
             os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-        if not self.estimators:
-            import_without_sklearn()
-        from regrow.runtime.worker.worker import Worker
-
+        gc.disable()  # Imports make no garbage, and looking for some is a tenth of their time.
+        try:
+            if not self.estimators:
+                import_without_sklearn()
+            from regrow.runtime.worker.worker import Worker
+        finally:
+            gc.enable()
         return Worker(self, number)
