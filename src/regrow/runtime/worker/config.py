@@ -42,5 +42,6 @@ class WorkerConfig:
                 import_without_sklearn()
             from regrow.runtime.worker.worker import Worker
         finally:
+            gc.freeze()  # So the collection after each generation is quick.
             gc.enable()
         return Worker(self, number)

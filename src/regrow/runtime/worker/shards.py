@@ -87,7 +87,11 @@ class ShardStore:
         if entry := self.entries.pop(rank, None):
             entry.dropped = True
             del entry
-            self._background.submit(_tidy)
+            self.free_memory()
+
+    def free_memory(self) -> None:
+        """Give back what a dropped shard or an ended generation held. It is large, and in cycles."""
+        self._background.submit(_tidy)
 
     def _load(self, command: protocol.Load, entry: ShardEntry) -> None:
         beat = partial(self._beat, entry)

@@ -119,6 +119,7 @@ class Worker:
         earlier = [thread for thread in self._abandoned if thread.is_alive()]
         self._abandoned = [*earlier, *runner.threads.values()]
         self._events.put(replace(halted, abandoned=len(earlier)))
+        self._shards.free_memory()
 
     def _beat(self) -> None:
         self._progressed = True
