@@ -11,9 +11,10 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/ready
 	$(BIN)/python examples/flights.py demo-output
 
-# Tests that build their own clusters and servers mostly wait, so the others run beside them.
+# Two lanes of about equal length run side by side. This one has the tests that wait the most.
 WAITING := tests/cluster tests/compat tests/boosting/test_gpus.py tests/test_remote.py tests/sklearn \
-	tests/test_tune.py tests/cli tests/soak tests/rundir tests/test_package.py
+	tests/test_tune.py tests/cli tests/soak tests/rundir tests/test_package.py tests/gang \
+	tests/runtime tests/test_docs.py
 
 test: $(VENV)/ready
 	$(MAKE) --jobs 3 --keep-going --output-sync lint test-waiting test-others

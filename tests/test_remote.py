@@ -2,6 +2,7 @@
 
 import _thread
 import importlib
+import os
 import socket
 import subprocess
 import sys

@@ -95,6 +95,7 @@ def test_it_restarts_during_a_commit_and_while_a_place_is_sought(cluster, undist
     assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_a_callers_group_gets_a_lost_bundle_back_across_restarts(cluster, undisturbed):
     cluster.resize(2)
     group = placement_group([{"CPU": 1}] * 2)

@@ -72,6 +72,7 @@ def test_a_fixed_run_leaves_a_draining_node_and_gives_up_on_a_frozen_one(cluster
     assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_a_run_starts_with_the_workers_that_fit_and_grows_to_its_maximum(cluster, undisturbed):
     cluster.resize(1)
     with Run(workers=workers(2, minimum=1, maximum=3)) as run:

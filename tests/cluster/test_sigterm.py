@@ -61,10 +61,12 @@ support.train({}, support.binary(), 10**6, workers=1, run_dir="run", on_event=no
     assert RunReader(tmp_path / "run").latest(pytest.fail).round >= 1
 
 
+@pytest.mark.slow
 def test_a_gang_ends_quietly(tmp_path):
     assert terminate_script(tmp_path, "regrow.gang.run(wait, workers=1)") == ""
 
 
+@pytest.mark.slow
 def test_a_prediction_takes_its_unfinished_output_away(tmp_path):
     script = """
 import xgboost

@@ -29,6 +29,7 @@ def test_a_replacement_refuses_the_files_of_a_repointed_link(tmp_path):
     assert "halted" in events
 
 
+@pytest.mark.slow
 def test_a_relative_path_in_a_real_tune_trial(tmp_path, monkeypatch):
     from ray import tune
 

@@ -53,6 +53,7 @@ class TestOnOneGang:
     def test_broadcast_from_any_root(self, workers):
         assert workers.run(perform, [(root, 5) for root in range(RANKS)]) == [[True] * 3] * RANKS
 
+    @pytest.mark.slow
     def test_allreduce_of_32_million_elements(self, workers):
         def reduce_all():
             ramp = np.arange(32 << 20, dtype=np.int32)

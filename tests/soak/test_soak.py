@@ -17,6 +17,7 @@ from regrow.soak import supervisor
 from regrow.soak.supervisor import Attempt, Supervisor, growth, leftovers, own_usage
 
 
+@pytest.mark.slow
 def test_a_short_soak(tmp_path):
     done = subprocess.run(
         [

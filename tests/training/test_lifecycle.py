@@ -82,6 +82,7 @@ def test_train_works_in_a_task_and_in_an_actor():
     assert_same(ray.get(Trainer.remote().train.remote()), expected)
 
 
+@pytest.mark.slow
 def test_a_run_on_another_thread_is_unharmed_by_one_that_fails(tmp_path):
     half = regrow.Workers(1, ranks=2, cpus=0.5)
     with ThreadPoolExecutor() as pool:

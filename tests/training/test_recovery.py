@@ -26,6 +26,7 @@ def expected():
     return undisturbed(BINARY, DATA, 20, ranks=2, evals=EVALS)
 
 
+@pytest.mark.slow
 def test_two_kills_among_four_workers_on_200_files(tmp_path):
     features, signal_ = support.rows(10_000)
     table = pa.table({f"x{n}": column for n, column in enumerate(features.T)} | {"y": signal_ > 0})
