@@ -22,6 +22,7 @@ T = TypeVar("T")
 _TAIL_BYTES = 64 << 10  # holds most footers, so that one request is enough
 _FILES_PER_CLIENT = 4 * REQUESTS
 _MOST_CLIENTS = 8
+_LOCAL_THREADS = 4  # A mounted store needs some, and more only contend for the interpreter.
 
 
 class Footer(NamedTuple):
@@ -32,7 +33,9 @@ class Footer(NamedTuple):
 
     @classmethod
     def of(cls, stored: bytes) -> Footer:
-        return cls(stored, pq.read_metadata(pa.BufferReader(stored)))
+        reader = pq.ParquetReader()  # `read_metadata` takes twice as long, to index the columns.
+        reader.open(pa.BufferReader(stored))
+        return cls(stored, reader.metadata)
 
 
 def map_footers(use: Callable[[int, Footer], T], files: Sequence[File]) -> list[T]:
@@ -53,7 +56,10 @@ def map_footers(use: Callable[[int, Footer], T], files: Sequence[File]) -> list[
                 return use(number, footer)
         return file.fetch(lambda handle: use(number, Footer.of(footer_bytes(file, handle))))
 
-    return LocalRunner(clients * REQUESTS).map(read, range(len(files)))
+    is_local = all(store.type_name == "local" for store in stores.values())
+    return LocalRunner(_LOCAL_THREADS if is_local else clients * REQUESTS).map(
+        read, range(len(files))
+    )
 
 
 def footer_bytes(file: File, handle: pa.NativeFile) -> bytes:
