@@ -1,6 +1,7 @@
 """regrow's jobs in the `search` suite. Each one's time includes its load."""
 
 import os
+import time
 from contextlib import suppress
 from functools import partial
 
@@ -45,6 +46,7 @@ def fits(data, workers, rounds, probe):
 
 def _weigh(pids, folder):
     """The memory is that of the driver and the workers, and the threads are the workers'."""
+    time.sleep(1)  # A worker frees the last fit's memory just after it has answered.
     pss = sum(psutil.Process(pid).memory_full_info().pss for pid in (os.getpid(), *pids))
     log(folder, "MiB", pss >> 20)
     log(folder, "threads", sum(psutil.Process(pid).num_threads() for pid in pids))

@@ -26,6 +26,7 @@ class Bug(NamedTuple):
     wrong: str
     complaint: str
     first_seed: int = 0
+    """Where the search begins, for a bug that few seeds show."""
 
 
 BUGS = {
@@ -66,6 +67,7 @@ BUGS = {
         "generation.timed_out)",
         "generation.phase is GenerationPhase.HALTING)",
         "the user's error was retried",
+        1100,
     ),
     "garbage after a death is the user's error": Bug(
         RankJob, "_conclude", " and not generation.deaths", "", "garbage"
@@ -106,7 +108,7 @@ BUGS = {
         RankJob, "_steer", "self._consider_move(generation)", "pass", "left idle|still there|uneven"
     ),
     "the answer to a dropped load counts": Bug(
-        Copies, "arrive", " or copy.ticket != event.ticket", "", "no host that has it loaded"
+        Copies, "arrive", " or copy.ticket != event.ticket", "", "no host that has it loaded", 1550
     ),
     "neighbours' memory is not counted": Bug(
         Space, "fits", " and node_has_room", "", "node is out of memory"

@@ -90,7 +90,7 @@ class ShardStore:
             self.free_memory()
 
     def free_memory(self) -> None:
-        """Give back what a dropped shard or an ended generation held. It is large, and in cycles."""
+        """Give back what a dropped shard or an ended generation held, which cycles keep alive."""
         self._background.submit(_tidy)
 
     def _load(self, command: protocol.Load, entry: ShardEntry) -> None:
