@@ -183,19 +183,18 @@ def test_an_outage_while_the_region_is_looked_up_is_waited_out(store, heard, mon
     answers = [
         "When resolving region for bucket 'lake': AWS Error NETWORK_CONNECTION during HeadBucket "
         "operation: curlCode: 7, Could not connect to server",
-        None,
-        "Bucket 'lake' not found",
     ]
 
     class Resolving(pyarrow.fs.FileSystem):
         @staticmethod
         def from_uri(uri):
-            if answer := answers.pop(0):
-                raise OSError(answer)
+            if answers:
+                raise OSError(answers.pop())
             return pyarrow.fs.FileSystem.from_uri(uri)
 
     monkeypatch.setattr("regrow.data.sources.listing.FileSystem", Resolving)
     assert load(Data(store.url(KEY), "y")).inputs[0].rows == len(TABLE)
     assert "NETWORK_CONNECTION" in heard[0]
+    answers += ["Bucket 'lake' not found"] * 2
     with pytest.raises(DataError, match="not found"):
         open_input(Data(store.url(KEY), "y"))

@@ -23,6 +23,14 @@ def s3_endpoint():
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
     server.start()
+    app, lock = server._server.app, threading.Lock()
+
+    def one_at_a_time(environ, start_response):
+        """Unlike S3, moto fails the read of a key that is overwritten meanwhile."""
+        with lock:
+            return list(app(environ, start_response))
+
+    server._server.app = one_at_a_time
     endpoint = f"127.0.0.1:{server.get_host_and_port()[1]}"
     fs.S3FileSystem(
         access_key=KEY,

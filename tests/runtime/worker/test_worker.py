@@ -43,7 +43,7 @@ def test_a_bug_in_a_task_is_regrows_own(worker):
 
 def test_a_bug_in_a_load_is_regrows_own(worker, monkeypatch):
     monkeypatch.setattr(Function, "load", bug)
-    assert_own_fault(answer(worker, LOAD, protocol.Failed).error.error())
+    assert_own_fault(answer(worker, LOAD, protocol.LoadFailed).error.error())
 
 
 def test_a_bug_on_a_rank_is_regrows_own(worker, start_command, monkeypatch):
