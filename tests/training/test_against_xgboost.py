@@ -27,7 +27,7 @@ SEED = int(os.environ.get("REGROW_SEED", 0))
 
 def listed_objectives():
     with pytest.raises(XGBoostError) as caught:
-        xgboost.Booster({"objective": "?"}).save_config()
+        xgboost.train({"objective": "?"}, xgboost.DMatrix([[1]], [1]), 1)
     return sorted(re.findall(r"Objective candidate: (\S+)", str(caught.value)))
 
 
