@@ -1,6 +1,7 @@
 """Ranks move between workers, and the model does not notice."""
 
 import gc
+import time
 
 import pytest
 
@@ -22,7 +23,13 @@ def expected():
 
 def count_matrices(model, epoch):
     if epoch == ROUNDS - 1:
-        context().send(sum(type(each) is MarginCache for each in gc.get_objects()))
+        # The giver is told only after a round on the new workers, and frees on another thread.
+        deadline = time.monotonic() + 20
+        while (count := sum(type(each) is MarginCache for each in gc.get_objects())) > 2:
+            if time.monotonic() > deadline:
+                break
+            time.sleep(0.1)
+        context().send(count)
 
 
 @pytest.mark.core

@@ -216,14 +216,17 @@ def test_each_kind_of_run_that_xgboost_3_2_stored_goes_on(kind, tmp_path):
         before = xgboost.Booster(model_file=bytearray(RunReader(stored).latest(pytest.fail).model))
     result = older.call(kind, 6, run_dir=shutil.copytree(stored, tmp_path / "run"))
     assert result.booster.num_boosted_rounds() == 6
+    rows = older.features(kind)
+    if "city" in rows and xgboost.__version__.startswith("3.2."):  # It cuts "Évora" short.
+        rows = rows.assign(city=rows["city"].cat.codes).to_numpy(np.float32)
     if kind == "dropout":  # It scales earlier trees, and leaves their splits alone.
         assert result.booster.get_dump()[:3] == before.get_dump()
     else:
         np.testing.assert_array_equal(
-            result.booster.inplace_predict(older.features(kind), iteration_range=(0, 3)),
-            before.inplace_predict(older.features(kind)),
+            result.booster.inplace_predict(rows, iteration_range=(0, 3)),
+            before.inplace_predict(rows),
         )
-    errors = result.booster.inplace_predict(older.features(kind)) - older.labels(kind)
+    errors = result.booster.inplace_predict(rows) - older.labels(kind)
     assert result.history["own"]["rmse"][-1] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-5)
 
 
