@@ -109,6 +109,29 @@ class WorkerReleased(JournalEvent, kind="worker_released"):
     reason: str
 
 
+class WorkerUsage(JournalEvent, kind="usage"):
+    """What a worker has taken so far. It is noted when the worker or a fit ends."""
+
+    worker: int
+    cpus: float
+    peak_bytes: int
+
+
+class WorkerSlow(JournalEvent, kind="worker_slow"):
+    """The others wait for this worker, which runs at `speed` times the fastest one's speed."""
+
+    worker: int
+    speed: float
+    waiting: float
+    """The share of each round that the others spend waiting."""
+
+
+class WorkerCaughtUp(JournalEvent, kind="worker_caught_up"):
+    """The others no longer wait for this worker."""
+
+    worker: int
+
+
 class RankLoading(JournalEvent, kind="loading"):
     """A worker is building a rank's matrices."""
 

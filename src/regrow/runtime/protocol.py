@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, dataclass_transform
 if TYPE_CHECKING:
     from regrow.chaos import Action
     from regrow.cluster.objects import PendingResult, Shared
-    from regrow.journal import JournalEvent
+    from regrow.journal import JournalEvent, WorkerUsage
     from regrow.runtime.failure import Failure
     from regrow.runtime.program import Program, State
     from regrow.xgb.tracker import Address
@@ -84,6 +84,8 @@ class Cancelled(Event):
 
     job: int
     error: BaseException
+    gently: bool = False
+    """Whether the ranks may finish the round that they are in."""
 
 
 class Closed(Event):
@@ -147,6 +149,7 @@ class Heartbeat(WorkerEvent):
     """Whether a load or task has moved on since the last heartbeat."""
     complaint: str | None = None
     """What a load or task has said since then of a store that fails."""
+    usage: WorkerUsage | None = None
 
 
 class TaskDone(WorkerEvent):

@@ -41,6 +41,10 @@ def check_network(network: Network) -> Network:
     return network
 
 
+class Stopped(Exception):
+    """A job has ended early, after `WorkerGroup.stop`."""
+
+
 class WorkerGroup:
     """A run's workers, on which the calling thread runs one job after another."""
 
@@ -86,6 +90,8 @@ class WorkerGroup:
             ActorPool, spec, config, warn=journal.warn, wait_seconds=recovery.wait_seconds
         )
         self._loop = DriverLoop(pool, policy, network, journal, chaos)
+        self._job: Submission | None = None
+        self._is_stopping = False
 
     def __enter__(self) -> Self:
         return self
@@ -103,6 +109,7 @@ class WorkerGroup:
 
     def serve(self, journal: Journal, chaos: Sequence[Fault]) -> None:
         """Work for another call than the first."""
+        self._is_stopping = False
         self._journal.pass_to(journal)
         self._loop.post(partial(self._loop.injector.follow, chaos))
 
@@ -113,6 +120,12 @@ class WorkerGroup:
             self._journal.warn(f"These planned faults never fired: {unfired}.")
         self._loop.post(partial(self._loop.injector.follow, ()))
         self._journal.pass_to(None)
+
+    def stop(self) -> None:
+        """Have the call's job raise `Stopped`, after its current round. Any thread may call it."""
+        self._is_stopping = True
+        if job := self._job:
+            self._loop.post(protocol.Cancelled(job.event.job, Stopped(), gently=True))
 
     def hold(self, program: Program, state: State, ranks: int, rank_bytes: int) -> None:
         """Load the ranks, and keep them loaded for every later `run`."""
@@ -139,6 +152,10 @@ class WorkerGroup:
 
     def _wait(self, job: Submission) -> dict[int, Any]:
         call = self._journal.call or Journal()  # Another thread may have closed the group.
+        self._job = job
+        if self._is_stopping:
+            self._job = None
+            raise Stopped
         try:
             self._loop.submit(job)
             return call.deliver_until(job.done)
@@ -147,3 +164,5 @@ class WorkerGroup:
                 self._loop.post(protocol.Cancelled(job.event.job, futures.CancelledError()))
                 futures.wait([job.done], CANCEL_SECONDS)
             raise
+        finally:
+            self._job = None

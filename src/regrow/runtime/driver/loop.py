@@ -15,6 +15,7 @@ from typing import Any
 from regrow.chaos import Fault
 from regrow.config import Network
 from regrow.errors import RegrowError
+from regrow.journal import WorkerUsage
 from regrow.runtime import protocol
 from regrow.runtime.driver.injector import FaultInjector
 from regrow.runtime.driver.journal import Journal
@@ -59,6 +60,7 @@ class DriverLoop:
         self._held: RankSubmission[Any] | None = None
         """The job that loaded the held ranks. Between jobs, its program reloads them."""
         self._addresses: dict[int, str] = {}
+        self._usage: dict[int, WorkerUsage] = {}
         self._tracker: Tracker | None = None
         self._forming: protocol.Start | None = None
         self._hosts: Sequence[int] = ()
@@ -124,6 +126,8 @@ class DriverLoop:
                 self._pool.poll(item.worker)
             case protocol.Heartbeat():
                 self._pool.poll(item.worker)
+                if item.usage and item.worker in self._addresses:
+                    self._usage[item.worker] = item.usage
                 if item.complaint:
                     self._journal.complain(item.complaint)
             case protocol.AwaitingFault():
@@ -169,12 +173,20 @@ class DriverLoop:
                 job.keep(command.delta)
             case protocol.Release():
                 del self._addresses[command.worker]
+                self._note_usage(command.worker)
                 self._pool.release(command.worker, silent=command.silent)
             case protocol.Finish():
+                if isinstance(job, RankSubmission):
+                    self._note_usage(*self._usage)
                 self._finish(command.results, command.error)
             case _:
                 raise AssertionError(f"{command} does not fit the job {job}")
         self.injector.watch(command)
+
+    def _note_usage(self, *workers: int) -> None:
+        for worker in workers:
+            if (usage := self._usage.pop(worker, None)) and not self._closing:
+                self._journal.note(usage)
 
     def _load(self, command: protocol.Load, job: RankSubmission[Any]) -> None:
         rank, state = command.rank, job.shared_state()

@@ -170,6 +170,10 @@ class Job(ABC):
             self.error = error
         self.unsettled = True
 
+    def stop(self, error: Any) -> None:
+        """Fail at the first moment at which no work is lost."""
+        self.fail(error)
+
     def finish(self) -> None:
         if self.error is None:
             self.resume()

@@ -30,7 +30,7 @@ class Scheduler:
         self._recovery = policy.recovery
         self._short_since: float | None = None
         self._reported: str | None = None
-        self._cancels: dict[int, BaseException] = {}
+        self._cancels: dict[int, protocol.Cancelled] = {}
         self._refusals: list[str] = []
         self._last_tick = 0.0
 
@@ -39,8 +39,8 @@ class Scheduler:
         self.run.now, self.run.commands = now, []
         for event in batch:
             self._handle(event)
-        if self.job and self.job.number in self._cancels:
-            self.job.fail(self._cancels.pop(self.job.number))
+        if self.job and (cancel := self._cancels.pop(self.job.number, None)):
+            (self.job.stop if cancel.gently else self.job.fail)(cancel.error)
         while self.job and self.job.unsettled:
             self.job.unsettled = False
             self.job.settle()
@@ -87,7 +87,8 @@ class Scheduler:
                 held = self.hold.planner if self.hold else None
                 self.job, self.hold = RankJob(run, event, held), None
             case protocol.Cancelled():
-                self._cancels[event.job] = event.error
+                if not (event.gently and event.job in self._cancels):
+                    self._cancels[event.job] = event
             case protocol.Admitted():
                 run.roster.admit(event.count, run.now)
                 self._unsettle()

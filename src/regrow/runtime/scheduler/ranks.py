@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from regrow import journal
 from regrow.errors import ClusterError, UserCodeError
@@ -44,8 +45,13 @@ class RankJob(Job):
         """Whether the ranks stay loaded after it."""
         self._timeouts = Timeouts(run.policy, order.least_round_seconds)
         self._movable_since: float | None = None
+        self._stopping: Any = None
+        """The error to end with, once the ranks have paused."""
 
     # Events
+
+    def stop(self, error: Any) -> None:
+        self._stopping, self.unsettled = error, True
 
     def handle(self, event: protocol.WorkerEvent) -> None:
         generation = self.generation
@@ -144,12 +150,22 @@ class RankJob(Job):
             self._halt(generation)
         if generation and generation.phase is GenerationPhase.HALTING and not generation.awaited:
             self._conclude(generation)
-        if not self._over:
+        if self._stopping and not self._over:
+            self._wind_down()
+        elif not self._over:
             self._steer()
         if self._over and self.generation is None:
             if not self.keeps_ranks:
                 self.planner.copies.keep_only(())
             self.finish()
+
+    def _wind_down(self) -> None:
+        generation = self.generation
+        if generation is None or generation.phase is GenerationPhase.FORMING:
+            self.fail(self._stopping)
+        elif generation.phase is GenerationPhase.RUNNING and not generation.move:
+            generation.move, self._movable_since = "the run is stopping", None
+            self.run.commands.append(Pause(generation.hosts[0], generation.number))
 
     def _steer(self) -> None:
         self.planner.plan()

@@ -17,6 +17,7 @@ from regrow.progress import note_progress, on_progress
 from regrow.runtime import protocol
 from regrow.runtime.failure import Failure, ends_worker
 from regrow.runtime.threads import RankThread, drain, spawn
+from regrow.runtime.worker import usage
 from regrow.runtime.worker.config import WorkerConfig
 from regrow.runtime.worker.generation import GenerationRunner
 from regrow.runtime.worker.shards import ShardStore
@@ -76,7 +77,8 @@ class Worker:
             events += runner.health()
         progressed, self._progressed = self._progressed, False
         complaint, self._complaint = self._complaint, None
-        return [protocol.Heartbeat(self._number, progressed, complaint), *events]
+        used = usage.measure(self._number, self._config.threads)
+        return [protocol.Heartbeat(self._number, progressed, complaint, used), *events]
 
     def export(self, rank: int) -> Any:
         entry = self._shards.entries.get(rank)
