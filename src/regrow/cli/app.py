@@ -13,6 +13,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from regrow.cli.cv import cv
 from regrow.cli.export import export
+from regrow.cli.job_file import JobFile, with_config
 from regrow.cli.output import echo
 from regrow.cli.predict import predict
 from regrow.cli.soak import soak
@@ -22,6 +23,8 @@ from regrow.cluster import termination
 from regrow.errors import RegrowError
 
 _COMMANDS: tuple[Callable[..., None], ...] = (train, cv, predict, status, report, export, soak)
+_WITHOUT_JOB = (status, report, export, soak)
+"""Every other command takes `--config`."""
 _FAILURE = 1
 _MISUSE = 2
 _BY_SIGNAL = 128
@@ -61,7 +64,8 @@ def _app() -> App:
         default_parameter=Parameter(negative=()),
     )
     for order, command in enumerate(_COMMANDS):
-        app.command(command, sort_key=order)
+        app.command(command if command in _WITHOUT_JOB else with_config(command), sort_key=order)
+    app.config = JobFile(app, [each.__name__ for each in _COMMANDS if each not in _WITHOUT_JOB])
     return app
 
 

@@ -1,4 +1,4 @@
-"""The flags that `regrow train` and `regrow cv` share."""
+"""The flags that say what to read and what to train, which several commands share."""
 
 import json
 import re
@@ -10,7 +10,15 @@ from cyclopts import CycloptsError, Group, Parameter
 
 import regrow
 from regrow.chaos import AtRandom, Exit, Fault, Freeze, Kill
-from regrow.cli.reading import parse_csv, parse_derive, parse_missing, split_and_sample
+from regrow.cli.cluster_flags import NetworkFlags, WorkerFlags
+from regrow.cli.reading import (
+    one_or_all,
+    parse_csv,
+    parse_derive,
+    parse_missing,
+    parse_numbers,
+    split_and_sample,
+)
 from regrow.data import open_input
 from regrow.errors import ConfigError, DataError
 
@@ -25,9 +33,14 @@ class DataFlags:
     """What to read.
 
     Args:
-        label: The column to predict. Only LIBSVM needs none.
+        label: The column to predict. Only LIBSVM needs none. Repeat for several outputs.
+        features: A feature column. Repeat for more. Left out, every column with no role.
         weight: The column of weights.
         qid: The column of query ids, for ranking.
+        base_margin: The column of starting margins. Repeat for several outputs.
+        label_lower_bound: The column of lower bounds, for survival:aft.
+        label_upper_bound: The column of upper bounds, for survival:aft.
+        feature_weights: Each feature's weight in column sampling, with commas between them.
         ignore: A column that is no feature. Repeat for more.
         categorical: A column of categories that look like numbers or ids. Repeat for more.
         csv: How to read CSV, as KEY=VALUE: delimiter, decimal, encoding, escape, skip_rows, or
@@ -44,9 +57,14 @@ class DataFlags:
         hash_seed: Another number gives another split or sample.
     """
 
-    label: str | None = None
+    label: list[str] | None = None
+    features: list[str] | None = None
     weight: str | None = None
     qid: str | None = None
+    base_margin: list[str] | None = None
+    label_lower_bound: str | None = None
+    label_upper_bound: str | None = None
+    feature_weights: str | None = None
     ignore: list[str] | None = None
     categorical: list[str] | None = None
     csv: list[str] | None = None
@@ -65,7 +83,7 @@ class DataFlags:
 
     def parts(self, path: str) -> list[regrow.Data]:
         """Return the training set, and then the other parts of the split."""
-        if self.label is None:
+        if not self.label and self.label_lower_bound is None:
             _require_own_label(self.rows_of(path, None))
         whole = replace(self.rows_of(path, self.where), version=self.table_version)
         return split_and_sample(whole, self.split, self.sample or (), self.by, self.hash_seed)
@@ -73,7 +91,12 @@ class DataFlags:
     def rows_of(self, path: str, where: str | None) -> regrow.Data:
         return regrow.Data(
             path,
-            label=self.label,
+            label=one_or_all(self.label),
+            features=self.features or None,
+            base_margin=one_or_all(self.base_margin),
+            label_lower_bound=self.label_lower_bound,
+            label_upper_bound=self.label_upper_bound,
+            feature_weights=parse_numbers("--feature-weights", self.feature_weights),
             weight=self.weight,
             qid=self.qid,
             ignore=self.ignore or (),
@@ -83,6 +106,66 @@ class DataFlags:
             where=where,
             derive=parse_derive(self.derive or ()),
         )
+
+
+@Parameter(name="*", group=DATA)
+@dataclass(frozen=True, kw_only=True)
+class RowFlags:
+    """Which rows to give to a model, and how to read them.
+
+    Args:
+        features: A feature column. Repeat for more. Left out, the model names them.
+        ignore: A column that is no feature. Repeat for more.
+        categorical: A column of categories that look like numbers or ids. Repeat for more.
+        base_margin: The column of starting margins. Repeat for several outputs.
+        csv: How to read CSV, as KEY=VALUE: delimiter, decimal, encoding, escape, skip_rows, or
+            names with commas between them. Repeat for more.
+        missing: A number that stands for a missing feature value, or a word that does in CSV.
+        where: A SQL condition. Only the rows for which it is true are read.
+        derive: A new column as NAME=SQL, such as 'weekday=dayofweek(day)'. Repeat for more.
+        table_version: The snapshot of PATH, if it is a Delta or Iceberg table.
+        split: Shares of PATH, such as 0.8,0.2, as in training.
+        part: Which part of the split to read, counted from 1.
+        sample: Read this share of the rows.
+        by: A column whose equal values stay together in a split or sample.
+        hash_seed: Another number gives another split or sample.
+    """
+
+    features: list[str] | None = None
+    ignore: list[str] | None = None
+    categorical: list[str] | None = None
+    base_margin: list[str] | None = None
+    csv: list[str] | None = None
+    missing: str | None = None
+    where: str | None = None
+    derive: list[str] | None = None
+    table_version: int | None = None
+    split: str | None = None
+    part: int | None = None
+    sample: float | None = None
+    by: str | None = None
+    hash_seed: int = 0
+
+    def rows_of(self, path: str, **roles: Any) -> regrow.Data:
+        """Return the chosen rows. `roles` are further arguments of `Data`, such as the label."""
+        data = regrow.Data(
+            path,
+            features=self.features or None,
+            ignore=self.ignore or (),
+            categorical=self.categorical or (),
+            base_margin=one_or_all(self.base_margin),
+            csv=parse_csv(self.csv or ()),
+            missing=parse_missing(self.missing),
+            where=self.where,
+            derive=parse_derive(self.derive or ()),
+            version=self.table_version,
+            **roles,
+        )
+        if (self.split is None) != (self.part is None):
+            raise ConfigError("Give both --split and --part, or neither.")
+        samples = [] if self.sample is None else [str(self.sample)]
+        part = 1 if self.part is None else self.part
+        return split_and_sample(data, self.split, samples, self.by, self.hash_seed, part)[0]
 
 
 @Parameter(name="*", group=MODEL)
@@ -95,11 +178,13 @@ class ModelFlags:
         rounds: The number of boosting rounds.
         early_stopping_rounds: Stop once the last metric has not improved for this many rounds, on
             the last evaluation set or in the mean of the folds.
+        maximize: More of that metric is better, or with =false, less. Left out, its name decides.
     """
 
     param: list[str] | None = None
     rounds: int = 10
     early_stopping_rounds: int | None = None
+    maximize: bool | None = None
 
     def arguments(self) -> dict[str, Any]:
         """Return the flags as arguments of `regrow.train` and `regrow.cv`."""
@@ -107,6 +192,7 @@ class ModelFlags:
             "params": parse_params(self.param or ()),
             "num_boost_round": self.rounds,
             "early_stopping_rounds": self.early_stopping_rounds,
+            "maximize": self.maximize,
         }
 
 
@@ -116,40 +202,37 @@ class RunFlags:
     """Where and how to train.
 
     Args:
-        workers: The number of workers. Left out, it fits the cluster.
-        min_workers: Go on with as few as this. Left out, training halts until all are back.
-        cpus_per_worker: Left out, an even share of the cluster.
         run_dir: A path or URL for checkpoints and the journal. The same command resumes from it.
         resume: Whether the run directory may, must not or must hold this run already.
         chaos: A fault to rehearse: kill, exit or freeze, then :RANK@ROUND, :RANK@PHASE, or
             @SECONDSs for random times with that mean, such as kill:2@14. Repeat for more.
         quiet: Show no progress. Faults and warnings are still printed.
+        verbose_eval: Print the metrics every so many rounds.
+        external_memory: Keep the matrices on the workers' disks, in their temporary folder.
+        external_memory_dir: Keep them in this folder of the workers' disks.
     """
 
-    workers: int | None = None
-    min_workers: int | None = None
-    cpus_per_worker: float | None = None
     run_dir: str | None = None
     resume: Literal["auto", "never", "require"] = "auto"
     chaos: list[str] | None = None
     quiet: bool = False
+    verbose_eval: int | None = None
+    external_memory: bool = False
+    external_memory_dir: str | None = None
+    cluster: WorkerFlags = WorkerFlags()
+    network: NetworkFlags = NetworkFlags()
 
     def arguments(self) -> dict[str, Any]:
         """Return the flags as arguments of `regrow.train` and `regrow.cv`."""
         return {
-            "workers": self._workers(),
+            **self.cluster.arguments(),
+            "network": self.network.settings(),
+            "external_memory": self.external_memory_dir or self.external_memory,
             "run_dir": self.run_dir,
             "resume": self.resume,
             "chaos": [parse_fault(text) for text in self.chaos or ()],
-            "verbose_eval": not self.quiet,
+            "verbose_eval": not self.quiet and (self.verbose_eval is None or self.verbose_eval),
         }
-
-    def _workers(self) -> regrow.Workers | None:
-        if self.workers is not None:
-            return regrow.Workers(self.workers, minimum=self.min_workers, cpus=self.cpus_per_worker)
-        if self.min_workers is not None or self.cpus_per_worker is not None:
-            raise ConfigError("--min-workers and --cpus-per-worker need --workers.")
-        return None
 
 
 def parse_params(pairs: Iterable[str]) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """`regrow predict`"""
 
-from typing import Literal
+import re
+from typing import Any, Literal
 
 import regrow
+from regrow.cli.cluster_flags import WorkerFlags
+from regrow.cli.flags import RowFlags
 from regrow.cli.output import echo
-from regrow.cli.reading import parse_csv, parse_derive, parse_missing, split_and_sample
 from regrow.errors import ConfigError
 
 
@@ -15,18 +17,14 @@ def predict(
     *,
     output: str,
     keep: list[str] | None = None,
-    csv: list[str] | None = None,
-    missing: str | None = None,
-    where: str | None = None,
-    derive: list[str] | None = None,
-    table_version: int | None = None,
-    split: str | None = None,
-    part: int | None = None,
-    sample: float | None = None,
-    by: str | None = None,
-    hash_seed: int = 0,
     kind: Literal["value", "margin", "leaf", "contribs", "interactions"] = "value",
-    workers: int | None = None,
+    iteration_range: str | None = None,
+    approx_contribs: bool = False,
+    validate_features: bool = True,
+    training: bool = False,
+    strict_shape: bool = False,
+    rows: RowFlags = RowFlags(),
+    cluster: WorkerFlags = WorkerFlags(),
 ) -> None:
     """Predict on the Ray cluster at RAY_ADDRESS, or else on this machine.
 
@@ -36,41 +34,36 @@ def predict(
             Arrow IPC or LIBSVM.
         output: A new or empty folder for the Parquet files: a path or a URL.
         keep: An input column to write beside the predictions. Repeat for more.
-        csv: How to read CSV, as KEY=VALUE: delimiter, decimal, encoding, escape, skip_rows, or
-            names with commas between them. Repeat for more.
-        missing: A number that stands for a missing feature value, or a word that does in CSV.
-        where: A SQL condition. Only the rows for which it is true are read.
-        derive: A new column as NAME=SQL, such as 'weekday=dayofweek(day)'. Repeat for more.
-        table_version: The snapshot of PATH, if it is a Delta or Iceberg table.
-        split: Shares of PATH, such as 0.8,0.2, as in training.
-        part: Which part of the split to predict, counted from 1.
-        sample: Predict this share of the rows.
-        by: A column whose equal values stay together in a split or sample.
-        hash_seed: Another number gives another split or sample.
         kind: The model's output, raw margins, leaf indices, or SHAP contributions or interactions.
-        workers: The number of workers. Left out, it fits the cluster.
+        iteration_range: The rounds to use: 0,100 is the first hundred. Left out, all.
+        approx_contribs: Approximate the SHAP values, which is quicker.
+        validate_features: Match columns to the model's features by name. With =false, by position.
+        training: Drop trees as in training, if the model has dropout.
+        strict_shape: Give the predictions the same dimensions for every kind of model.
     """
-    data = regrow.Data(
-        path,
-        csv=parse_csv(csv or ()),
-        missing=parse_missing(missing),
-        where=where,
-        derive=parse_derive(derive or ()),
-        version=table_version,
-    )
-    if (split is None) != (part is None):
-        raise ConfigError("Give both --split and --part, or neither.")
-    samples = [] if sample is None else [str(sample)]
-    chosen, *_ = split_and_sample(data, split, samples, by, hash_seed, 1 if part is None else part)
     regrow.predict(
         model,
-        chosen,
+        rows.rows_of(path),
         output=output,
         keep=keep or (),
-        workers=workers,
         output_margin=kind == "margin",
         pred_leaf=kind == "leaf",
         pred_contribs=kind == "contribs",
         pred_interactions=kind == "interactions",
+        iteration_range=parse_range(iteration_range),
+        approx_contribs=approx_contribs,
+        validate_features=validate_features,
+        training=training,
+        strict_shape=strict_shape,
+        **cluster.arguments(),
     )
     echo(f"Wrote the predictions to {output}.")
+
+
+def parse_range(text: str | None) -> Any:
+    """Return `--iteration-range` as the argument `iteration_range`."""
+    if text is None:
+        return 0, 0
+    if not (found := re.fullmatch(r"(\d+), ?(\d+)", text)):
+        raise ConfigError(f"--iteration-range takes two rounds, such as 0,100, not {text!r}.")
+    return int(found[1]), int(found[2])

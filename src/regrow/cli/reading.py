@@ -67,6 +67,17 @@ def _share(flag: str, form: str, text: str) -> float:
         raise ConfigError(f"{flag} takes {form}, not {text!r}.") from None
 
 
+def parse_numbers(flag: str, text: str | None) -> list[float] | None:
+    if text is None:
+        return None
+    return [_share(flag, "numbers with commas between them", each) for each in text.split(",")]
+
+
+def one_or_all(columns: list[str] | None) -> str | list[str] | None:
+    """Return a repeated flag as a role of `Data`, for which a list means several outputs."""
+    return columns[0] if columns and len(columns) == 1 else columns or None
+
+
 def parse_missing(text: str | None) -> float | str | None:
     try:
         return None if text is None else float(text)

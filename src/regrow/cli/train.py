@@ -18,6 +18,7 @@ def train(
     evals: Annotated[list[str] | None, Parameter(name="--eval", group=DATA)] = None,
     eval_where: Annotated[str | None, Parameter(group=DATA)] = None,
     output: Annotated[str, Parameter(group=MODEL)] = "model.ubj",
+    xgb_model: Annotated[str | None, Parameter(group=MODEL)] = None,
     model: ModelFlags = ModelFlags(),
     run: RunFlags = RunFlags(),
 ) -> None:
@@ -29,6 +30,7 @@ def train(
         evals: Evaluation data. Repeat for more; the sets are named valid, valid2 and so on.
         eval_where: The condition for the --eval data. Left out, it is that of --where.
         output: The model file to write: JSON if it ends in .json, and otherwise UBJ.
+        xgb_model: A model file to add the rounds to.
     """
     arguments = model.arguments() | run.arguments()
     file = Output(output)
@@ -37,7 +39,7 @@ def train(
         raise ConfigError("--eval-where needs --eval.")
     others += [data.rows_of(source, eval_where or data.where) for source in evals or ()]
     sets = [(each, f"valid{n if n > 1 else ''}") for n, each in enumerate(others, 1)]
-    result = regrow.train(data=training, evals=sets, **arguments)
+    result = regrow.train(data=training, evals=sets, xgb_model=xgb_model, **arguments)
     file.write(bytes(result.booster.save_raw("json" if file.suffix == ".json" else "ubj")))
     if not run.quiet:
         echo(f"Wrote {file.name}.")
