@@ -77,6 +77,8 @@ class RanksSubmitted(Event):
     """The least time after which a round counts as stuck, if the user set none."""
     hold: bool = False
     """Whether only to load the ranks. They then stay, and all later jobs of ranks use them."""
+    base_bytes: int = 0
+    """The memory that a worker takes beside its ranks' `rank_bytes`, its process included."""
 
 
 class Cancelled(Event):

@@ -41,6 +41,11 @@ class ResolvedParams:
     ranking: bool
     metrics: tuple[str, ...]
     threads: int | None
+    max_depth: int
+    max_leaves: int
+    """0 stands for no limit, in both."""
+    vector_leaves: bool
+    """Whether one tree serves all the outputs."""
 
     @property
     def inexact_metrics(self) -> list[str]:
@@ -114,6 +119,9 @@ def resolve(config: BoosterConfig, start: Booster | None) -> ResolvedParams:
         ranking=learner["objective"]["name"].startswith("rank:"),
         metrics=tuple(metric["name"] for metric in learner["metrics"]),
         threads=threads if threads > 0 else None,
+        max_depth=int(flat["max_depth"]),
+        max_leaves=int(flat["max_leaves"]),
+        vector_leaves=flat["multi_strategy"] == "multi_output_tree",
     )
 
 

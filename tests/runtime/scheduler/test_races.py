@@ -207,3 +207,12 @@ def test_a_standby_whose_load_failed_is_tried_again_after_a_rest():
     assert hand.send(protocol.LoadFailed(1, 0, 2, ERROR)) == [protocol.Drop(1, 0)]
     assert hand.wait(9) == []
     assert hand.wait(1) == [Load(1, 0, 4, background=True)]
+
+
+@pytest.mark.parametrize(("base", "fits"), [(2**29, True), (2**29 + 1, False)])
+def test_a_workers_own_memory_is_no_room_for_ranks(base, fits):
+    hand = Hand(1, worker_bytes=2**30)
+    decided = hand.send(protocol.RanksSubmitted(0, 2, rank_bytes=2**28, base_bytes=base))
+
+    assert isinstance(decided[-1], Load if fits else Finish)
+    assert fits or "beside 512 MiB for each worker itself" in str(decided[-1].error)

@@ -127,9 +127,12 @@ class WorkerGroup:
         if job := self._job:
             self._loop.post(protocol.Cancelled(job.event.job, Stopped(), gently=True))
 
-    def hold(self, program: Program, state: State, ranks: int, rank_bytes: int) -> None:
+    def hold(
+        self, program: Program, state: State, ranks: int, rank_bytes: int, base_bytes: int = 0
+    ) -> None:
         """Load the ranks, and keep them loaded for every later `run`."""
-        self._wait(RankSubmission(program, state, ranks, rank_bytes=rank_bytes, hold=True))
+        sizes: dict[str, Any] = {"rank_bytes": rank_bytes, "base_bytes": base_bytes}
+        self._wait(RankSubmission(program, state, ranks, hold=True, **sizes))
 
     def map(self, fn: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Run `fn` on each item, on any worker, again if that worker is lost."""

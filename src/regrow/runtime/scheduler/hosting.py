@@ -113,6 +113,7 @@ class ShardPlanner:
         self._run = run
         self._ranks = ranks
         self.rank_bytes = rank_bytes
+        self.base_bytes = 0
         self._candidates: list[placement.Candidate] = []
         self._chosen: list[placement.Candidate] = []
         self._standby: dict[int, int] = {}
@@ -131,7 +132,9 @@ class ShardPlanner:
     def plan(self) -> None:
         """Choose the target, starting from the hosts."""
         run, policy, hosts = self._run, self._run.policy, self.hosts
-        self._candidates = run.roster.candidates(self._ranks, self.rank_bytes, run.now)
+        self._candidates = run.roster.candidates(
+            self._ranks, self.rank_bytes, self.base_bytes, run.now
+        )
         if self._planned_for == (situation := (self._candidates, hosts, run.roster.coming)):
             return
         self._planned_for = situation

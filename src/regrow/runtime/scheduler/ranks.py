@@ -39,7 +39,7 @@ class RankJob(Job):
         self.generation: Generation | None = None
         self._order = order
         self.planner = held or ShardPlanner(run, order.ranks, order.rank_bytes)
-        self.planner.rank_bytes = order.rank_bytes
+        self.planner.rank_bytes, self.planner.base_bytes = order.rank_bytes, order.base_bytes
         self.planner.copies.renew(order.round, only_unfinished=False)
         self.keeps_ranks = held is not None
         """Whether the ranks stay loaded after it."""
@@ -348,9 +348,11 @@ class RankJob(Job):
         return not (self.planner.hosts or run.roster.coming or run.missing(run.policy.count))
 
     def _memory_need(self) -> str:
+        base = self._order.base_bytes
+        beside = f", beside {in_units(base)} for each worker itself" if base else ""
         return (
             f"each of the {self._order.ranks} ranks needs about "
-            f"{in_units(self._order.rank_bytes)}, and the workers have room for "
+            f"{in_units(self._order.rank_bytes)}{beside}, and the workers have room for "
             f"{self.planner.room}"
         )
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 
-from regrow.config import Recovery, Workers
+from regrow.config import PROCESS_BYTES, Recovery, Workers
 from regrow.runtime.scheduler.placement import Candidate
 
 RANKS_PER_ELASTIC_WORKER = 2
@@ -34,6 +35,12 @@ def default_ranks(workers: Workers) -> int:
     if least == most:
         return workers.count
     return workers.count * max(RANKS_PER_ELASTIC_WORKER, math.ceil(most / workers.count))
+
+
+def room_in(memory: float, rank_bytes: int, base_bytes: int, workers: int = 1) -> float:
+    """How many ranks fit in the memory that some workers share. Few are at their peak at once."""
+    left = memory - base_bytes - (workers - 1) * min(base_bytes, PROCESS_BYTES)
+    return max(0, left) / rank_bytes if rank_bytes else math.inf
 
 
 FLAP_SECONDS = 120
@@ -82,14 +89,22 @@ class Roster(dict[int, Member]):
             self._flaps += 1
             self._last_flap = now
 
-    def candidates(self, ranks: int, rank_bytes: int, now: float) -> list[Candidate]:
+    def candidates(
+        self, ranks: int, rank_bytes: int, base_bytes: int, now: float
+    ) -> list[Candidate]:
         ample = ranks * len(self)
 
-        def room(size: float) -> int:
-            return int(min(ample, size / rank_bytes)) if rank_bytes else ample
+        def room(memory: float, workers: int = 1) -> int:
+            return int(min(ample, room_in(memory, rank_bytes, base_bytes, workers)))
 
-        own = room(self._policy.worker_bytes)
+        own, on_node = room(self._policy.worker_bytes), Counter(m.node for m in self.values())
         return [
-            Candidate(worker, m.node, own, room(m.node_bytes), m.draining or now < m.welcome)
+            Candidate(
+                worker,
+                m.node,
+                own,
+                room(m.node_bytes, on_node[m.node]),
+                m.draining or now < m.welcome,
+            )
             for worker, m in self.items()
         ]
