@@ -163,6 +163,7 @@ class DriverLoop:
             case protocol.Drop() | protocol.Pause():
                 tell(command.worker, command)
             case protocol.Start():
+                self._note_usage(*self._usage)  # A live or abandoned run has no end to tell of it.
                 self._open_tracker(command)
                 return
             case protocol.Halt():
