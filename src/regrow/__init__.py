@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from regrow.data import Data
     from regrow.prediction import predict
     from regrow.reservation import keep_workers
+    from regrow.rundir.result import read_run
     from regrow.runtime.worker.channel import context
     from regrow.training import CVResult, LoadedData, Result, cv, load, train
 
@@ -47,6 +48,7 @@ __all__ = [
     "keep_workers",
     "load",
     "predict",
+    "read_run",
     "train",
 ]
 
@@ -61,6 +63,7 @@ _HOMES = {
     "keep_workers": "regrow.reservation",
     "load": "regrow.training",
     "predict": "regrow.prediction",
+    "read_run": "regrow.rundir.result",
     "train": "regrow.training",
 }
 

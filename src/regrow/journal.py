@@ -54,6 +54,24 @@ class Started(JournalEvent, kind="started"):
     params: dict[str, Any]
 
 
+class Versions(JournalEvent, kind="versions"):
+    """What the driver runs, by the name of each package."""
+
+    versions: dict[str, str]
+
+
+class InputRead(JournalEvent, kind="input"):
+    """Where the rows of the training set, named "data", or of an evaluation set came from."""
+
+    name: str
+    source: str
+    version: int | None
+    where: str | None
+    rows: int
+    files: int
+    file_bytes: int
+
+
 class DataRead(JournalEvent, kind="data"):
     """The input has been scanned."""
 
@@ -110,11 +128,12 @@ class WorkerReleased(JournalEvent, kind="worker_released"):
 
 
 class WorkerUsage(JournalEvent, kind="usage"):
-    """What a worker has taken so far. It is noted when the worker or a fit ends."""
+    """What a worker has taken so far. It is noted as generations start, and at the end."""
 
     worker: int
     cpus: float
     peak_bytes: int
+    fetched_bytes: int = 0
 
 
 class WorkerSlow(JournalEvent, kind="worker_slow"):
@@ -223,6 +242,26 @@ class RankMessage(JournalEvent, kind="message"):
 
     rank: int
     item: Any
+
+
+class StopRequested(JournalEvent, kind="stop_requested"):
+    """The driver has seen the request of `regrow stop`."""
+
+
+class ModelSummary(JournalEvent, kind="model"):
+    """The model that the call returns. `gains` has the top features' shares of the total gain."""
+
+    rounds: int
+    best_round: int | None
+    best_metric: str | None
+    best_score: float | None
+    gains: dict[str, float]
+
+
+class RunStopped(JournalEvent, kind="stopped"):
+    """The call has ended early, because of `regrow stop`."""
+
+    rounds: int
 
 
 class RunFinished(JournalEvent, kind="finished"):

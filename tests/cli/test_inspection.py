@@ -9,8 +9,10 @@ from dataclasses import replace
 import pytest
 import xgboost
 
+import regrow
 from regrow.cli import main, status
 from regrow.rundir import RunReader, claims
+from regrow.rundir.store import Store
 from tests.report import models
 from tests.report.story import Story, eventful
 from tests.rundir.support import checkpoint, hurry, until
@@ -34,6 +36,7 @@ def test_status_prints_a_table(run, capsys):
         "State       finished",
         "Rounds      30 of 30",
         "Metrics     valid-logloss:0.03333",
+        "Time        44 s: 1.0 s waiting, 3.0 s loading, 30 s training, 10 s recovering",
         "Data        12,345 rows, 3 features, 2 ranks",
         "Recoveries  2 (10 s stalled)",
         "Last fault  worker 0 (rank 0) was silent for 2 s",
@@ -74,6 +77,7 @@ def test_watching_prints_each_change_until_the_run_ends(tmp_path, capsys, monkey
         ({"kind": "finished", "rounds": 7}, 0, "holds the model after 0"),
         ({"kind": "failed", "error": "E", "message": "m"}, 7, "failed after 7 of 200 rounds"),
         ({"kind": "interrupted"}, 7, "was interrupted after 7 of 200 rounds"),
+        ({"kind": "stopped", "rounds": 7}, 7, "was stopped after 7 of 200 rounds"),
         ({"kind": "standby_ready"}, 7, "was abandoned after 7 of 200 rounds"),
     ],
 )
@@ -131,7 +135,9 @@ def test_export_says_so_when_no_checkpoint_is_good(run, tmp_path, capsys):
     assert not (tmp_path / "model.ubj").exists()
 
 
-@pytest.mark.parametrize("arguments", ["--help", "status run", "report run", "export run"])
+@pytest.mark.parametrize(
+    "arguments", ["--help", "status run", "report run", "export run", "stop run"]
+)
 def test_neither_ray_nor_xgboost_is_imported(run, arguments):
     command = [sys.executable, "-X", "importtime", "-m", "regrow.cli", *arguments.split()]
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
@@ -144,6 +150,7 @@ def test_neither_ray_nor_xgboost_is_imported(run, arguments):
     ("arguments", "exit_status", "words"),
     [
         ("statu run", 2, 'Did you mean "status"?'),
+        ("stop nowhere", 1, "nowhere holds no run"),
         ("status", 2, "RUN_DIR"),
         ("status nowhere", 1, "nowhere holds no run"),
         ("status nosuch://key:secret@bucket/run", 1, "run directory nosuch://bucket/run"),
@@ -170,3 +177,52 @@ def test_an_error_is_one_line_and_a_status(run, capsys, arguments, exit_status, 
     assert words in line
     assert "secret" not in line
     assert out == ""
+
+
+@pytest.mark.parametrize(
+    ("error", "exit_status"),
+    [(regrow.DataError, 1), (regrow.ClusterError, 3), (regrow.RecoveryError, 3)],
+)
+def test_the_exit_status_tells_bad_input_from_a_failed_cluster(
+    run, monkeypatch, error, exit_status
+):
+    def fail(**_):
+        raise error("It failed.")
+
+    monkeypatch.setattr(regrow, "train", fail)
+    assert main(["train", "data", "--label", "y"]) == exit_status
+
+
+@pytest.mark.parametrize(("patience", "exit_status"), [(30, 0), (0.01, 1)])
+def test_watching_waits_out_an_outage_for_a_while(
+    tmp_path, capsys, monkeypatch, patience, exit_status
+):
+    run = eventful().write(tmp_path, checkpoint(30))
+    hurry(monkeypatch.setattr)
+    monkeypatch.setattr(status, "OUTAGE_SECONDS", patience)
+    names, failures = Store.names, [OSError("the store is down")] * 3
+
+    def fail_at_first(store, folder=""):
+        if folder == "journal" and failures:
+            raise failures.pop()
+        return names(store, folder)
+
+    monkeypatch.setattr(Store, "names", fail_at_first)
+    assert main(["status", "--watch", run]) == exit_status
+    assert capsys.readouterr().err.count("Trying again") == 1
+
+
+def test_python_reads_a_finished_run_without_ray(tmp_path, booster):
+    history = {"valid": {"rmse": [5.0, 4.0, 3.0, 2.0, 1.0]}}
+    run = Story().start(5).train(5).finish().write(tmp_path, models.as_checkpoint(booster, history))
+    assert regrow.read_run(run).booster.save_raw() == booster.save_raw()
+    script = f"import sys, regrow; print(regrow.read_run({run!r}).history, 'ray' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == f"{history} False\n", done.stderr
+
+
+def test_python_does_not_pass_off_an_unfinished_model_as_final(tmp_path, booster):
+    run = Story().start(200).train(5).write(tmp_path, models.as_checkpoint(booster))
+    with pytest.raises(regrow.RunDirError, match="holds 5 of the run's 200 rounds") as refused:
+        regrow.read_run(run)
+    assert refused.value.booster.save_raw() == booster.save_raw()

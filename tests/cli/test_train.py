@@ -15,6 +15,7 @@ import xgboost
 
 from regrow.cli import main
 from regrow.cli.flags import parse_params
+from regrow.phrases import count
 from regrow.report.status import StatusReader
 from regrow.rundir import RunReader
 
@@ -88,10 +89,22 @@ def test_train_writes_the_model_of_xgboost_train(rows):
         assert (model.feature_names, model.best_iteration) == (["a", "b"], expected.best_iteration)
         np.testing.assert_array_equal(*(m.inplace_predict(rows[1][0]) for m in (model, expected)))
     assert done.stdout == ""
-    lines = done.stderr.splitlines()
-    assert [line.split()[0] for line in lines] == ["Training", "1/99", "Finished", "Wrote"], (
-        done.stderr
+    *lines, last = done.stderr.splitlines()
+    assert [line.split()[1] for line in lines] == ["Training", "1/99", "Finished"], done.stderr
+    assert last == "Wrote model.json."
+    status = StatusReader(RunReader("run")).look()
+    assert status.best.round == expected.best_iteration + 1
+    assert status.best.score == pytest.approx(expected.best_score)
+    gains = model.get_score(importance_type="total_gain")
+    assert status.importance == pytest.approx(
+        {k: v / sum(gains.values()) for k, v in gains.items()}
     )
+    assert [(each.source, each.files, each.file_bytes) for each in status.inputs] == [
+        (name, 1, Path(name).stat().st_size) for name in ("train.parquet", "valid.parquet")
+    ]
+    assert (status.usage.cpus, status.usage.fetched_bytes) == (1, 0)
+    assert 50 << 20 < status.usage.peak_bytes < 2 << 30
+    assert status.versions["XGBoost"] == xgboost.__version__
 
 
 @pytest.mark.slow
@@ -115,12 +128,17 @@ def test_sigterm_writes_a_checkpoint_first(rows, tmp_path):
             assert any("1/1,000,000 rounds" in line for line in driver.stderr)
         finally:
             driver.terminate()
-        assert driver.stderr.read() == "regrow: Terminated.\n"
+        said = driver.stderr.read().splitlines()
     assert driver.returncode == 128 + signal.SIGTERM
     status = StatusReader(RunReader("run")).look()
     assert status.state == "interrupted"
     assert RunReader("run").latest(pytest.fail).round == status.round >= 1
     assert not (tmp_path / "model.ubj").exists()
+    assert said == [
+        f"The checkpoint after {count(status.round, 'round')} is in run. "
+        "The same command goes on from there.",
+        "regrow: Terminated.",
+    ]
 
 
 def test_cv_prints_the_best_round_and_writes_the_history(rows, capsys):
@@ -152,6 +170,7 @@ def test_cv_prints_the_best_round_and_writes_the_history(rows, capsys):
     status = " ".join(capsys.readouterr().out.split())
     assert "State finished Rounds 12 of 12" in status
     assert f"test-auc:{expected['test-auc-mean'].iloc[-1]:.5f}" in status
+    assert f"after {best + 1} rounds" in status
     assert main(["report", "run", "--output", "report.html"]) == 0
     assert "logloss" in Path("report.html").read_text()
     assert main(["export", "run"]) == 1

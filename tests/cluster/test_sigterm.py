@@ -86,7 +86,8 @@ def test_a_command_ends_quietly_while_ray_starts(tmp_path):
 
     (tmp_path / "rows.csv").write_text("x,y\n1,0\n2,1\n")
     arguments = ["-m", "regrow.cli", "train", "rows.csv", "--label", "y"]
-    assert terminate(tmp_path, arguments, starts_ray) == "regrow: Terminated.\n"
+    advice, last = terminate(tmp_path, arguments, starts_ray).splitlines()
+    assert ("checkpoint" in advice, last) == (True, "regrow: Terminated.")
 
 
 def test_a_handler_of_the_users_own_is_kept_and_the_default_comes_back():

@@ -112,3 +112,18 @@ def eventful():
     """30 rounds in 44 s, of which a fault costs 5 s, and another that is noticed late as much."""
     story = Story().start(30, 2, {"max_depth": 3}).train(10).kill(1).replace().train(10)
     return story.kill(0, "was silent for 2 s", noticed_after=2).replace(1).train(10).finish()
+
+
+def slow_night(text="s3://lake/flights"):
+    """20 rounds. Worker 1 is slow for 5 of them, and worker 0 from round 15 until it is killed."""
+    story = Story().start(20, 2).note("versions", versions={"XGBoost": "3.5.0"})
+    read = {"rows": 12_345, "files": 3, "file_bytes": 5 << 20}
+    story.note("input", name="data", source=text, version=7, where="day < 5", **read).train(5)
+    story.note("worker_slow", worker=1, speed=0.5, waiting=0.5).train(2)
+    story.note("worker_slow", worker=1, speed=0.4, waiting=0.6).train(3)
+    story.note("worker_caught_up", worker=1).train(5)
+    story.note("worker_slow", worker=0, speed=0.7, waiting=0.3).train(2).kill(0).replace().train(3)
+    for worker, peak in (0, 300), (1, 100), (1, 400), (2, 200):
+        story.note("usage", worker=worker, cpus=4, peak_bytes=peak << 20, fetched_bytes=2 << 20)
+    best = {"best_round": 18, "best_metric": "valid-logloss", "best_score": 0.05}
+    return story.note("model", rounds=20, **best, gains={"hour": 0.75, "origin": 0.25}).finish()

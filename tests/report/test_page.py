@@ -5,7 +5,7 @@ import pytest
 from regrow.cli import main
 from tests.report import browser as chromium
 from tests.report import models
-from tests.report.story import Story, eventful
+from tests.report.story import Story, eventful, slow_night
 
 pytestmark = pytest.mark.skipif(not chromium.CHROMIUM, reason="Chromium is not installed.")
 
@@ -79,7 +79,7 @@ def test_the_page_fetches_nothing_and_the_browser_has_no_complaint(browser, repo
     assert browser.heard("Log.entryAdded") == []
 
 
-@pytest.mark.parametrize("story", [eventful, crowded])
+@pytest.mark.parametrize("story", [eventful, crowded, slow_night])
 def test_nothing_spills_at_any_width(browser, report, story):
     page = report(story(), models.as_checkpoint(models.train(names=["a" * 300, "b", "c"])))
     assert page.stat().st_size < 500_000
@@ -126,3 +126,21 @@ def test_a_run_has_a_page_however_far_it_got(browser, report, story, words):
     browser.open(report(story), 1200)
     assert words in browser.texts("main")[0]
     assert browser.heard("Log.entryAdded") == []
+
+
+def test_the_page_says_why_the_night_was_slow(browser, report):
+    browser.open(report(slow_night(HOSTILE)), 1200)
+    assert browser.texts(".tiles > div:last-child > *") == ["Best", "0.05", "after 18 rounds"]
+    assert browser.texts("li")[0].startswith("At 9.0 s, worker 1 on 10.0.0.1, for 5.0 s")
+    assert len(browser.texts(".lane path.slow")) == 2
+    assert browser.texts(".shares b") == ["1.0 s", "3.0 s", "13 s", "7.0 s", "5.0 s"]
+    assert browser.texts(".caption")[-3:] == ["400 MiB", "300 MiB", "200 MiB"]
+    assert browser.texts("dd")[0].startswith(f"{HOSTILE} at version 7")
+    assert browser.texts("dd")[-1] == "3.5.0"
+
+
+def test_an_older_runs_best_round_comes_from_its_checkpoint(browser, report):
+    checkpoint = models.as_checkpoint(models.train())
+    checkpoint.state["memos"] = [{"attributes": {"best_iteration": "2", "best_score": "0.25"}}]
+    browser.open(report(Story().start().train(5).finish(), checkpoint), 1200)
+    assert browser.texts(".tiles > div:last-child > *") == ["Best", "0.25", "after 3 rounds"]

@@ -1,6 +1,7 @@
 import logging
 import os
 import pty
+import re
 import subprocess
 import sys
 from contextlib import closing, suppress
@@ -105,7 +106,7 @@ def test_a_notebook_gets_one_output_that_is_updated(said, monkeypatch):
 @pytest.mark.parametrize(
     ("setup", "expected"),
     [
-        ("", FAULT_LINES[0]),
+        ("", f"TIME {FAULT_LINES[0]}"),
         ("logging.basicConfig(format='mine: %(message)s')", f"mine: {FAULT_LINES[0]}"),
         ("logging.getLogger('regrow').setLevel(logging.ERROR)", None),
     ],
@@ -118,7 +119,8 @@ def test_messages_go_through_logging(setup, expected):
     if expected is None:
         assert done.stderr == ""
     else:
-        assert [line for line in done.stderr.splitlines() if "round 10:" in line] == [expected]
+        lines = re.sub(r"(?m)^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", "TIME", done.stderr).splitlines()
+        assert [line for line in lines if "round 10:" in line] == [expected]
 
 
 def test_a_terminal_gets_a_live_display_and_its_cursor_back(tmp_path):
@@ -141,3 +143,18 @@ def test_a_terminal_gets_a_live_display_and_its_cursor_back(tmp_path):
         os.close(ours)
     assert [screen.count(line.encode()) for line in FAULT_LINES] == [1, 1, 1, 1]
     assert screen.rindex(b"\x1b[?25l") < screen.rindex(b"\x1b[?25h") < screen.index(b"Finished")
+    assert not re.search(rb"\d\dZ ", screen), "A terminal's lines carry no time."
+
+
+def test_a_slow_worker_and_a_stop_are_warnings(said, caplog):
+    story = Story().start().train(2).note("worker_slow", worker=1, speed=0.4, waiting=0.6)
+    story.note("chaos", action="slow", worker=1, phase="training").note(
+        "worker_caught_up", worker=1
+    )
+    assert said(story.note("stop_requested").note("stopped", rounds=2), False) == [
+        "Worker 1 on 10.0.0.1 is slow: 40% of the fastest worker's speed; the others wait 60% of "
+        "each round.",
+        "Worker 1 has caught up.",
+        "Stopped on request after 2 of 100 rounds. The same call goes on.",
+    ]
+    assert {record.levelno for record in caplog.records} == {logging.WARNING}

@@ -1,14 +1,18 @@
 import json
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from regrow import RunDirError
+from regrow.report.html.page import render
 from regrow.report.status import StatusReader
 from regrow.rundir import RunReader
-from tests.report.story import Story, eventful
+from tests.report.story import Story, eventful, slow_night
 from tests.rundir.support import until
+
+STORED = Path(__file__).parents[1] / "training" / "stored"
 
 
 def look(story, path, *, alive=False):
@@ -115,3 +119,46 @@ def test_an_event_with_fields_missing_is_a_clear_error(tmp_path):
 def test_one_of_a_thing_is_singular(tmp_path):
     status = replace(look(Story().start(), tmp_path), rows=1000, features=1, ranks=1)
     assert "1,000 rows, 1 feature, 1 rank\n" in status.as_table()
+
+
+def test_the_status_says_why_the_night_was_slow(tmp_path):
+    story = slow_night().start(20, how="finished", kept=20).note("versions", versions={}).finish()
+    status = look(story, tmp_path)
+    assert status.as_table().splitlines()[4:-1] == [
+        "Best        valid-logloss:0.05000 after 18 rounds",
+        "Importance  hour 75%, origin 25%",
+        "Time        29 s: 1.0 s waiting, 3.0 s loading, 13 s training, "
+        "7.0 s training with a slow worker, 5.0 s recovering",
+        "Data        12,345 rows, 3 features, 2 ranks",
+        "Inputs      data = s3://lake/flights at version 7 where day < 5: "
+        "12,345 rows in 3 files (5 MiB)",
+        "Usage       4 CPUs and at most 400 MiB a worker; 6 MiB fetched in all",
+        "Slow        worker 1 on 10.0.0.1, for 5.0 s from round 5: "
+        "40% of the fastest worker's speed; the others wait 60% of each round",
+        "            worker 0 on 10.0.0.0, for 2.0 s from round 15: "
+        "70% of the fastest worker's speed; the others wait 30% of each round",
+        "Recoveries  1 (5.0 s stalled)",
+        "Last fault  worker 0 (rank 0) died",
+        "Checkpoint  round 20",
+        "Versions    XGBoost 3.5.0",
+    ]
+    assert json.loads(status.as_json())["best"]["round"] == 18
+
+
+@pytest.mark.parametrize("alive", [True, False])
+def test_only_a_live_run_has_a_worker_that_is_slow_now(tmp_path, alive):
+    story = Story().start().note("worker_slow", worker=1, speed=0.5, waiting=0.5).train(3)
+    status = look(story, tmp_path, alive=alive)
+    assert ("now: worker 1" in status.as_table()) == ("1 is slow" in status.as_line()) == alive
+
+
+def test_an_extended_run_does_not_keep_its_old_best(tmp_path):
+    assert look(slow_night().start(30, how="extended", kept=20).train(1), tmp_path).best is None
+
+
+@pytest.mark.parametrize("manifest", sorted(STORED.rglob("run.json")), ids=lambda p: p.parent.name)
+def test_a_run_of_an_older_release_shows_what_it_has(manifest):
+    status = StatusReader(RunReader(manifest.parent)).look()
+    assert (status.state, status.inputs, status.usage) == ("finished", [], None)
+    assert status.seconds > status.seconds_spent["training"] > 0
+    assert "Where the time went" in render(RunReader(manifest.parent))

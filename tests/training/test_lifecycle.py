@@ -117,7 +117,8 @@ regrow.train(params, data, 9, workers=3, chaos=[regrow.chaos.Kill(1, round=4)])
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    lines = [line for line in done.stderr.splitlines() if not re.match(r"\d+/9 rounds", line)]
+    untimed = [line.partition("Z ")[2] for line in done.stderr.splitlines()]
+    lines = [line for line in untimed if not re.match(r"\d+/9 rounds", line)]
     assert [line.split()[0] for line in lines] == ["Training", "Halted", "Resumed", "Finished"]
     assert "(rank 1) died. Waiting for 1 more worker" in lines[1]
     assert done.stdout == ""

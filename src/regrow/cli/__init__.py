@@ -1,4 +1,4 @@
-"""The `regrow` command. Only `train`, `predict` and `soak` load Ray and XGBoost."""
+"""The `regrow` command. Those that only use a run directory load neither Ray nor XGBoost."""
 
 from regrow.cli.app import main
 

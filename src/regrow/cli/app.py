@@ -18,15 +18,26 @@ from regrow.cli.output import echo
 from regrow.cli.predict import predict
 from regrow.cli.soak import soak
 from regrow.cli.status import report, status
+from regrow.cli.stop import stop
 from regrow.cli.train import train
 from regrow.cluster import termination
-from regrow.errors import RegrowError
+from regrow.errors import ClusterError, RecoveryError, RegrowError
 
-_COMMANDS: tuple[Callable[..., None], ...] = (train, cv, predict, status, report, export, soak)
-_WITHOUT_JOB = (status, report, export, soak)
+_COMMANDS: tuple[Callable[..., None], ...] = (
+    train,
+    cv,
+    predict,
+    status,
+    report,
+    stop,
+    export,
+    soak,
+)
+_WITHOUT_JOB = (status, report, stop, export, soak)
 """Every other command takes `--config`."""
 _FAILURE = 1
 _MISUSE = 2
+_CLUSTER_FAILURE = 3
 _BY_SIGNAL = 128
 
 
@@ -38,6 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except CycloptsError as error:
         return _end(f"{error} See `regrow --help`.", _MISUSE)
+    except (ClusterError, RecoveryError) as error:
+        return _end(str(error), _CLUSTER_FAILURE)
     except RegrowError as error:
         # The report of a bug needs its traceback.
         if type(error) is RegrowError and not isinstance(error.__cause__, RegrowError | None):

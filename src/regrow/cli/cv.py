@@ -11,6 +11,7 @@ from cyclopts import Group, Parameter
 import regrow
 from regrow.cli.flags import DataFlags, ModelFlags, RunFlags
 from regrow.cli.output import Output, echo
+from regrow.cli.resuming import ResumeAdvice
 from regrow.phrases import count
 
 _FOLDS = Parameter(group=Group("Folds", sort_key=2))
@@ -43,39 +44,33 @@ def cv(
     file = None if output is None else Output(output)
     training, *_ = (data if data.divides else replace(data, by=None)).parts(path)
     is_column = not folds.isdecimal()
-    history = regrow.cv(
-        data=training,
-        folds=folds if is_column else int(folds),
-        by=None if is_column and data.divides else data.by,
-        stratified=stratified,
-        seed=seed,
-        **arguments,
-    ).history
+    with ResumeAdvice(run) as advice:
+        history = regrow.cv(
+            data=training,
+            folds=folds if is_column else int(folds),
+            by=None if is_column and data.divides else data.by,
+            stratified=stratified,
+            seed=seed,
+            on_event=advice,
+            **arguments,
+        ).history
     if history:
-        _print_best(history)
+        _print_best(history, model.maximize)
     if file:
         file.write(_as_csv(history))
         if not run.quiet:
             echo(f"Wrote {file.name}.")
 
 
-def _print_best(history: History) -> None:
+def _print_best(history: History, maximize: bool | None) -> None:
+    from regrow.training.summary import best_round  # It loads Ray and XGBoost.
+
     names = [column.removesuffix("-mean") for column in history if column.endswith("-mean")]
-    best = _best_round(names[-1].removeprefix("test-"), history[f"{names[-1]}-mean"])
+    best = best_round(names[-1].removeprefix("test-"), history[f"{names[-1]}-mean"], maximize)
     print(f"Best after {count(best + 1, 'round')}")
     for name in names:
         mean, deviation = (history[f"{name}-{each}"][best] for each in ("mean", "std"))
         print(f"{name:{max(map(len, names))}}  {mean:.6g} +/- {deviation:.3g}")
-
-
-def _best_round(metric: str, means: Sequence[float]) -> int:
-    """Ask XGBoost's early stopping, which knows the metrics for which more is better."""
-    import xgboost  # The commands that only read a run directory start without it.
-
-    judge, notes = xgboost.callback.EarlyStopping(rounds=len(means)), xgboost.Booster()
-    for round_, mean in enumerate(means):
-        judge.after_iteration(notes, round_, {"test": {metric: [mean]}})
-    return notes.best_iteration
 
 
 def _as_csv(history: History) -> bytes:

@@ -1,9 +1,10 @@
 """`regrow export`"""
 
 from regrow.cli.output import Output, echo
-from regrow.errors import ConfigError, RunDirError
+from regrow.errors import ConfigError
 from regrow.phrases import count
-from regrow.rundir import Checkpoint, RunReader
+from regrow.rundir import RunReader
+from regrow.rundir.model import newest_model
 
 
 def export(run_dir: str, /, *, output: str = "model.ubj") -> None:
@@ -19,30 +20,11 @@ def export(run_dir: str, /, *, output: str = "model.ubj") -> None:
             "The exported model is UBJ, which XGBoost cannot load from a file named .json. "
             "End --output in .ubj."
         )
-    reader = RunReader(run_dir)
-    checkpoint = reader.latest(warn=echo)
-    if checkpoint and "other_folds" in checkpoint.state:
-        raise RunDirError(
-            f"{reader.name} holds a cross-validation, which has a model for each fold and none "
-            "for all rows. The same call of regrow.cv returns them."
-        )
-    if checkpoint is None:
-        raise RunDirError(
-            f"{reader.name} holds no good checkpoint, so there is no model to export. "
-            "`regrow status` tells how far the run is."
-        )
-    wanted = _rounds_wanted(reader, checkpoint)
-    file.write(checkpoint.model)
-    echo(f"Wrote the model after {checkpoint.round:,} of {count(wanted, 'round')} to {file.name}.")
-    if checkpoint.state.get("stopped"):
+    stored = newest_model(RunReader(run_dir), echo)
+    file.write(stored.checkpoint.model)
+    rounds = f"{stored.checkpoint.round:,} of {count(stored.rounds_wanted, 'round')}"
+    echo(f"Wrote the model after {rounds} to {file.name}.")
+    if stored.stopped_early:
         echo("The run stopped early, so this is its final model.")
-    elif checkpoint.round < wanted:
+    elif not stored.is_final:
         echo("This is not the final model. `regrow status` tells where the run stands.")
-
-
-def _rounds_wanted(reader: RunReader, checkpoint: Checkpoint) -> int:
-    """A later driver may have asked for more rounds than the checkpoint's did."""
-    asked = [event.get("rounds", 0) for event in reader.new_events() if event["kind"] == "started"]
-    if asked and asked[-1] > checkpoint.round:
-        return int(asked[-1])
-    return int(checkpoint.state.get("rounds", checkpoint.round))

@@ -7,6 +7,7 @@ from cyclopts import Parameter
 import regrow
 from regrow.cli.flags import DATA, MODEL, DataFlags, ModelFlags, RunFlags
 from regrow.cli.output import Output, echo
+from regrow.cli.resuming import ResumeAdvice
 from regrow.errors import ConfigError
 
 
@@ -39,7 +40,12 @@ def train(
         raise ConfigError("--eval-where needs --eval.")
     others += [data.rows_of(source, eval_where or data.where) for source in evals or ()]
     sets = [(each, f"valid{n if n > 1 else ''}") for n, each in enumerate(others, 1)]
-    result = regrow.train(data=training, evals=sets, xgb_model=xgb_model, **arguments)
+    with ResumeAdvice(run) as advice:
+        result = regrow.train(
+            data=training, evals=sets, xgb_model=xgb_model, on_event=advice, **arguments
+        )
     file.write(bytes(result.booster.save_raw("json" if file.suffix == ".json" else "ubj")))
-    if not run.quiet:
+    if result.stopped:
+        echo(f"Wrote the model so far to {file.name}.")
+    elif not run.quiet:
         echo(f"Wrote {file.name}.")

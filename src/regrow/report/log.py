@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 import threading
+from datetime import UTC, datetime
 from typing import TextIO
 
 logger = logging.getLogger("regrow")
@@ -22,6 +23,14 @@ class _Fallback(logging.StreamHandler[TextIO]):
         calm = in_notebook() and record.levelno < logging.WARNING
         self.stream = sys.stdout if calm else sys.stderr
         super().emit(record)
+
+    def format(self, record: logging.LogRecord) -> str:
+        """Nobody watches a file or a pipe as it grows, so there each line says when."""
+        text = super().format(record)
+        # While the live display is up, Rich stands in for the terminal.
+        if in_notebook() or getattr(self.stream, "rich_proxied_file", self.stream).isatty():
+            return text
+        return f"{datetime.fromtimestamp(record.created, UTC):%Y-%m-%dT%H:%M:%SZ} {text}"
 
 
 def install() -> None:

@@ -54,6 +54,18 @@ class Progress:
                 _say(words.halt(event), logging.WARNING)
             case journal.RunResumed() if not event.planned:
                 _say(words.resume(event), logging.WARNING)
+            case journal.WorkerSlow():
+                host = self._state.driver.hosts.get(event.worker)
+                who = f"Worker {event.worker}" + (f" on {words.clause(host)}" if host else "")
+                _say(
+                    f"{who} is slow: {words.slowness(event.speed, event.waiting)}.", logging.WARNING
+                )
+            case journal.WorkerCaughtUp():
+                _say(f"Worker {event.worker} has caught up.", logging.WARNING)
+            case journal.RunStopped():
+                self.close()
+                rounds = f"{event.rounds:,} of {count(self._state.rounds, 'round')}"
+                _say(f"Stopped on request after {rounds}. The same call goes on.", logging.WARNING)
             case journal.Continuing():
                 _say(words.continuation(event))
             # During a fault, the line at the halt has already said what the run waits for.

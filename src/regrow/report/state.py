@@ -10,10 +10,18 @@ from regrow import journal
 from regrow.journal import JournalEvent, Scores
 
 RunPhase = Literal[
-    "starting", "waiting", "loading", "training", "recovering", "finished", "failed", "interrupted"
+    "starting",
+    "waiting",
+    "loading",
+    "training",
+    "recovering",
+    "finished",
+    "failed",
+    "interrupted",
+    "stopped",
 ]
 
-ENDINGS = ("finished", "failed", "interrupted")
+ENDINGS = ("finished", "failed", "interrupted", "stopped")
 
 # Few enough that the time left follows a change in the number of workers.
 _RECENT_BATCHES = 50
@@ -58,10 +66,12 @@ class DriverState:
     wanted: int = 0
     minimum: int = 0
     workers: set[int] = field(default_factory=set)
+    hosts: dict[int, str] = field(default_factory=dict)  # Of each worker that has ever joined.
     loading: dict[int, int] = field(default_factory=dict)  # The worker that loads each rank.
     waiting_for: str | None = None
     halt: journal.RunHalted | None = None
     error: str | None = None
+    is_stopping: bool = False
     pace: Pace = field(default_factory=lambda: Pace(_RECENT_BATCHES))
 
     @property
@@ -128,7 +138,9 @@ class RunState:
             case journal.RunResumed():
                 self.recoveries += not event.planned
                 self.seconds_stalled += event.seconds_stalled
-            case journal.RunFinished():
+            case journal.StopRequested():
+                self.driver.is_stopping = True
+            case journal.RunFinished() | journal.RunStopped():
                 self.done = event.rounds
 
     def _apply_to_workers(self, event: JournalEvent) -> None:
@@ -136,6 +148,7 @@ class RunState:
         match event:
             case journal.WorkerJoined():
                 driver.workers.add(event.worker)
+                driver.hosts[event.worker] = event.host
             case journal.WorkerLost() | journal.WorkerReleased():
                 gone = event.worker
                 driver.workers.discard(gone)
@@ -165,6 +178,8 @@ class RunState:
                 driver.halt = driver.waiting_for = None
             case journal.RunFinished():
                 driver.phase, driver.waiting_for = "finished", None
+            case journal.RunStopped():
+                driver.phase, driver.waiting_for = "stopped", None
             case journal.RunInterrupted():
                 driver.phase, driver.waiting_for = "interrupted", None
             case journal.RunFailed():

@@ -6,15 +6,29 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
 
 from regrow import journal
 from regrow.errors import RunDirError
 from regrow.journal import JournalEvent, Scores
 from regrow.phrases import count
-from regrow.report import words
+from regrow.report import facts, timeline, words
+from regrow.report.facts import Best, Facts, Input, Usage
 from regrow.report.state import RunState
+from regrow.report.timeline import Slowdown, Timeline
 from regrow.rundir import RunReader
+
+_MOST_FEATURES = 5
+_MOST_SLOWDOWNS = 3
+_SPENT = {
+    "waiting": "waiting",
+    "loading": "loading",
+    "training": "training",
+    "slow": "training with a slow worker",
+    "fault": "recovering",
+    "move": "moving ranks",
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,14 @@ class Status:
     error: str | None
     driver: str | None
     updated: float | None
+    seconds: float
+    seconds_spent: dict[str, float]
+    slowdowns: list[Slowdown]
+    inputs: list[Input]
+    usage: Usage | None
+    best: Best | None
+    importance: dict[str, float]
+    versions: dict[str, str]
 
     @property
     def live(self) -> bool:
@@ -55,6 +77,7 @@ class Status:
             parts += [words.headcount(self.workers, self.workers_wanted), self.activity or ""]
         if self.recoveries:
             parts.append(words.recoveries(self.recoveries))
+        parts += [f"worker {each.worker} is slow" for each in self.slowdowns if each.ongoing]
         return words.printable(f"{', '.join(parts)}  {words.scores(self.metrics)}".rstrip())
 
     def as_table(self) -> str:
@@ -67,6 +90,11 @@ class Status:
         yield "Error", self.error
         yield "Rounds", f"{self.round:,} of {self.rounds:,}"
         yield "Metrics", words.scores(self.metrics)
+        if best := self.best:
+            yield "Best", f"{best.metric}:{best.score:.5f} after {count(best.round, 'round')}"
+        top = islice(self.importance.items(), _MOST_FEATURES)
+        yield "Importance", ", ".join(f"{name} {share:.0%}" for name, share in top)
+        yield "Time", self._time_in_words()
         if self.live:
             more = self.workers - self.workers_wanted
             present = f"{min(self.workers, self.workers_wanted)} of {self.workers_wanted}"
@@ -74,15 +102,38 @@ class Status:
         if self.rows is not None:
             sizes = {"row": self.rows, "feature": self.features, "rank": self.ranks}
             yield "Data", ", ".join(count(n or 0, noun) for noun, n in sizes.items())
+        yield "Inputs", "\n".join(f"{each.name} = {each}" for each in self.inputs)
+        yield "Usage", str(self.usage or "")
+        yield "Slow", self._slowdowns_in_words()
         yield "Recoveries", f"{self.recoveries} ({words.duration(self.seconds_stalled)} stalled)"
         yield "Last fault", self.last_fault
         yield "Checkpoint", "none" if self.checkpoint is None else f"round {self.checkpoint:,}"
         yield "Driver", self.driver
+        yield "Versions", ", ".join(f"{name} {number}" for name, number in self.versions.items())
         if self.updated is not None:
             ago = words.duration(max(time.time() - self.updated, 0))
             yield "Last event", f"{words.date(self.updated)} ({ago} ago)"
 
+    def _time_in_words(self) -> str | None:
+        spent = (
+            f"{words.duration(self.seconds_spent[state])} {doing}"
+            for state, doing in _SPENT.items()
+            if state in self.seconds_spent
+        )
+        return f"{words.duration(self.seconds)}: {', '.join(spent)}" if self.seconds else None
+
+    def _slowdowns_in_words(self) -> str:
+        longest = sorted(self.slowdowns, key=lambda each: (not each.ongoing, -each.seconds))
+        lines = [
+            ("now: " if each.ongoing else "") + facts.slowdown_in_words(each)
+            for each in longest[:_MOST_SLOWDOWNS]
+        ]
+        more = len(longest) - len(lines)
+        return "\n".join([*lines, f"and {more:,} more"] if more else lines)
+
     def _state_in_words(self) -> str:
+        if self.state == "stopped":
+            return "stopped on request. The same call resumes it."
         if self.state == "abandoned":
             return "abandoned: its driver is gone. The same call resumes it."
         if self.state == "running":
@@ -93,10 +144,11 @@ class Status:
 
 
 class StatusReader:
-    """Follows one run directory. `events` holds its journal as of the last look."""
+    """Follows one run directory. `events` and `timeline` are as of the last look."""
 
     def __init__(self, reader: RunReader) -> None:
         self.events: list[JournalEvent] = []
+        self.timeline = Timeline()
         self._reader = reader
         self._state = RunState()
 
@@ -108,7 +160,9 @@ class StatusReader:
             for event in map(journal.parse, stored):
                 self.events.append(event)
                 self._state.apply(event)
-        return _status(self._reader.name, self._state, driver)
+            self.timeline = timeline.build(self.events)
+            known = facts.gather(self.events, self.timeline)
+        return _status(self._reader.name, self._state, driver, self.timeline, known)
 
 
 @contextmanager
@@ -123,7 +177,9 @@ def understood(run_dir: str) -> Iterator[None]:
         ) from error
 
 
-def _status(name: str, state: RunState, driver: str | None) -> Status:
+def _status(
+    name: str, state: RunState, driver: str | None, times: Timeline, known: Facts
+) -> Status:
     live, phase = driver is not None, state.driver.phase
     if live:
         word = "waiting" if phase == "waiting" else "running"
@@ -151,4 +207,12 @@ def _status(name: str, state: RunState, driver: str | None) -> Status:
         error=None if live else state.driver.error,
         driver=driver,
         updated=state.updated,
+        seconds=times.seconds,
+        seconds_spent=times.run.seconds(),
+        slowdowns=[replace(each, ongoing=each.ongoing and live) for each in times.slowdowns],
+        inputs=known.inputs,
+        usage=known.usage,
+        best=known.best,
+        importance=known.importance,
+        versions=known.versions,
     )

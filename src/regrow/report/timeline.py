@@ -7,7 +7,7 @@ clocks of two drivers' hosts are never compared.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple
@@ -20,6 +20,7 @@ _HOW_DRIVERS_END = {
     "finished": "the finished run was extended",
     "failed": "the run failed, and was started again",
     "interrupted": "the run was interrupted, and started again",
+    "stopped": "the run was stopped on request, and started again",
     None: "the driver was lost, and the run was started again",
 }
 
@@ -52,13 +53,28 @@ class Track:
 
 @dataclass
 class Lane(Track):
-    """One worker: waiting, loading, training or dead."""
+    """One worker: waiting, loading, training, slow or dead."""
 
     driver: int = 0
     worker: int = 0
     host: str = ""
     fate: str | None = None
     died: float | None = None
+    usage: journal.WorkerUsage | None = None
+
+
+@dataclass
+class Slowdown:
+    """A stretch in which the others waited for one worker, with the figures of its worst."""
+
+    worker: int
+    host: str
+    round: int
+    speed: float
+    waiting: float
+    at: float
+    seconds: float = 0.0
+    ongoing: bool = True
 
 
 @dataclass
@@ -82,27 +98,30 @@ class Timeline:
     run: Track = field(default_factory=Track)
     lanes: list[Lane] = field(default_factory=list)
     incidents: list[Incident] = field(default_factory=list)
+    slowdowns: list[Slowdown] = field(default_factory=list)
 
 
 def build(events: Sequence[JournalEvent]) -> Timeline:
     timeline = Timeline()
     state = RunState()
-    for stint in _stints(events):
+    for stint in stints(events):
         if timeline.drivers:
             timeline.incidents.append(_restart(timeline.seconds, state, stint))
         timeline.drivers += 1
+        for slowdown in timeline.slowdowns:
+            slowdown.ongoing = False
         _Sweep(timeline, state).through(stint)
     return timeline
 
 
-def _stints(events: Sequence[JournalEvent]) -> Iterator[list[JournalEvent]]:
+def stints(events: Sequence[JournalEvent]) -> Iterator[list[JournalEvent]]:
     """Each driver's events, but for drivers that only fetched a finished run's result."""
-    stints: list[list[JournalEvent]] = []
+    found: list[list[JournalEvent]] = []
     for event in events:
-        if isinstance(event, journal.Started) or not stints:
-            stints.append([])
-        stints[-1].append(event)
-    for stint in stints:
+        if isinstance(event, journal.Started) or not found:
+            found.append([])
+        found[-1].append(event)
+    for stint in found:
         if not any(isinstance(e, journal.Continuing) and e.how == "finished" for e in stint):
             yield stint
 
@@ -150,9 +169,11 @@ class _Sweep:
         self._state = state
         self._reading = True
         self._lanes: dict[int, Lane] = {}
+        self._all_lanes: dict[int, Lane] = {}  # Also of the workers that were released.
         self._hosts: set[int] = set()
         self._loads: Counter[int] = Counter()
         self._stall: str | None = None
+        self._slow: dict[int, Slowdown] = {}
 
     def through(self, stint: list[JournalEvent]) -> None:
         events = _with_stalls(stint)
@@ -163,6 +184,7 @@ class _Sweep:
                 self._advance(event.time + offset)
             self._state.apply(event)
             self._apply(event)
+            self._apply_to_slowdowns(event)
             if event.kind in ENDINGS:
                 break
 
@@ -172,18 +194,20 @@ class _Sweep:
             timeline.run.extend(self._run_state(), timeline.seconds, now)
             for lane in self._lanes.values():
                 lane.extend(self._worker_state(lane), timeline.seconds, now)
+            for slowdown in self._slow.values():
+                slowdown.seconds += now - timeline.seconds
             timeline.seconds = now
 
     def _run_state(self) -> str:
         if self._stall or self._hosts:
-            return self._stall or "training"
+            return self._stall or ("slow" if self._slow else "training")
         return "waiting" if self._state.driver.short else "loading"
 
     def _worker_state(self, lane: Lane) -> str:
         if lane.died is not None:
             return "dead"
         if lane.worker in self._hosts:
-            return "training"
+            return "slow" if lane.worker in self._slow else "training"
         reading = self._reading and not self._state.driver.short
         return "loading" if reading or self._loads[lane.worker] > 0 else "waiting"
 
@@ -192,13 +216,15 @@ class _Sweep:
             case journal.WorkerJoined():
                 worker = event.worker
                 lane = Lane(driver=self._timeline.drivers, worker=worker, host=event.host)
-                self._lanes[worker] = lane
+                self._lanes[worker] = self._all_lanes[worker] = lane
                 self._timeline.lanes.append(lane)
             case journal.WorkerLost() if event.worker in self._lanes:
                 lane = self._lanes[event.worker]
                 lane.died, lane.fate = self._timeline.seconds, event.cause
             case journal.WorkerReleased() if event.worker in self._lanes:
                 self._lanes.pop(event.worker).fate = f"was released: {event.reason}"
+            case journal.WorkerUsage() if event.worker in self._all_lanes:
+                self._all_lanes[event.worker].usage = event
             case journal.DataRead():
                 self._reading = False
             case journal.RankLoading():
@@ -212,6 +238,26 @@ class _Sweep:
                 self._begin_stall(event.halted, event.resumed)
             case journal.RunResumed():
                 self._stall = None
+
+    def _apply_to_slowdowns(self, event: JournalEvent) -> None:
+        over: Iterable[int] = ()
+        match event:
+            case journal.WorkerSlow() if known := self._slow.get(event.worker):
+                if event.speed < known.speed:
+                    known.speed, known.waiting = event.speed, event.waiting
+            case journal.WorkerSlow():
+                host, done = self._state.driver.hosts.get(event.worker, ""), self._state.done
+                new = Slowdown(
+                    event.worker, host, done, event.speed, event.waiting, self._timeline.seconds
+                )
+                self._slow[event.worker] = new
+                self._timeline.slowdowns.append(new)
+            case journal.WorkerCaughtUp() | journal.WorkerLost() | journal.WorkerReleased():
+                over = self._slow.keys() & {event.worker}
+            case journal.GenerationFormed():  # Nobody waits for a worker that has no rank.
+                over = self._slow.keys() - set(event.hosts)
+        for worker in over:
+            self._slow.pop(worker).ongoing = False
 
     def _begin_stall(self, halted: journal.RunHalted, resumed: journal.RunResumed | None) -> None:
         account = resumed or halted

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from regrow import journal
 from regrow.journal import Scores
-from regrow.phrases import count, name_ranks
+from regrow.phrases import count, in_units, name_ranks
 from regrow.report.state import RunState
 
 
@@ -17,6 +17,10 @@ def duration(seconds: float) -> str:
     if minutes < 60:
         return f"{minutes} min {rest} s".removeprefix("0 min ").removesuffix(" 0 s")
     return f"{minutes // 60} h {minutes % 60} min".removesuffix(" 0 min")
+
+
+def size(number: int) -> str:
+    return in_units(number) if number >= 2**20 else f"{number / 2**10:,.1f} KiB"
 
 
 def date(time: float) -> str:
@@ -45,6 +49,8 @@ def printable(text: str) -> str:
 def activity(state: RunState) -> str:
     """What the run is doing now."""
     driver = state.driver
+    if driver.is_stopping:
+        return "stopping after this round"
     if driver.waiting_for:
         return f"waiting for {clause(driver.waiting_for)}"
     if driver.phase == "loading":
@@ -89,3 +95,7 @@ def continuation(event: journal.Continuing) -> str:
     if event.how == "extended":
         return f"Extending the finished run in the run directory beyond its {rounds}."
     return f"Resuming from the run directory's checkpoint, with {rounds} done."
+
+
+def slowness(speed: float, waiting: float) -> str:
+    return f"{speed:.0%} of the fastest worker's speed; the others wait {waiting:.0%} of each round"

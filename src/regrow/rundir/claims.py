@@ -5,6 +5,9 @@ race, at least one sees the other and withdraws. The winner's number goes into t
 that it writes, so a driver that was replaced cannot touch its successor's files.
 
 Hosts' clocks are never compared. A driver lives if its claim changes while we watch.
+
+A request to stop is a file named after one claim. Its driver finds it in the listing that each
+renewal makes anyway, and no later driver takes it for its own.
 """
 
 from __future__ import annotations
@@ -18,8 +21,8 @@ import socket
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -54,8 +57,19 @@ class ClaimWatcher:
 
     def status(self) -> ClaimStatus:
         """Watch for up to a beat if the driver lives, or the whole silence if it died elsewhere."""
-        while (status := self._poll()) is None:
-            time.sleep(BEAT_SECONDS / _POLLS_PER_BEAT)
+        try:
+            while (status := self._poll()) is None:
+                time.sleep(BEAT_SECONDS / _POLLS_PER_BEAT)
+        except OSError:
+            self._seen = None  # The driver could not renew its claim either, and is not to blame.
+            raise
+        return status
+
+    def request_stop(self) -> ClaimStatus:
+        """Ask the live driver, if there is one, to stop."""
+        if (status := self.status()).driver:
+            for name in self._seen or ():
+                self._store.write(_stop_name(name), b"stop\n")
         return status
 
     def _poll(self) -> ClaimStatus | None:
@@ -84,8 +98,16 @@ class ClaimWatcher:
 
 def _list(store: Store) -> dict[str, int]:
     """Each claim file's number, by its name in the store."""
-    matches = filter(None, map(_NAME.fullmatch, store.names(FOLDER)))
+    return _numbers(store.names(FOLDER))
+
+
+def _numbers(names: list[str]) -> dict[str, int]:
+    matches = filter(None, map(_NAME.fullmatch, names))
     return {f"{FOLDER}/{match[0]}": int(match[1]) for match in matches}
+
+
+def _stop_name(claim: str) -> str:
+    return claim.removesuffix(".json") + ".stop"
 
 
 def _encode(beat: int, *, released: bool = False) -> bytes:
@@ -134,12 +156,28 @@ class Lease:
         self._store = store
         self._name = name
         self._releasing = threading.Event()
+        self._stop_lock = threading.Lock()
+        self._is_stop_requested = False
+        self._on_stop: Callable[[], None] | None = None
         self._thread = threading.Thread(target=self._hold, name="regrow-lease", daemon=True)
         self._thread.start()
 
     def release(self, seconds: float) -> None:
         self._releasing.set()
         self._thread.join(seconds)
+
+    @contextmanager
+    def stopping_with(self, stop: Callable[[], None]) -> Iterator[None]:
+        """Call `stop` once if a request has come, or comes within the block, and never later."""
+        try:
+            with self._stop_lock:
+                self._on_stop = stop
+                if self._is_stop_requested:
+                    stop()
+            yield
+        finally:
+            with self._stop_lock:
+                self._on_stop = None
 
     def _hold(self) -> None:
         beat = 0
@@ -152,10 +190,16 @@ class Lease:
             self._store.write(self._name, _encode(beat, released=True))
 
     def _renew(self, beat: int) -> None:
-        if any(number > self.number for number in _list(self._store).values()):
+        names = self._store.names(FOLDER)
+        if any(number > self.number for number in _numbers(names).values()):
             self.lost.set()
-        else:
-            self._store.write(self._name, _encode(beat))
+            return
+        if not self._is_stop_requested and _stop_name(self._name).partition("/")[2] in names:
+            with self._stop_lock:
+                self._is_stop_requested = True
+                if self._on_stop:
+                    self._on_stop()
+        self._store.write(self._name, _encode(beat))
 
 
 class LeasedWriter(ABC):
@@ -200,7 +244,7 @@ def acquire(store: Store) -> Lease:
         if status.driver is not None:
             raise RunDirError(
                 f"{store.name} is in use by another driver ({status.driver}). "
-                "Stop that one first, or choose another run directory."
+                "Stop that one first, with `regrow stop`, or choose another run directory."
             )
         if lease := _contend(store, status.number + 1):
             return lease

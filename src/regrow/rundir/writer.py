@@ -40,6 +40,7 @@ class RunDir:
         self._journal = JournalWriter(store, lease, warn)
         self._checkpoints = CheckpointWriter(store, lease, warn, lambda round: self.on_saved(round))
         self.record, self.save = self._journal.record, self._checkpoints.save
+        self.stopping_with = lease.stopping_with
 
     @staticmethod
     def check(location: str | os.PathLike[str], *, resume: str) -> dict[str, Any]:

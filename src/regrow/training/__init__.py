@@ -56,7 +56,8 @@ def train(
         workers: A number, or a `Workers`. Left out, one worker on each node.
         recovery: How patient the run is.
         network: Addresses and ports, for clusters behind firewalls.
-        run_dir: A path or URL for checkpoints and the journal. The same call resumes from it.
+        run_dir: A path or URL for checkpoints and the journal. The same call resumes from it,
+            also after `regrow stop` has made this one return the model so far.
         resume: Whether `run_dir` may, must not or must hold this run already.
         external_memory: Keep the matrices on the workers' disks: in their temporary folder, or
             in the folder named.

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import math
 import os
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 
 from xgboost import Booster
 
@@ -22,13 +22,14 @@ from regrow.cluster.objects import Shared
 from regrow.cluster.resources import ResourceSpec
 from regrow.cluster.termination import exit_on_sigterm
 from regrow.data.folds import Assignment
-from regrow.errors import ConfigError, RegrowError, keep_model
+from regrow.errors import ConfigError, RegrowError, RunDirError, keep_model
 from regrow.phrases import count
 from regrow.report import Metrics
 from regrow.rundir import RunDir
-from regrow.runtime.driver.group import WorkerGroup
+from regrow.runtime.driver.group import Stopped, WorkerGroup
 from regrow.runtime.driver.journal import Journal
 from regrow.runtime.driver.submissions import RankSubmission, share_code
+from regrow.training import summary
 from regrow.training.result import CVResult, Recovered, Result
 from regrow.training.run import Run
 from regrow.xgb import version
@@ -46,6 +47,7 @@ class Fit:
         self._done = 0
         self._model_so_far: Callable[[], Booster | None] = lambda: None
         self._threads_changed = False
+        self._was_stopped_untrained = False
 
     @exit_on_sigterm()
     def result(self) -> Result | CVResult:
@@ -68,7 +70,9 @@ class Fit:
             try:
                 with journal.waiting_out_outages(self._run.request.recovery.wait_seconds):
                     result = self._fit()
-                journal.note(events.RunFinished(self._done))
+                journal.note(
+                    (events.RunStopped if result.stopped else events.RunFinished)(self._done)
+                )
             except BaseException as error:
                 self._note_failure(error)
                 self._close_checkpoints()
@@ -89,6 +93,7 @@ class Fit:
             code = share_code(request.user_code, "the callbacks, obj and custom_metric")
             least, params = workers.minimum or workers.count, request.params_by_name()
             journal.note(events.Started(request.rounds, workers.count, least, params))
+            journal.note(summary.installed())
             if run.held:  # A fit that is refused must not leave its mark on a run directory.
                 FitPlanner.check_on_held(request, run.held)
             ranks, threads = self._open_checkpoints(run.workers.spec)
@@ -99,12 +104,32 @@ class Fit:
                     "With row or column sampling, XGBoost 3.2 gives a slightly different model "
                     "after a fault. Upgrade XGBoost, or leave sampling out."
                 )
-            with run.serving(journal, ranks, request.faults) as group:
+            with run.serving(journal, ranks, request.faults) as group, self._stoppable(group):
                 data = run.scan(group, ranks, request.resolved.max_bin, request.start)
                 planner = FitPlanner(request, data, group, held=bool(run.held))
                 evals = {} if request.folds else {n: each.rows for n, each in data.evals.items()}
+                for each in summary.inputs(run.opened, data):
+                    journal.note(each)
                 journal.note(events.DataRead(data.train.rows, data.encoding.width, evals, ranks))
                 return self._boost(group, planner, code, data.train.rows, ranks, threads)
+
+    @contextmanager
+    def _stoppable(self, group: WorkerGroup) -> Iterator[None]:
+        """Let `regrow stop` end the group's jobs, for as long as they are this fit's."""
+
+        def stop() -> None:
+            self._journal.note(events.StopRequested())
+            group.stop()
+
+        try:
+            with self._checkpoints.stopping_with(stop) if self._checkpoints else nullcontext():
+                yield
+        except Stopped:
+            self._was_stopped_untrained = True
+            raise RunDirError(
+                "`regrow stop` ended the call before it had trained, so it has no model to "
+                "return. The same call goes on with the run."
+            ) from None
 
     def _boost(
         self,
@@ -136,6 +161,9 @@ class Fit:
         ending: FinalModel | None = None
         try:
             ending = group.run(job)[0]
+        except Stopped:
+            if not job.state.round:
+                raise
         finally:
             state = job.state
             if ending and ending.stopped and not state.stopped:  # Before a round, not after one.
@@ -144,13 +172,24 @@ class Fit:
                 )
             if checkpoints:
                 checkpoints.save(plan, fingerprint, state, now=True)
-        assert ending is not None
-        self._done = state.round
+        self._done, stopped = state.round, ending is None
         if planner.assignment:
-            return self._cv_result(plan, state, planner.assignment)
-        booster = plan.booster_config.booster(ending.model, ending.callback_state.overrides)
+            folds = self._cv_result(plan, state, planner.assignment)
+            self._summarise(state, folds.boosters[0])
+            return dataclasses.replace(folds, stopped=stopped)
+        if ending:
+            booster = plan.booster_config.booster(ending.model, ending.callback_state.overrides)
+        else:
+            [booster] = plan.models_so_far(state)
         self._model_so_far = lambda: booster
-        return Result(booster, state.history(), rows, ranks, self._recoveries, job.messages())
+        self._summarise(state, booster)
+        history, messages = state.history(), job.messages()
+        return Result(booster, history, rows, ranks, self._recoveries, messages, stopped)
+
+    def _summarise(self, state: Snapshot, booster: Booster) -> None:
+        """Only a run directory is read later, and a search's many fits need not pay for this."""
+        if self._checkpoints and state.round:
+            self._journal.note(summary.model(self._request, state, booster))
 
     def _cv_result(self, plan: TrainingPlan, state: Snapshot, folds: Assignment) -> CVResult:
         callbacks = state.callback_state(0)
@@ -204,7 +243,11 @@ class Fit:
             self._checkpoints.close()
 
     def _note_failure(self, error: BaseException) -> None:
-        if isinstance(error, Exception):
+        if self._was_stopped_untrained:
+            self._journal.note(
+                events.RunStopped(self._checkpoints.rounds_held if self._checkpoints else 0)
+            )
+        elif isinstance(error, Exception):
             self._journal.note(events.RunFailed(type(error).__name__, str(error)))
         else:
             self._journal.note(events.RunInterrupted())

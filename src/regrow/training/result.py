@@ -36,6 +36,8 @@ class Result:
     recoveries: list[Recovered]
     messages: list[list[Any]] = field(repr=False)
     """For each rank, what it gave to `context().send`."""
+    stopped: bool = False
+    """Whether `regrow stop` ended the call, so that this is only the model so far."""
 
 
 @dataclass(frozen=True)
@@ -49,3 +51,5 @@ class CVResult:
     folds: np.ndarray = field(repr=False)
     """The fold of each row, in the order of the data."""
     recoveries: list[Recovered]
+    stopped: bool = False
+    """Whether `regrow stop` ended the call, so that these are only the rounds so far."""

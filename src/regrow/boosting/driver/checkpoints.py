@@ -59,11 +59,17 @@ class CheckpointManager:
         )
         self.ranks: int = self._dir.settings["ranks"]
         self.threads: int = self._dir.settings.get("threads", threads)
+        self.stopping_with = self._dir.stopping_with
         self._dir.on_saved = lambda round_: journal.note(CheckpointSaved(round_))
         journal.listeners.append(lambda _: self._dir.raise_if_lost())
         self._found: Checkpoint | None = None
         self._saved: tuple[int, bool] = 0, False
         self._saved_at = -math.inf
+
+    @property
+    def rounds_held(self) -> int:
+        """The rounds that the directory held when it was claimed."""
+        return self._found.round if self._found else 0
 
     def look(self) -> None:
         """Read the newest checkpoint."""

@@ -14,6 +14,7 @@ from typing import Protocol
 import pyarrow as pa
 
 from regrow.data.digests import changed
+from regrow.data.stores import traffic
 from regrow.data.stores.retries import patiently
 
 PIECE_BYTES = 4 << 20
@@ -111,6 +112,7 @@ class RemoteFile:
         except Exception:
             self._handle = None
             raise
+        traffic.add(size)
         if size != stop - start:
             raise changed(self.file.path)
         return pa.py_buffer(data)

@@ -17,11 +17,12 @@ GRID = 1000
 _COLOURS = 6
 _MOST_NUMBERED = 12
 # In the order of painting: brief states go on top of long ones.
-_WORKER_STATES = ("training", "waiting", "loading", "dead")
+_WORKER_STATES = ("training", "slow", "waiting", "loading", "dead")
 _RUN_STATES = {
     "waiting": "Waiting for the first workers",
     "loading": "Reading and loading",
     "training": "Training",
+    "slow": "Training with a slow worker",
     "fault": "Recovering from faults",
     "move": "Moving ranks",
 }
@@ -157,9 +158,10 @@ def worker_lanes(timeline: Timeline) -> Html:
     axis = time_axis(timeline.seconds)
     faults = marks(timeline.incidents, lambda incident: axis.fraction(incident.at))
     dense = ".dense" if len(timeline.lanes) > _MOST_ROOMY_LANES else ""
+    states = [state for state in _WORKER_STATES if state != "slow" or timeline.slowdowns]
     return tag(
         "figure",
-        tag("figcaption", (tag(f"span.key.{state}", state) for state in _WORKER_STATES)),
+        tag("figcaption", (tag(f"span.key.{state}", state) for state in states)),
         tag(f"div.lanes{dense}", _rows(timeline, axis), faults, x_labels(axis)),
     )
 

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 
 from regrow import journal
 from regrow.journal import JournalEvent
 from regrow.phrases import count
-from regrow.report import timeline, words
+from regrow.report import facts, timeline, words
+from regrow.report.facts import Best
 from regrow.report.html import charts
 from regrow.report.html.markup import Content, Html, tag
 from regrow.report.status import Status, StatusReader, understood
-from regrow.report.timeline import Incident, Timeline
+from regrow.report.timeline import Incident, Slowdown, Timeline
 from regrow.rundir import Checkpoint, RunReader
-from regrow.xgb.forest import total_gain
+from regrow.xgb.forest import Forest, total_gain
 
 # A second guard behind the escaping: the browser runs nothing and fetches nothing.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -30,7 +31,7 @@ def render(reader: RunReader) -> str:
     warnings: list[str] = []
     checkpoint = reader.latest(warnings.append)
     with understood(reader.name):
-        body = tag("main", _sections(status, observer.events, checkpoint, warnings))
+        body = tag("main", _sections(status, observer, checkpoint, warnings))
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -43,19 +44,24 @@ def render(reader: RunReader) -> str:
 
 
 def _sections(
-    status: Status, events: list[JournalEvent], checkpoint: Checkpoint | None, warnings: list[str]
+    status: Status, observer: StatusReader, checkpoint: Checkpoint | None, warnings: list[str]
 ) -> Iterator[Content]:
-    times = timeline.build(events)
+    events, times = observer.events, observer.timeline
     yield _header(status, events)
-    yield _tiles(status, times)
+    yield _tiles(status, times, status.best or _noted_best(checkpoint))
     yield _curves(status, events, checkpoint, times.incidents)
     if times.lanes:
         yield _section("Workers", None, charts.worker_lanes(times))
-    yield _recoveries(times.incidents)
+    yield _slowdowns(times.slowdowns)
+    yield _recoveries(times.incidents, slowed=bool(times.slowdowns))
     if times.seconds:
         yield _section("Where the time went", None, charts.time_spent(times))
     yield tag("div.pair", _importance(checkpoint), _slowest_ranks(events))
+    yield _inputs(status)
+    yield _usage(status, times)
     yield _parameters(events)
+    if status.versions:
+        yield _section("Versions", None, tag("dl", _entries(status.versions.items())))
     yield _warnings([e.message for e in events if isinstance(e, journal.Warned)] + warnings)
 
 
@@ -78,8 +84,9 @@ def _header(status: Status, events: list[JournalEvent]) -> Html:
     )
 
 
-def _tiles(status: Status, times: Timeline) -> Html:
-    training = times.run.seconds().get("training", 0) / (times.seconds or 1)
+def _tiles(status: Status, times: Timeline, best: Best | None) -> Html:
+    spent = status.seconds_spent
+    training = (spent.get("training", 0) + spent.get("slow", 0)) / (times.seconds or 1)
     lost = sum(lane.died is not None for lane in times.lanes)
     stalled = words.duration(status.seconds_stalled)
     tiles = [
@@ -93,8 +100,23 @@ def _tiles(status: Status, times: Timeline) -> Html:
     for name, scores in list(status.metrics.items())[-1:]:
         # The last metric of the last set is the one that early stopping follows.
         tiles += [(metric, f"{value:.4g}", f"on {name}") for metric, value in scores.items()][-1:]
+    if best:
+        tiles.append(("Best", f"{best.score:.4g}", f"after {count(best.round, 'round')}"))
     cells = (tag("div", tag("p", name), tag("b", big), tag("p", note)) for name, big, note in tiles)
     return tag("div.tiles", cells)
+
+
+def _noted_best(checkpoint: Checkpoint | None) -> Best | None:
+    """Return what early stopping has noted, for a run whose journal does not say."""
+    if checkpoint is None or not checkpoint.state.get("memos"):
+        return None
+    noted = checkpoint.state["memos"][0]["attributes"]
+    if not {"best_iteration", "best_score"} <= noted.keys():
+        return None
+    # The model counts the rounds of a starting model too.
+    earlier = len(Forest.of(checkpoint.model).rounds) - checkpoint.round
+    done = int(noted["best_iteration"]) + 1 - earlier
+    return Best(done, None, float(noted["best_score"])) if done > 0 else None
 
 
 def _rounds_note(status: Status) -> str:
@@ -124,9 +146,52 @@ def _curves(
     return _section("Learning curves", note, tag("div.charts", drawn))
 
 
-def _recoveries(incidents: Sequence[Incident]) -> Html:
+def _slowdowns(slowdowns: Sequence[Slowdown]) -> Html | None:
+    if not slowdowns:
+        return None
+    items = [
+        tag("li", f"At {words.duration(each.at)}, {facts.slowdown_in_words(each)}.")
+        for each in slowdowns
+    ]
+    return _section("Slow workers", None, _folded("ul", items))
+
+
+def _inputs(status: Status) -> Html | None:
+    entries = _entries((each.name, str(each)) for each in status.inputs)
+    return _section("Inputs", None, tag("dl.wide", entries)) if entries else None
+
+
+def _usage(status: Status, times: Timeline) -> Html | None:
+    used = [(lane, lane.usage) for lane in times.lanes if lane.usage]
+    if not used:
+        return None
+    rows = [
+        (
+            (f"driver {lane.driver}, " if times.drivers > 1 else "")
+            + f"worker {lane.worker} on {lane.host}",
+            usage.peak_bytes,
+            words.size(usage.peak_bytes),
+        )
+        for lane, usage in sorted(used, key=lambda each: -each[1].peak_bytes)[:_MOST_BARS]
+    ]
+    return _section("Peak memory", f"{status.usage}{_cut(len(used))}", charts.bars(rows))
+
+
+def _folded(name: str, items: Sequence[Html]) -> Content:
+    first, rest = items[:_MOST_OPEN_ROWS], items[_MOST_OPEN_ROWS:]
+    more = tag("details", tag("summary", f"{len(rest):,} more"), tag(name, rest))
+    return tag(name, first), more if rest else None
+
+
+def _entries(pairs: Iterable[tuple[str, str]]) -> list[Html]:
+    return [tag("div", tag("dt", name), tag("dd", text)) for name, text in pairs]
+
+
+def _recoveries(incidents: Sequence[Incident], *, slowed: bool) -> Html:
     if not incidents:
-        return _section("Recoveries", "Nothing disturbed the run.")
+        return _section(
+            "Recoveries", "Nothing disturbed the run." if not slowed else "No fault halted the run."
+        )
     rows = [_incident_row(number, incident) for number, incident in enumerate(incidents, 1)]
     names = ("", "Cause", "At", "Round", "Rounds redone", "Stalled")
     heading = tag("thead", tag("tr", (tag("th", name) for name in names)))
@@ -188,11 +253,11 @@ def _parameters(events: list[JournalEvent]) -> Html | None:
     if isinstance(data, journal.DataRead):
         run["ranks"] = data.ranks
         run |= {f"rows in {name}": f"{rows:,}" for name, rows in data.evals.items()}
-    entries = []
-    for name, value in [*started.params.items(), *run.items()]:
-        if value is not None:
-            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            entries.append(tag("div", tag("dt", name), tag("dd", text)))
+    entries = _entries(
+        (name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+        for name, value in [*started.params.items(), *run.items()]
+        if value is not None
+    )
     return _section("Parameters", None, tag("dl", entries))
 
 

@@ -1,0 +1,46 @@
+"""`regrow.read_run`. It needs XGBoost, and neither Ray nor the data."""
+
+from __future__ import annotations
+
+import logging
+import os
+from dataclasses import dataclass, field
+
+from xgboost import Booster
+
+from regrow.errors import RunDirError
+from regrow.rundir.model import newest_model
+from regrow.rundir.reader import RunReader
+
+
+@dataclass(frozen=True)
+class StoredResult:
+    """The model and the metrics of a finished run, as in `Result`."""
+
+    booster: Booster
+    history: dict[str, dict[str, list[float]]] = field(repr=False)
+
+
+def read_run(run_dir: str | os.PathLike[str]) -> StoredResult:
+    """Return the `booster` and `history` of the finished run in a directory: a path or a URL.
+
+    Raises:
+        RunDirError: If the run has not finished, the error's `booster` is the model so far.
+    """
+    reader = RunReader(run_dir)
+    stored = newest_model(reader, logging.getLogger("regrow").warning)
+    checkpoint = stored.checkpoint
+    booster = Booster(model_file=bytearray(checkpoint.model))
+    if not stored.is_final:
+        error = RunDirError(
+            f"{reader.name} holds {checkpoint.round:,} of the run's {stored.rounds_wanted:,} "
+            "rounds. `regrow status` tells where the run stands. The model so far is this "
+            "error's `booster`."
+        )
+        error.booster = booster
+        raise error
+    if stored.rounds_returned and stored.rounds_returned < booster.num_boosted_rounds():
+        # As `EarlyStopping(save_best=True)` did. A checkpoint keeps every round, for a resume.
+        whole, booster = booster, booster[: stored.rounds_returned]
+        booster.set_attr(**whole.attributes())
+    return StoredResult(booster, checkpoint.state["history"])

@@ -1,0 +1,104 @@
+"""The events that describe a fit: what it ran on, what it read and what came of it."""
+
+from __future__ import annotations
+
+import os
+import platform
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import pyarrow
+import ray
+from xgboost import Booster
+from xgboost.callback import EarlyStopping
+
+from regrow import journal as events
+from regrow.boosting.driver.preparation import OpenedInputs, ScannedInputs
+from regrow.boosting.driver.request import FitRequest
+from regrow.boosting.snapshot import Snapshot
+from regrow.cluster import versions
+from regrow.data.sources.sizes import file_sizes
+from regrow.data.sources.tables.address import address_of
+from regrow.rundir.redaction import redact, redact_location
+from regrow.xgb.forest import total_gain
+
+_MOST_FEATURES = 10
+_MOST_PATHS = 3
+
+
+def installed() -> events.Versions:
+    ours = versions.ours()
+    return events.Versions(
+        {
+            "regrow": f"{ours['regrow']} ({ours['source']})".strip(),
+            "XGBoost": ours["xgboost"],
+            "Ray": ray.__version__,
+            "Arrow": pyarrow.__version__,
+            "Python": platform.python_version(),
+        }
+    )
+
+
+def inputs(opened: OpenedInputs, scanned: ScannedInputs) -> Iterator[events.InputRead]:
+    read = [("data", scanned.train), *scanned.evals.items()]
+    for (name, found), each in zip(read, opened.all, strict=True):
+        sizes = file_sizes(found.parts)
+        yield events.InputRead(
+            name,
+            source=_source_name(each.data.source),
+            version=each.snapshot.get("version") if each.snapshot else None,
+            where=each.data.where and redact(each.data.where),
+            rows=found.rows,
+            files=len(sizes),
+            file_bytes=sum(sizes.values()),
+        )
+
+
+def model(request: FitRequest, state: Snapshot, booster: Booster) -> events.ModelSummary:
+    """In a cross-validation, `booster` is the first fold's."""
+    gains = total_gain(bytes(booster.save_raw()))
+    total, top = sum(gains.values()), islice(gains.items(), _MOST_FEATURES)
+    done, metric, score = _best(request, state) or (None, None, None)
+    shares = {name: gain / total for name, gain in top}
+    return events.ModelSummary(booster.num_boosted_rounds(), done, metric, score, shares)
+
+
+def best_round(metric: str, scores: Sequence[float], maximize: bool | None) -> int:
+    """Ask XGBoost's early stopping, which knows the metrics for which more is better."""
+    judge, notes = EarlyStopping(rounds=len(scores), maximize=maximize), Booster()
+    for round_, score in enumerate(scores):
+        judge.after_iteration(notes, round_, {"set": {metric: [score]}})
+    return int(notes.attr("best_iteration") or 0)
+
+
+def _best(request: FitRequest, state: Snapshot) -> tuple[int, str, float] | None:
+    """Return the rounds done at the best score, its metric and the score."""
+    history = state.history()
+    curves = [(name, key, each) for name in history for key, each in history[name].items()]
+    if not curves:
+        return None
+    noted = callbacks.attributes if (callbacks := state.callback_state(0)) else {}
+    if "best_iteration" in noted and "best_score" in noted:
+        earlier = request.start.num_boosted_rounds() if request.start else 0
+        index, score = int(noted["best_iteration"]) - earlier, float(noted["best_score"])
+        for name, key, each in reversed(curves):  # A callback may follow any of the metrics.
+            if 0 <= index < len(each) and each[index] == score:
+                return index + 1, f"{name}-{key}", score
+    # The last metric may be the user's own, and nothing says which way that is better.
+    if request.maximize is None and (request.custom_metric or request.callbacks):
+        return None
+    name, key, each = curves[-1]
+    index = best_round(key, each, request.maximize)
+    return state.round - len(each) + index + 1, f"{name}-{key}", each[index]
+
+
+def _source_name(source: Any) -> str:
+    if address := address_of(source):
+        return redact_location(address.location)
+    if isinstance(source, list | tuple) and isinstance(source[0], str | os.PathLike):
+        named = ", ".join(map(_source_name, source[:_MOST_PATHS]))
+        return f"{named} and {more:,} more" if (more := len(source[_MOST_PATHS:])) else named
+    return f"{type(source).__module__.partition('.')[0]}.{type(source).__name__}".removeprefix(
+        "builtins."
+    )
