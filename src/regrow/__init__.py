@@ -20,7 +20,8 @@ from regrow.errors import (
 if TYPE_CHECKING:
     from regrow import gang
     from regrow.data import Data
-    from regrow.prediction import predict
+    from regrow.prediction.calls import evaluate, predict
+    from regrow.prediction.scorer import Scorer
     from regrow.reservation import keep_workers
     from regrow.rundir.result import read_run
     from regrow.runtime.worker.channel import context
@@ -39,11 +40,13 @@ __all__ = [
     "RegrowError",
     "Result",
     "RunDirError",
+    "Scorer",
     "UserCodeError",
     "Workers",
     "chaos",
     "context",
     "cv",
+    "evaluate",
     "gang",
     "keep_workers",
     "load",
@@ -58,11 +61,13 @@ _HOMES = {
     "Data": "regrow.data",
     "LoadedData": "regrow.training",
     "Result": "regrow.training",
+    "Scorer": "regrow.prediction.scorer",
     "context": "regrow.runtime.worker.channel",
     "cv": "regrow.training",
+    "evaluate": "regrow.prediction.calls",
     "keep_workers": "regrow.reservation",
     "load": "regrow.training",
-    "predict": "regrow.prediction",
+    "predict": "regrow.prediction.calls",
     "read_run": "regrow.rundir.result",
     "train": "regrow.training",
 }

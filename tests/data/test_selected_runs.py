@@ -10,6 +10,8 @@ import regrow
 from regrow import Data, DataError
 from regrow.chaos import Kill
 from regrow.data import open_input, pinned_together
+from regrow.rundir import RunReader
+from regrow.xgb.attributes import RECIPE
 from tests.data.helpers import frame, gather, load
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
@@ -41,6 +43,12 @@ def test_a_selection_is_exact_through_a_fault_and_binds_its_run_directory(tmp_pa
     result = run(train, valid, chaos=[Kill(1, round=4)], run_dir=tmp_path / "run")
     expected = run(copy(train), copy(valid))
     assert len(result.recoveries) == 1
+    served = regrow.Scorer(result.booster).predict(table)
+    assert (
+        served == regrow.Scorer(RunReader(tmp_path / "run").latest(print).model).predict(table)
+    ).all()
+    assert result.booster.attributes() == {RECIPE: '{"derive": {"weekday": "dayofweek(day)"}}'}
+    expected.booster.set_attr(**result.booster.attributes())
     assert result.booster.save_raw() == expected.booster.save_raw()
     assert result.history == expected.history
 

@@ -13,6 +13,7 @@ from pyarrow import fs
 import regrow
 from regrow.data import LocalRunner, open_input, prepare_for_prediction
 from regrow.prediction.run import share_out
+from regrow.xgb.booster import parse_scores
 from regrow.xgb.categories import model_encoding
 from tests.rundir.conftest import s3_endpoint, s3_url  # noqa: F401
 from tests.rundir.support import SECRET
@@ -85,6 +86,21 @@ def test_a_worker_killed_while_it_predicts_costs_only_its_partition(
     expected = model.inplace_predict(frame[list("abcdef")])
     np.testing.assert_array_equal(written["prediction"], expected)
     assert not list((tmp_path / "out").glob(".*"))
+
+
+def test_a_worker_killed_while_it_evaluates_changes_no_metric(
+    ray_cluster, model, frame, files, tmp_path
+):
+    disk = fs.PyFileSystem(Treacherous(tmp_path / "notes", fatal="05.parquet"))
+    roles = {"label": "late", "weight": "id", "derive": {"late": "y > 0"}}
+    data = regrow.Data(files, filesystem=disk, **roles)
+    found = regrow.evaluate(model, data, ["rmse", "auc"], workers=regrow.Workers(1, cpus=1))
+
+    assert (tmp_path / "notes").read_text().split().count("05.parquet") > 1
+    (oracle := model.copy()).set_param([("eval_metric", "rmse"), ("eval_metric", "auc")])
+    line = oracle.eval(xgboost.DMatrix(frame[list("abcdef")], frame.y > 0, weight=frame.id), "")
+    expected = parse_scores(line)
+    assert found == pytest.approx({name: expected[name] for name in ("rmse", "auc")}, rel=1e-9)
 
 
 def test_files_come_back_in_input_order(ray_cluster, model, frame, files):

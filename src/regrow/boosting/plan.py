@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from xgboost.callback import TrainingCallback
 from regrow.boosting.snapshot import CallbackState, Snapshot
 from regrow.cluster.objects import Shared
 from regrow.data import Encoding
+from regrow.data.columns.recipe import Recipe
+from regrow.xgb.attributes import with_recipe
 from regrow.xgb.booster import BoosterConfig
 from regrow.xgb.categories import with_encoding
 from regrow.xgb.forest import Forest
@@ -75,6 +77,8 @@ class TrainingPlan:
     folds: Folds | None = None
     shows_matrices: bool = False
     """Whether a custom objective or metric gets the matrices, and so may change them."""
+    recipe: Recipe = field(default_factory=Recipe)
+    """What was done to the training rows. The model carries it."""
 
     @property
     def models(self) -> int:
@@ -91,7 +95,8 @@ class TrainingPlan:
 
     def finished_model(self, forest: Forest, state: CallbackState) -> Booster:
         """The model as users get it. Call it outside the communicator."""
-        model = with_encoding(Booster(model_file=forest.build(state.attributes)), self.encoding)
+        attributes = with_recipe(state.attributes, self.recipe)
+        model = with_encoding(Booster(model_file=forest.build(attributes)), self.encoding)
         return self.booster_config.booster(model.save_raw(), state.overrides)
 
     def models_so_far(self, snapshot: Snapshot) -> list[Booster]:

@@ -8,16 +8,13 @@ import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
 from regrow.errors import ConfigError, DataError, RegrowError
+from regrow.prediction.columns import OutputColumns
 from regrow.prediction.predictor import Predicted
 from regrow.rundir.store import OBJECT_STORES, Location
-
-COLUMN = "prediction"
 
 _OWN_FILE = re.compile(r"part-\d+\.parquet|\.part-\d+\.parquet\.\w+")
 _SHARED = "Every node needs the same folder, on a shared disk or in an object store."
@@ -26,7 +23,10 @@ _SHARED = "Every node needs the same folder, on a shared disk or in an object st
 class Folder:
     """The output folder. A partition that is redone replaces its file, so no row appears twice."""
 
-    def __init__(self, location: str | os.PathLike[str]) -> None:
+    def __init__(
+        self, location: str | os.PathLike[str], columns: OutputColumns | None = None
+    ) -> None:
+        self._columns = columns or OutputColumns()
         if not (text := os.fspath(location)):
             raise ConfigError("output must be a path or a URL, and is empty.")
         self._location = Location(text)
@@ -60,14 +60,13 @@ class Folder:
         name = f"part-{number:06}.parquet"
         direct = self._files.type_name in OBJECT_STORES
         path = self._path(name if direct else f".{name}.{uuid.uuid4().hex}")
-        tables = (_table(*some) for some in predicted)
+        tables = (self._columns.table(*some) for some in predicted)
         first = next(tables)
+        kept = first.schema.names[: -len(self._columns.names)]
         with self._failures(_SHARED):
             with (
                 self._files.open_output_stream(path, compression=None) as stream,
-                pq.ParquetWriter(
-                    stream, first.schema, use_dictionary=first.schema.names[:-1]
-                ) as out,
+                pq.ParquetWriter(stream, first.schema, use_dictionary=kept) as out,
             ):
                 out.write_table(first)
                 for table in tables:
@@ -102,10 +101,3 @@ class Folder:
         kind: type[RegrowError] = DataError,
     ) -> AbstractContextManager[None]:
         return self._location.errors_as(kind, f"{self} cannot be written", remedy)
-
-
-def _table(values: np.ndarray, kept: pa.Table | None) -> pa.Table:
-    column = pa.array(values.reshape(-1))
-    for size in reversed(values.shape[1:]):
-        column = pa.FixedSizeListArray.from_arrays(column, size)
-    return pa.table({COLUMN: column}) if kept is None else kept.append_column(COLUMN, column)

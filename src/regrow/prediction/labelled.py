@@ -2,46 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from regrow.data import Partition
+from regrow.data.queries import QueryGroups
 from regrow.errors import DataError
 from regrow.prediction.predictor import Predictor
+
+_FIELDS = ("label", "weight", "label_lower_bound", "label_upper_bound")
 
 
 @dataclass(frozen=True)
 class Labelled:
-    """Some rows' predictions, labels, weights and query ids, in the order of the input."""
+    """Some rows' predictions, query ids, labels and weights, in the order of the input."""
 
     values: np.ndarray
-    label: np.ndarray
-    weight: np.ndarray | None
     qid: pa.Array | None
+    label: np.ndarray | None = None
+    weight: np.ndarray | None = None
+    label_lower_bound: np.ndarray | None = None
+    label_upper_bound: np.ndarray | None = None
 
     @classmethod
-    def batches(cls, predictor: Predictor, partition: Partition) -> list[Labelled]:
-        layout, found = partition.layout, []
+    def batches(cls, predictor: Predictor, partition: Partition) -> Iterator[Labelled]:
+        layout = partition.layout
         for rows in layout.read(partition.parts):
-            batch = layout.decode(rows)
-            assert batch.label is not None
-            values = np.concatenate([each for each, _ in predictor.stream_batch(batch)])
-            qid = layout.queries(rows) if layout.qid else None
-            found.append(cls(values, batch.label, batch.weight, qid))
-        return found
+            if (batch := layout.decode(rows)).rows:
+                values = np.concatenate([each for each, _ in predictor.stream_batch(batch)])
+                qid = layout.queries(rows) if layout.qid else None
+                yield cls(values, qid, **{name: getattr(batch, name) for name in _FIELDS})
 
     @classmethod
     def joined(cls, batches: Sequence[Labelled]) -> Labelled:
-        if not any(len(each.label) for each in batches):
+        if not batches:
             raise DataError("The data has no rows to score.")
-        weights = [each.weight for each in batches if each.weight is not None]
         queries = [each.qid for each in batches if each.qid is not None]
         return cls(
             np.concatenate([each.values for each in batches]),
-            np.concatenate([each.label for each in batches]),
-            np.concatenate(weights) if weights else None,
             pa.concat_arrays(queries) if queries else None,
+            **{n: np.concatenate([each.fields[n] for each in batches]) for n in batches[0].fields},
         )
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """The labels and weights that there are, as arguments of a `DMatrix`."""
+        return {name: found for name in _FIELDS if (found := getattr(self, name)) is not None}
+
+    def by_query(self) -> tuple[np.ndarray, dict[str, Any]]:
+        """The predictions and `fields`, with any query groups as XGBoost takes them."""
+        if self.qid is None:
+            return self.values, self.fields
+        groups, order = QueryGroups.of(self.qid, self.weight), pc.sort_indices(self.qid).to_numpy()
+        fields = {name: values[order] for name, values in self.fields.items()}
+        weights = {} if self.weight is None else {"weight": groups.weights}
+        return self.values[order], fields | weights | {"group": groups.sizes}

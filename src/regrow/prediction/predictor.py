@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 import secrets
+import threading
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal, cast
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +32,10 @@ _MOST_CELLS = 1 << 21
 _MOST_SHAP_ROWS = 1024
 """SHAP values are slow, and a worker must show progress."""
 
+_LINEAR = threading.Lock()
+"""XGBoost lets several threads predict at once only with trees."""
+
+Rounds = tuple[int, int] | Literal["best"]
 Predicted = tuple[np.ndarray, pa.Table | None]
 """Some rows' predictions, and their kept columns."""
 
@@ -55,7 +61,7 @@ class Options:
                 pass
             case other:
                 raise ConfigError(
-                    f"iteration_range must be two rounds, as in (0, 10), not {other}."
+                    f"iteration_range must be two rounds, as in (0, 10), or 'best', not {other}."
                 )
 
     @property
@@ -71,18 +77,39 @@ class Options:
 
 def with_estimator_settings(model: Any, source: Any, options: Options) -> tuple[Data, Options]:
     """Return the input and the options, with an estimator's settings where they are silent."""
+    rounds = _estimator_rounds(model, options.iteration_range)
+    return estimator_input(model, source), replace(options, iteration_range=rounds)
+
+
+def estimator_input(model: Any, source: Any) -> Data:
+    """Return the source as `Data`, read as the model reads it if that is an estimator."""
     if is_instance(model, "regrow.sklearn.base", "Estimator"):
-        data = model._data({"source": source}, model.get_booster().feature_names)  # noqa: SLF001
-    else:
-        data = source if isinstance(source, Data) else Data(source)
-        if not is_instance(model, "xgboost.sklearn", "XGBModel"):
-            return data, options
-        has_queries = is_instance(source, "pandas", "DataFrame") and "qid" in source.columns
-        if has_queries and is_instance(model, "xgboost.sklearn", "XGBRanker"):
-            data = replace(data, qid="qid")
-        data = replace(data, missing=model.missing) if data.missing is None else data
-    _, end = rounds_to_use(model, options.iteration_range)
-    return data, replace(options, iteration_range=(options.iteration_range[0], end))
+        return cast(Data, model._to_predict({"source": source}))  # noqa: SLF001
+    data = source if isinstance(source, Data) else Data(source)
+    if not is_instance(model, "xgboost.sklearn", "XGBModel"):
+        return data
+    has_queries = is_instance(source, "pandas", "DataFrame") and "qid" in source.columns
+    if has_queries and is_instance(model, "xgboost.sklearn", "XGBRanker"):
+        data = replace(data, qid="qid")
+    is_silent = model.missing is None or math.isnan(model.missing)
+    return data if is_silent or data.missing is not None else replace(data, missing=model.missing)
+
+
+def resolved_rounds(model: Any, booster: xgboost.Booster, rounds: Rounds) -> tuple[int, int]:
+    """Return the range that is meant. One with no end stops at an estimator's best iteration."""
+    if not (isinstance(rounds, str) and rounds == "best"):
+        return _estimator_rounds(model, Options(iteration_range=rounds).iteration_range)
+    if (best := booster.attr("best_iteration")) is None:
+        raise ConfigError(
+            "The model has no best round: it was not trained with early stopping, or it has been "
+            "sliced. Leave iteration_range out to use all of its rounds."
+        )
+    return 0, int(best) + 1
+
+
+def _estimator_rounds(model: Any, rounds: tuple[int, int]) -> tuple[int, int]:
+    is_estimator = is_instance(model, "xgboost.sklearn", "XGBModel")
+    return rounds[0], (rounds_to_use(model, rounds) if is_estimator else rounds)[1]
 
 
 class Predictor:
@@ -96,14 +123,14 @@ class Predictor:
             self.encoding = encoding if by_name else encoding.by_position()
             self._booster = without_categories(model)
             # In place, a linear model cannot predict, and dart gets a base margin wrong.
-            trees = setting(self._booster, "booster") == "gbtree"
-            self._in_place = trees and options.can_be_in_place
+            self._kind = setting(self._booster, "booster")
+            self._in_place = self._kind == "gbtree" and options.can_be_in_place
             self.use(threads=0)
             # A trial row checks the options here. XGBoost's own shapes for no rows are wrong.
             trial = self._predict(Batch(np.full((1, encoding.width), np.nan, np.float32)))
         except XGBoostError as error:
             raise ConfigError(f"XGBoost cannot predict with this model: {explain(error)}") from None
-        self._empty: np.ndarray = trial[:0]
+        self.empty: np.ndarray = trial[:0]
         """The predictions for no rows."""
 
     def use(self, *, threads: int, device: str = devices.CPU) -> None:
@@ -119,10 +146,10 @@ class Predictor:
             yield from self.stream_batch(batch)
 
     def stream_batch(self, batch: Batch) -> Iterator[Predicted]:
-        step = max(1, _MOST_CELLS // max(1, math.prod(self._empty.shape[1:])))
+        step = max(1, _MOST_CELLS // max(1, math.prod(self.empty.shape[1:])))
         step = min(step, _MOST_SHAP_ROWS) if self._options.shap else step
         if not batch.rows:
-            yield self._empty, batch.kept
+            yield self.empty, batch.kept
         for start in range(0, batch.rows, step):
             few = batch if batch.rows <= step else _slice(batch, slice(start, start + step))
             try:
@@ -152,7 +179,8 @@ class Predictor:
             nthread=self._threads,
         )
         booster = self._for_dropout() if options.training else self._booster
-        return booster.predict(matrix, validate_features=False, **asdict(options))
+        with _LINEAR if self._kind == "gblinear" else nullcontext():
+            return booster.predict(matrix, validate_features=False, **asdict(options))
 
     def _for_dropout(self) -> xgboost.Booster:
         """Return a copy that drops the same trees as every other, so that all batches agree."""

@@ -1,11 +1,11 @@
-"""One call of `predict`: where it runs, and how its rows are shared out."""
+"""One call of `predict` or `evaluate`: where it runs, and how its rows are shared out."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -30,9 +30,11 @@ from regrow.data import (
     prepare_for_prediction,
     require_columns,
 )
+from regrow.data.columns.recipe import Recipe
 from regrow.data.queries import even_edges
 from regrow.data.stores.patience import Patience
 from regrow.journal import JournalEvent, RunHalted, RunResumed, Warned
+from regrow.prediction.columns import OutputColumns
 from regrow.prediction.folder import Folder
 from regrow.prediction.labelled import Labelled
 from regrow.prediction.predictor import Predictor
@@ -67,8 +69,11 @@ class Prediction:
     keep: Sequence[str] = ()
     around: Callable[[int, Work], Any] = _plainly
     """Called on a worker with a partition's number and the work on it, which it must do."""
-    labelled: bool = False
-    """Whether to read the labels too, and return a `Labelled` in place of an array."""
+    score: Callable[[Labelled], Any] | None = None
+    """If given, the labels are read too, and the result is a list of its value for each batch."""
+    recipe: Recipe = field(default_factory=Recipe)
+    """What to do to the rows as in training, where `data` does not say otherwise."""
+    columns: OutputColumns | None = None
 
     @exit_on_sigterm()
     def run(self) -> Any:
@@ -76,14 +81,14 @@ class Prediction:
         if not here and remote.is_client():
             with head_driver(self.recovery.wait_seconds, borrow=True) as driver:
                 return driver.call(lambda _: self.run())
-        folder = None if self.output is None else Folder(self.output)
+        folder = None if self.output is None else Folder(self.output, self.columns)
         if needs_ray(self.data):
             connection.connect()
         seconds = self.recovery.wait_seconds
         with Patience(seconds).in_force():
-            return self._run(
-                open_input(self.data, need_label=self.labelled, wait_seconds=seconds), folder, here
-            )
+            data = self.recipe.before_opening(self.data)
+            opened = open_input(data, need_label=bool(self.score), wait_seconds=seconds)
+            return self._run(opened, folder, here)
 
     def _run(self, opened: Opened, folder: Folder | None, here: bool) -> Any:
         with folder.filling() if folder else nullcontext():
@@ -91,13 +96,13 @@ class Prediction:
             if folder:
                 folder.seal(results)
                 return None
-        if self.labelled:
-            return Labelled.joined([batch for batches in results for batch in batches])
+        if self.score:
+            return [batch for batches in results for batch in batches]
         return np.concatenate(results)
 
     def _here(self, opened: Opened, folder: Folder | None) -> list[Any]:
         [partition] = self._prepare(opened, LocalRunner()).split(1)
-        return [_predict(self.predictor, folder, 0, partition)]
+        return [_predict(self.predictor, folder, self.score, 0, partition)]
 
     def _on_workers(self, opened: Opened, folder: Folder | None) -> list[Any]:
         keep = [self.keep] if isinstance(self.keep, str) else self.keep
@@ -108,12 +113,14 @@ class Prediction:
             workers.serving(Journal([partial(_narrate, progress)])) as group,
         ):
             device = device_of(workers.spec.workers)
-            task = _Task(Shared(self.predictor), device, folder, self.around)
+            task = _Task(Shared(self.predictor), device, folder, self.score, self.around)
             partitions = share_out(self._prepare(opened, group), group.workers)
             return group.map(task, enumerate(map(Shared, partitions)))
 
     def _prepare(self, opened: Opened, runner: Runner) -> Input:
-        return prepare_for_prediction(opened, runner, self.predictor.encoding, self.keep)
+        encoding = self.predictor.encoding
+        opened = self.recipe.after_opening(opened, encoding.names or (), runner)
+        return prepare_for_prediction(opened, runner, encoding, self.keep)
 
 
 def is_small(data: Data) -> bool:
@@ -162,19 +169,26 @@ class _Task:
     predictor: Shared[Predictor]
     device: str
     folder: Folder | None
+    score: Callable[[Labelled], Any] | None
     around: Callable[[int, Work], Any]
 
     def __call__(self, item: tuple[int, Shared[Partition]]) -> Any:
         predictor, (number, partition) = self.predictor.get(), item
         predictor.use(threads=1, device=self.device)
         return self.around(
-            number, partial(_predict, predictor, self.folder, number, partition.get())
+            number, partial(_predict, predictor, self.folder, self.score, number, partition.get())
         )
 
 
-def _predict(predictor: Predictor, folder: Folder | None, number: int, partition: Partition) -> Any:
-    if "label" in partition.layout.roles:
-        return Labelled.batches(predictor, partition)
+def _predict(
+    predictor: Predictor,
+    folder: Folder | None,
+    score: Callable[[Labelled], Any] | None,
+    number: int,
+    partition: Partition,
+) -> Any:
+    if score:
+        return list(map(score, Labelled.batches(predictor, partition)))
     predicted = predictor.stream(partition)
     if folder:
         return folder.write(number, predicted)

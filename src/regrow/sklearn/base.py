@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 from xgboost.callback import TrainingCallback
@@ -13,15 +14,17 @@ from xgboost.sklearn import XGBModel
 
 from regrow.config import Recovery, Workers, as_workers
 from regrow.data import Data
+from regrow.data.spec import missing_number
 from regrow.data.stores.patience import Patience
 from regrow.errors import ConfigError, DataError
-from regrow.prediction import predict
+from regrow.prediction.calls import predict
 from regrow.prediction.labelled import Labelled
 from regrow.prediction.predictor import Options, Predictor
 from regrow.prediction.run import Prediction, is_small
 from regrow.sklearn import inputs
 from regrow.sklearn.fits import fit_folder
 from regrow.training import Result, train
+from regrow.xgb.attributes import stored_recipe
 from regrow.xgb.estimator import rounds_to_use, set_fitted, training_arguments
 
 
@@ -117,6 +120,16 @@ class Estimator(XGBModel):
     def _data(self, given: inputs.Given, names: Sequence[str] | None = None) -> Data:
         return inputs.as_data(given, missing=self.missing, types=self.feature_types, names=names)
 
+    def _to_predict(self, given: inputs.Given) -> Data:
+        """An estimator's default of NaN must not hide a `missing` that its training `Data` had."""
+        data, source = self._data(given, self.get_booster().feature_names), given["source"]
+        is_given = isinstance(source, Data) and source.missing is not None
+        return (
+            data
+            if is_given or not math.isnan(missing_number(data))
+            else replace(data, missing=None)
+        )
+
     def _for_task(self, sets: list[Data], params: dict[str, Any], start: Any) -> list[Data]:
         """Complete the parameters, and put the labels in the form that XGBoost takes."""
         return sets
@@ -132,8 +145,7 @@ class Estimator(XGBModel):
     def _predict(
         self, X: Any, base_margin: Any, iteration_range: Any, **options: Any
     ) -> np.ndarray:
-        names = self.get_booster().feature_names
-        data = self._data({"source": X, "base_margin": base_margin}, names)
+        data = self._to_predict({"source": X, "base_margin": base_margin})
         rounds = rounds_to_use(self, iteration_range)
         return self._predict_data(data, iteration_range=rounds, **options)
 
@@ -149,6 +161,11 @@ class Estimator(XGBModel):
         predictor = Predictor(self.get_booster(), options, by_name=True)
         workers = None if is_small(data) else as_workers(self.workers)
         prediction = Prediction(
-            predictor, data, workers, self.recovery or Recovery(), labelled=True
+            predictor,
+            data,
+            workers,
+            self.recovery or Recovery(),
+            score=lambda rows: rows,
+            recipe=stored_recipe(self.get_booster()),
         )
-        return cast(Labelled, prediction.run())
+        return Labelled.joined(prediction.run())

@@ -8,27 +8,23 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import pyarrow.compute as pc
 from scipy.special import expit, softmax
 from sklearn.metrics import accuracy_score, r2_score
-from xgboost import Booster
 from xgboost.callback import TrainingCallback
 from xgboost.sklearn import XGBClassifier, XGBRanker, XGBRegressor
 
 from regrow.config import Recovery
 from regrow.data import Data, pinned_together
-from regrow.data.queries import QueryGroups
 from regrow.data.stores.patience import Patience
 from regrow.errors import ConfigError, DataError
 from regrow.sklearn import inputs
 from regrow.sklearn.base import Estimator
 from regrow.sklearn.classes import are_codes, numbered
+from regrow.xgb.attributes import CLASSES as _CLASSES  # The name is in stored fits' fingerprints.
+from regrow.xgb.attributes import stored_classes
 from regrow.xgb.booster import open_model, setting
 from regrow.xgb.estimator import ranking_score
 from regrow.xgb.version import MAKES_LOGITS_PROBABILITIES
-
-_CLASSES = "regrow_classes"
-"""The model's attribute that holds its classes, unless they are 0, 1, 2 and so on."""
 
 
 class Regressor(Estimator, XGBRegressor):
@@ -38,8 +34,10 @@ class Regressor(Estimator, XGBRegressor):
         """R². With no `y`, `X` is a `Data` that has the labels, and any weights."""
         if y is not None or not isinstance(X, Data):
             return float(super().score(X, y, sample_weight))
-        rows = self._labelled(self._data({"source": X, "weight": sample_weight}))
-        return float(r2_score(rows.label.astype(float), rows.values, sample_weight=rows.weight))
+        rows = self._labelled(self._to_predict({"source": X, "weight": sample_weight}))
+        return float(
+            r2_score(rows.fields["label"].astype(float), rows.values, sample_weight=rows.weight)
+        )
 
 
 class Classifier(Estimator, XGBClassifier):
@@ -70,11 +68,11 @@ class Classifier(Estimator, XGBClassifier):
         """Accuracy. With no `y`, `X` is a `Data` that has the labels, and any weights."""
         if y is not None or not isinstance(X, Data):
             return float(super().score(X, y, sample_weight))
-        data = self._data({"source": X, "weight": sample_weight})
+        data = self._to_predict({"source": X, "weight": sample_weight})
         with Patience((self.recovery or Recovery()).wait_seconds).in_force():
             data, _ = numbered(data, self.classes_, allow_unknown=True)
         rows = self._labelled(data)
-        if (rows.label < 0).all():  # Most likely numbers for text, or the wrong column.
+        if (rows.fields["label"] < 0).all():  # Most likely numbers for text, or the wrong column.
             raise DataError("None of the labels is among the training classes.")
         codes = self._codes(rows.values)
         return float(accuracy_score(rows.label, codes, sample_weight=rows.weight))
@@ -98,7 +96,7 @@ class Classifier(Estimator, XGBClassifier):
 
     def load_model(self, fname: Any) -> None:
         super().load_model(fname)
-        stored = _stored_classes(self.get_booster())
+        stored = stored_classes(self.get_booster())
         self._classes = np.arange(self.n_classes_) if stored is None else stored
 
     def _codes(self, values: np.ndarray) -> np.ndarray:
@@ -114,7 +112,7 @@ class Classifier(Estimator, XGBClassifier):
 
     def _for_task(self, sets: list[Data], params: dict[str, Any], start: Any) -> list[Data]:
         model = None if start is None else open_model(start)
-        classes = None if model is None else _stored_classes(model)
+        classes = None if model is None else stored_classes(model)
         count = params.get("num_class") or (
             0 if model is None else int(setting(model, "num_class"))
         )
@@ -203,11 +201,10 @@ class Ranker(Estimator, XGBRanker):
         if not isinstance(X, Data):
             return super().score(X, y)
         rows = self._labelled(
-            self._data({"source": X, "label": y, "qid": None}), output_margin=True
+            self._to_predict({"source": X, "label": y, "qid": None}), output_margin=True
         )
-        groups, order = QueryGroups.of(rows.qid, rows.weight), pc.sort_indices(rows.qid).to_numpy()
-        weights = None if rows.weight is None else groups.weights
-        return ranking_score(self, rows.values[order], rows.label[order], groups.sizes, weights)
+        margins, fields = rows.by_query()
+        return ranking_score(self, margins, fields["label"], fields["group"], fields.get("weight"))
 
     def _data(self, given: inputs.Given, names: Sequence[str] | None = None) -> Data:
         given = dict(given)
@@ -222,11 +219,6 @@ class Ranker(Estimator, XGBRanker):
         if len(queries) > 1 or ("qid" in given and not queries):
             raise ConfigError("Ranking needs exactly one of qid, group, or a column named 'qid'.")
         return replace(data, qid=queries[0]) if queries else data
-
-
-def _stored_classes(booster: Booster) -> np.ndarray | None:
-    stored = booster.attr(_CLASSES)
-    return None if stored is None else np.array(json.loads(stored))
 
 
 def _may_be_numbered(label: Any, count: int) -> bool:

@@ -50,7 +50,12 @@ class ResolvedParams:
     @property
     def inexact_metrics(self) -> list[str]:
         """Those that XGBoost cannot put together exactly from each rank's own value."""
-        return [name for name in self.metrics if not _ADDITIVE.fullmatch(name)]
+        return [name for name in self.metrics if not is_additive(name)]
+
+
+def is_additive(metric: str) -> bool:
+    """Whether the metric is a weighted mean over rows, or the root of one."""
+    return bool(_ADDITIVE.fullmatch(metric))
 
 
 def as_pairs(params: Params | None) -> tuple[tuple[str, Any], ...]:
@@ -91,7 +96,7 @@ def resolve(config: BoosterConfig, start: Booster | None) -> ResolvedParams:
     except XGBoostError as error:
         raise ConfigError(f"XGBoost refused the parameters: {explain(error)}") from None
     learner = json.loads(booster.save_config())["learner"]
-    flat = dict(_leaves(learner))
+    flat = dict(leaves(learner))
     flat["process_type"] = given.get("process_type", "")  # With no trees, XGBoost resets it.
     updaters = flat.get("updater_seq", "")
     reasons = {
@@ -171,9 +176,10 @@ def with_positions(config: BoosterConfig, names: Sequence[str] | None, width: in
         ) from None
 
 
-def _leaves(node: dict[str, Any]) -> Iterable[tuple[str, str]]:
+def leaves(node: dict[str, Any]) -> Iterable[tuple[str, str]]:
+    """The settings in a part of a booster's configuration, at any depth."""
     for name, value in node.items():
         if isinstance(value, dict):
-            yield from _leaves(value)
+            yield from leaves(value)
         elif isinstance(value, str):
             yield name, value

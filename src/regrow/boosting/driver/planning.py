@@ -15,6 +15,7 @@ from regrow.boosting.snapshot import Snapshot
 from regrow.cluster.objects import Shared
 from regrow.data import Encoding, Runner
 from regrow.data.bins.scan import WHOLE_ROWS
+from regrow.data.columns.recipe import Recipe
 from regrow.data.folds import Assignment, FoldSpec, assign
 from regrow.errors import ConfigError
 from regrow.xgb import parameters
@@ -93,6 +94,7 @@ class FitPlanner:
             threads=threads,
             folds=folds,
             shows_matrices=bool(request.obj or request.custom_metric),
+            recipe=Recipe.of(self._data.source.data, self.encoding.names),
         )
 
     def program(

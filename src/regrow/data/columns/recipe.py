@@ -1,0 +1,77 @@
+"""What training did to raw rows, which must be done again to the rows that a model predicts."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from regrow.data.opening import Opened
+from regrow.data.runner import Runner
+from regrow.data.selection.formulas import mentioned
+from regrow.data.sources.base import ColumnRequest
+from regrow.data.sources.memory import MATRIX
+from regrow.data.spec import Data, missing_number
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The arguments of a training `Data` that shape its features' values."""
+
+    derive: Mapping[str, str] = field(default_factory=dict)
+    missing: float | str | None = None
+    categorical: Sequence[str] = ()
+    """Those that `derive` reads. In CSV this decides whether it sees text or numbers."""
+
+    @classmethod
+    def of(cls, data: Data, features: Sequence[str] | None) -> Recipe:
+        """An expression that makes only a label or a filter is left out."""
+        derive = needed(data.derive or {}, features or ())
+        missing = data.missing
+        if not isinstance(missing, str):
+            missing = None if math.isnan(number := missing_number(data)) else number
+        read = inputs_of(derive)
+        return cls(derive, missing, tuple(n for n in data.categorical if n.lower() in read))
+
+    def before_opening(self, data: Data) -> Data:
+        """Return the data with the settings that its reader needs, where it names none."""
+        if data.missing is None and self.missing is not None:
+            data = replace(data, missing=self.missing)
+        items = data.source if isinstance(data.source, list | tuple) else [data.source]
+        is_files = all(isinstance(item, str | os.PathLike) for item in items)
+        if self.categorical and is_files and not data.categorical:
+            data = replace(data, categorical=self.categorical)
+        return data
+
+    def after_opening(self, opened: Opened, features: Sequence[str], runner: Runner) -> Opened:
+        """Return the input with the derived features that it neither stores nor derives itself."""
+        own = opened.data.derive or {}
+        if not needed(self.derive, features, given=own):
+            return opened
+        stored = opened.source.names()
+        if not stored:  # JSON Lines tell their columns only after a pass.
+            found = opened.source.scan(runner, ColumnRequest(only=frozenset(self.derive)))
+            stored = [name for schema in found.schemas.values() for name in schema.names]
+        if MATRIX in stored:
+            return opened
+        lacking = needed(self.derive, features, given={*own, *stored})
+        return replace(opened, data=replace(opened.data, derive={**own, **lacking}))
+
+
+def needed(
+    derive: Mapping[str, str], columns: Iterable[str], given: Collection[str] = ()
+) -> dict[str, str]:
+    """The expressions that it takes to make these columns, in their order."""
+    wanted, read = set(columns), set[str]()
+    found: dict[str, str] = {}
+    for name, text in reversed(list(derive.items())):
+        if name not in given and (name in wanted or name.lower() in read):
+            found = {name: text} | found
+            read |= inputs_of({name: text})
+    return found
+
+
+def inputs_of(derive: Mapping[str, str]) -> frozenset[str]:
+    """The words in the expressions that may name a column, in lower case."""
+    return frozenset(word.lower() for word in mentioned(Data(None, derive=derive)))

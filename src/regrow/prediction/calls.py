@@ -1,0 +1,135 @@
+"""`regrow.predict` and `regrow.evaluate`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from regrow.config import Recovery, Workers, as_workers, check_kind
+from regrow.data import Data
+from regrow.errors import ConfigError
+from regrow.prediction.columns import OutputColumns
+from regrow.prediction.evaluation import Evaluation
+from regrow.prediction.predictor import Options, Predictor, Rounds, estimator_input, resolved_rounds
+from regrow.prediction.run import Prediction
+from regrow.xgb.attributes import stored_recipe
+from regrow.xgb.booster import StartModel, open_model
+
+
+def predict(
+    model: StartModel,
+    data: Data | Any,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    keep: Sequence[str] = (),
+    workers: int | Workers | None = None,
+    recovery: Recovery | None = None,
+    output_margin: bool = False,
+    pred_leaf: bool = False,
+    pred_contribs: bool = False,
+    approx_contribs: bool = False,
+    pred_interactions: bool = False,
+    validate_features: bool = True,
+    training: bool = False,
+    iteration_range: Rounds = (0, 0),
+    strict_shape: bool = False,
+    shap_columns: bool = False,
+) -> np.ndarray | Any:
+    """Predict every row once. Returns an array in input order, or `None` with `output`.
+
+    The options that `xgboost.Booster.predict` has mean what they mean there.
+
+    Args:
+        model: A `Booster`, a model file, or a fitted estimator, whose `missing`, `feature_types`
+            and best iteration then count.
+        data: A `Data`, or any source that `Data` takes.
+        output: A new or empty folder, as a path or a URL. The workers write Parquet files to it.
+        keep: Input columns to write beside the predictions.
+        workers: A number, or a `Workers`. Left out, a small input in memory is predicted in this
+            process, and any other by one worker on each node.
+        recovery: How patient the call is when workers die.
+        validate_features: Match columns to the model's features by name. Otherwise, by position.
+        iteration_range: Two rounds, or "best" for those up to the best round of early stopping.
+        shap_columns: With `pred_contribs` and `output`, write a column for each feature.
+    """
+    check_kind("recovery", recovery, Recovery)
+    check_kind("output", output, str, os.PathLike)
+    if shap_columns and not (pred_contribs and output is not None):
+        raise ConfigError("shap_columns names columns of files: it needs pred_contribs and output.")
+    booster = open_model(model)
+    options = Options(
+        output_margin=output_margin,
+        pred_leaf=pred_leaf,
+        pred_contribs=pred_contribs,
+        approx_contribs=approx_contribs,
+        pred_interactions=pred_interactions,
+        training=training,
+        iteration_range=resolved_rounds(model, booster, iteration_range),
+        strict_shape=strict_shape,
+    )
+    predictor = Predictor(booster, options, by_name=validate_features)
+    features = booster.feature_names or [f"f{n}" for n in range(predictor.encoding.width)]
+    columns = OutputColumns(list(features) if options.shap else (), shap_columns)
+    return Prediction(
+        predictor,
+        estimator_input(model, data),
+        as_workers(workers),
+        recovery or Recovery(),
+        output,
+        _kept(keep, output, columns),
+        recipe=stored_recipe(booster),
+        columns=columns,
+    ).run()
+
+
+def evaluate(
+    model: StartModel,
+    data: Data,
+    metrics: str | Sequence[str],
+    *,
+    workers: int | Workers | None = None,
+    recovery: Recovery | None = None,
+    iteration_range: Rounds = (0, 0),
+) -> dict[str, float]:
+    """Score a model on labelled rows. Returns each metric's value on a single machine.
+
+    The other arguments are `predict`'s.
+
+    Args:
+        data: A `Data` with its label, and any weights, query ids or base margin.
+        metrics: The names of XGBoost's metrics, such as `["auc", "logloss"]`.
+    """
+    check_kind("recovery", recovery, Recovery)
+    if not isinstance(data, Data):
+        raise ConfigError(
+            "data must be a regrow.Data with its label, such as Data('rows.parquet', label='y'), "
+            f"not {type(data).__name__}."
+        )
+    booster = open_model(model)
+    rounds = resolved_rounds(model, booster, iteration_range)
+    predictor = Predictor(
+        booster, Options(output_margin=True, iteration_range=rounds), by_name=True
+    )
+    evaluation = Evaluation(booster, metrics)
+    prediction = Prediction(
+        predictor,
+        estimator_input(model, data),
+        as_workers(workers),
+        recovery or Recovery(),
+        score=evaluation.score_batch,
+        recipe=stored_recipe(booster),
+    )
+    return evaluation.total(prediction.run())
+
+
+def _kept(keep: Sequence[str], output: object, columns: OutputColumns) -> tuple[str, ...]:
+    check_kind("keep", keep, list, tuple, str)
+    names = (keep,) if isinstance(keep, str) else tuple(map(str, keep or ()))
+    if names and output is None:
+        raise ConfigError("keep names columns to write beside the predictions, so it needs output.")
+    if taken := set(columns.names).intersection(names):
+        raise ConfigError(f"Cannot keep {min(taken)!r}: the predictions take that name. Rename it.")
+    return names
