@@ -14,6 +14,7 @@ import pytest
 import xgboost
 from deltalake import write_deltalake
 from numpy.testing import assert_array_equal
+from sklearn.metrics import roc_auc_score
 
 import regrow
 import regrow.tune
@@ -165,6 +166,10 @@ def check_prediction(example):
     scores = pd.read_parquet("scores")
     assert list(scores["flight_id"]) == list(range(ROWS))
     assert_array_equal(np.stack(scores["prediction"]), predictions(booster, pred_contribs=True))
+    assert_array_equal(example.served, booster.inplace_predict(np.array([[7, 0.5, np.nan]])))
+    late, found = flights("flights-2025")[1], example.probabilities
+    expected = {"auc": roc_auc_score(late, found), "rmse": np.mean((late - found) ** 2) ** 0.5}
+    assert example.metrics == pytest.approx(expected)
 
 
 def check_search(example):

@@ -12,6 +12,7 @@ from importlib.metadata import version
 from cyclopts import App, CycloptsError, Parameter
 
 from regrow.cli.cv import cv
+from regrow.cli.evaluate import evaluate
 from regrow.cli.export import export
 from regrow.cli.job_file import JobFile, with_config
 from regrow.cli.output import echo
@@ -27,6 +28,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     train,
     cv,
     predict,
+    evaluate,
     status,
     report,
     stop,

@@ -19,6 +19,7 @@ def predict(
     keep: list[str] | None = None,
     kind: Literal["value", "margin", "leaf", "contribs", "interactions"] = "value",
     iteration_range: str | None = None,
+    shap_columns: bool = False,
     approx_contribs: bool = False,
     validate_features: bool = True,
     training: bool = False,
@@ -35,7 +36,8 @@ def predict(
         output: A new or empty folder for the Parquet files: a path or a URL.
         keep: An input column to write beside the predictions. Repeat for more.
         kind: The model's output, raw margins, leaf indices, or SHAP contributions or interactions.
-        iteration_range: The rounds to use: 0,100 is the first hundred. Left out, all.
+        iteration_range: The rounds to use: best, or 0,100 for the first hundred. Left out, all.
+        shap_columns: With --kind contribs, write a column for each feature.
         approx_contribs: Approximate the SHAP values, which is quicker.
         validate_features: Match columns to the model's features by name. With =false, by position.
         training: Drop trees as in training, if the model has dropout.
@@ -51,6 +53,7 @@ def predict(
         pred_contribs=kind == "contribs",
         pred_interactions=kind == "interactions",
         iteration_range=parse_range(iteration_range),
+        shap_columns=shap_columns,
         approx_contribs=approx_contribs,
         validate_features=validate_features,
         training=training,
@@ -64,6 +67,10 @@ def parse_range(text: str | None) -> Any:
     """Return `--iteration-range` as the argument `iteration_range`."""
     if text is None:
         return 0, 0
+    if text == "best":
+        return text
     if not (found := re.fullmatch(r"(\d+), ?(\d+)", text)):
-        raise ConfigError(f"--iteration-range takes two rounds, such as 0,100, not {text!r}.")
+        raise ConfigError(
+            f"--iteration-range takes two rounds, such as 0,100, or best, not {text!r}."
+        )
     return int(found[1]), int(found[2])
