@@ -7,7 +7,9 @@ import xgboost
 
 import regrow
 import xgboost_ray
+from regrow.data.columns.recipe import Recipe
 from regrow.sklearn import Classifier, Ranker, Regressor
+from regrow.xgb.attributes import with_recipe
 from tests.support import rows
 
 pytestmark = [pytest.mark.core, pytest.mark.usefixtures("no_workers")]
@@ -61,6 +63,9 @@ def test_feature_types_count_also_for_codes_that_training_lacked(kind, form):
     model = kind(n_estimators=3, feature_types=["c", "q"], missing=-999).fit(form(codes), SIGNAL)
     codes[:30, 0] = np.repeat([1, 9, -999], 10)
     np.testing.assert_array_equal(regrow.predict(model, form(codes)), model.predict(form(codes)))
+    np.testing.assert_array_equal(
+        regrow.Scorer(model).predict(form(codes)), model.predict(form(codes))
+    )
 
 
 @pytest.mark.parametrize("kind", [Ranker, xgboost.XGBRanker])
@@ -69,3 +74,14 @@ def test_a_rankers_query_column_is_no_feature(kind):
     model = kind(n_estimators=3, missing=-999).fit(frame, CODES)
     found = regrow.predict(model, frame, validate_features=False)
     np.testing.assert_array_equal(found, model.predict(frame))
+
+
+def test_the_missing_of_a_training_data_outlives_the_estimators_default():
+    model = Regressor(n_estimators=3).fit(np.where(X == -999, np.nan, X), SIGNAL)
+    as_numbers, expected = model.predict(X), model.get_booster().inplace_predict(X, missing=-999)
+    assert (as_numbers != expected).any()
+    model.get_booster().set_attr(**with_recipe({}, Recipe(missing=-999)))
+    for found in model.predict(X), regrow.predict(model, X), regrow.Scorer(model).predict(X):
+        np.testing.assert_array_equal(found, expected)
+    assert model.score(regrow.Data(X, expected)) == 1
+    np.testing.assert_array_equal(model.predict(regrow.Data(X, missing=np.nan)), as_numbers)
