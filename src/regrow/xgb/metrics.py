@@ -38,7 +38,7 @@ class Metric:
         params |= {"num_class": setting(model, "num_class"), "base_score": "0.5"}
         config = BoosterConfig((*params.items(), ("eval_metric", name)))
         try:
-            config.booster(None, matrices=[DMatrix(np.zeros((1, 1)))])
+            config.booster(None, matrices=[DMatrix(np.zeros((1, 1)), label=[0])])
         except XGBoostError as error:
             raise ConfigError(f"XGBoost refused the metric {name!r}: {explain(error)}") from None
         return cls(name, config)
