@@ -79,6 +79,8 @@ def main():
             show(suite, measures(trials))
         if suite == "ranks":
             subprocess.run([sys.executable, "-m", "benchmarks.scale"], check=True)
+        if suite == "memory" and not arguments.only:
+            subprocess.run([sys.executable, "-m", "benchmarks.sizing"], check=True)
         if suite == "stores" and not arguments.only:
             subprocess.run([sys.executable, "-m", "benchmarks.stores"], check=True)
     medians = targets.Medians(results)

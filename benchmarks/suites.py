@@ -61,9 +61,6 @@ SUITES = {
     },
     "memory": {
         "large": Trial("regrow", "large"),
-        "large, external, kill": Trial(
-            "regrow", "large", kill_after=2, options={"external_memory": True, "memory": 2**29}
-        ),
         "sparse": Trial("regrow", "sparse"),
     },
 }

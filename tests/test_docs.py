@@ -154,6 +154,12 @@ def check_selecting(example):
     assert_array_equal(gather(train, "weight"), np.where(late[0], 1, 10))
 
 
+def check_sizing(example):
+    plan = example.plan
+    assert (plan.rows, plan.features, plan.ranks) == (ROWS, 2, 16)
+    assert plan.memory < plan.memory_with_standby == example.workers.memory
+
+
 def check_tables(example):
     write_deltalake("lake/flights", lake.flights(7, seed=1), mode="append")
     inputs = [replace(data, features=["hour"]) for data in example.expressions]

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from regrow.reservation import keep_workers
     from regrow.rundir.result import read_run
     from regrow.runtime.worker.channel import context
+    from regrow.sizing import Plan, plan
     from regrow.training import CVResult, LoadedData, Result, cv, load, train
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "DataError",
     "LoadedData",
     "Network",
+    "Plan",
     "Recovery",
     "RecoveryError",
     "RegrowError",
@@ -50,6 +52,7 @@ __all__ = [
     "gang",
     "keep_workers",
     "load",
+    "plan",
     "predict",
     "read_run",
     "train",
@@ -60,6 +63,7 @@ _HOMES = {
     "CVResult": "regrow.training",
     "Data": "regrow.data",
     "LoadedData": "regrow.training",
+    "Plan": "regrow.sizing",
     "Result": "regrow.training",
     "Scorer": "regrow.prediction.scorer",
     "context": "regrow.runtime.worker.channel",
@@ -67,6 +71,7 @@ _HOMES = {
     "evaluate": "regrow.prediction.calls",
     "keep_workers": "regrow.reservation",
     "load": "regrow.training",
+    "plan": "regrow.sizing",
     "predict": "regrow.prediction.calls",
     "read_run": "regrow.rundir.result",
     "train": "regrow.training",

@@ -8,10 +8,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from regrow import DataError
 from regrow.boosting.rank.margins import StartMargins
-from regrow.boosting.rank.matrices import Bins, build_matrix, matrix_bytes
+from regrow.boosting.rank.matrices import Bins, build_matrix
 from regrow.data import Data
+from regrow.xgb import memory
 from regrow.xgb.categories import model_encoding
 from regrow.xgb.forest import Forest
+from regrow.xgb.matrix import BatchIterator
 from tests.data.helpers import boost, fit, frame, load, matrix_of, oracle
 
 pytestmark = pytest.mark.core
@@ -148,16 +150,32 @@ def test_a_data_error_keeps_its_type(tmp_path):
         matrix_of(prepared)
 
 
-def test_the_estimate_orders_the_kinds_of_matrix():
-    prepared = load(Data(X, Y))
+def larger_input(kind):
+    random = np.random.default_rng(0)
+    values = random.random((60_000, 24), np.float32)
+    labels = values[:, :4].sum(axis=1)
+    if kind != "complete":
+        values[random.random(values.shape) < np.linspace(0, 1, 24)] = np.nan
+    if kind == "sparse":
+        values = scipy.sparse.csr_matrix(np.nan_to_num(values))
+    return load(Data([values[at : at + 700] for at in range(0, 60_000, 700)], labels))
+
+
+@pytest.mark.parametrize("kind", ["complete", "gaps", "sparse"])
+def test_small_batches_become_large_pages_of_the_foretold_size(kind, tmp_path, monkeypatch):
+    prepared, pages = larger_input(kind), []
     [partition] = prepared.inputs[0].split(1)
+    monkeypatch.setattr(memory, "page_rows", lambda _: 25_000)
+    give = BatchIterator.next
 
-    def estimate(**options):
-        options = {"max_bin": 256, "plain": False, "external": False, "outputs": 1} | options
-        return matrix_bytes(partition, prepared.encoding, **options)
+    def noting(self, input_data):
+        return give(self, lambda **page: (pages.append(page["data"].shape[0]), input_data(**page)))
 
-    assert estimate(external=True) < estimate() < estimate(plain=True)
-    assert estimate() < min(estimate(outputs=3), estimate(max_bin=1024))
-    with_gaps = estimate()
-    [partition] = load(Data(np.nan_to_num(X), Y)).inputs[0].split(1)
-    assert with_gaps - estimate() == 3 * X.size
+    in_memory = boost(matrix_of(prepared))
+    monkeypatch.setattr(BatchIterator, "next", noting)
+    matrix = matrix_of(prepared, cache_dir=tmp_path)
+
+    assert pages[-3:] == [25_000, 25_000, 10_000]
+    assert boost(matrix).save_raw() == in_memory.save_raw()
+    foretold = memory.cache_bytes(partition, prepared.reference.count_bins(prepared.encoding, 256))
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) == pytest.approx(foretold, 0.05)

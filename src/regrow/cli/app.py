@@ -16,6 +16,7 @@ from regrow.cli.evaluate import evaluate
 from regrow.cli.export import export
 from regrow.cli.job_file import JobFile, with_config
 from regrow.cli.output import echo
+from regrow.cli.plan import plan
 from regrow.cli.predict import predict
 from regrow.cli.soak import soak
 from regrow.cli.status import report, status
@@ -27,6 +28,7 @@ from regrow.errors import ClusterError, RecoveryError, RegrowError
 _COMMANDS: tuple[Callable[..., None], ...] = (
     train,
     cv,
+    plan,
     predict,
     evaluate,
     status,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress, pairwise
 from typing import Any
 
@@ -13,10 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from regrow.data.arrays import stack
+from regrow.data.bins.counts import Density
 from regrow.data.columns.layout import Batch, Layout
 from regrow.data.queries import QueryGroups, even_edges
 from regrow.data.sources.base import Part, TableBlock, cut
-from regrow.data.spool import Spool
+from regrow.data.spool import Spool, is_worth_spooling
 
 Read = Callable[[], Iterator[Any]]
 
@@ -59,7 +60,7 @@ class Partition:
     parts: Sequence[Part]
     feature_weights: np.ndarray | None = None
     queries: Queries | None = None
-    complete: bool = False  # whether the input is known to miss no feature value
+    density: Density = field(default_factory=Density)  # of the whole input
 
     @property
     def sparse(self) -> bool:
@@ -79,11 +80,15 @@ class Partition:
             yield replace(batch, qid=queries.numbers(done, done + batch.rows)) if queries else batch
             done += batch.rows
 
+    @property
+    def spool_bytes(self) -> int:
+        """The size of the temporary file that `rereading` keeps, if the disk has room."""
+        is_cheap = self.sparse or all(isinstance(part.block, TableBlock) for part in self.parts)
+        return 4 * self.entries if is_worth_spooling(4 * self.entries) and not is_cheap else 0
+
     def rereading(self, read: Read) -> AbstractContextManager[Read]:
         """`read`, which yields this partition's features, made cheap to call again."""
-        if self.sparse or all(isinstance(part.block, TableBlock) for part in self.parts):
-            return nullcontext(read)
-        return closing(Spool(read, 4 * self.entries))
+        return closing(Spool(read, size)) if (size := self.spool_bytes) else nullcontext(read)
 
     def _sorted(self, queries: Queries, scatter: Scatter) -> Iterator[Batch]:
         """Scattered groups are gathered a few at a time, at the price of a pass for each lot."""
@@ -121,7 +126,7 @@ class Input:
     feature_weights: np.ndarray | None = None
     groups: QueryGroups | None = None
     reach: np.ndarray | None = None  # see Scatter; None if the groups are stored in order
-    complete: bool = False
+    density: Density = field(default_factory=Density)
 
     def split(self, count: int) -> list[Partition]:
         """Cut the rows evenly, as far as whole query groups allow. The last may be empty."""
@@ -156,5 +161,5 @@ class Input:
         rows = stop - start
         entries = self.entries * rows // max(self.rows, 1)
         return Partition(
-            start, rows, entries, self.layout, parts, self.feature_weights, queries, self.complete
+            start, rows, entries, self.layout, parts, self.feature_weights, queries, self.density
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from regrow.data.arrays import cast_column, release_memory
+from regrow.data.bins.counts import Density
 from regrow.data.bins.reference import Reference
 from regrow.data.bins.scan import ChunkStats, chunks, scan
 from regrow.data.columns.encoding import Encoding, Vocabulary, codes
@@ -37,13 +38,20 @@ class Prepared:
 
 
 def prepare(
-    opened: Sequence[Opened], runner: Runner, *, max_bin: int, known: Encoding | None = None
+    opened: Sequence[Opened],
+    runner: Runner,
+    *,
+    max_bin: int,
+    known: Encoding | None = None,
+    on_count: Callable[[int], None] = lambda rows: None,
 ) -> Prepared:
     """Check every row of every input in one pass. The first input gives categories and bins.
 
     `known` is a starting model's encoding. Its categories keep their codes, and new ones follow.
+    `on_count` gets the first input's rows before the pass.
     """
     training = plan(opened[0], runner, known)
+    on_count(training.rows)
     feature_weights = _feature_weights(opened[0], training.layout.encoding.width)
     plans = {opened[0]: training}
     for other in opened:
@@ -137,7 +145,6 @@ def _input(
     contents = (planned.rows, encoding.names, list(layout.roles), [f.checksum for f in stats])
     if selection := selection_text(key.data):  # an input without one keeps its old fingerprint
         contents += (selection,)
-    complete = all(found.complete for found in stats)
     entries = sum(found.entries for found in stats)
     return Input(
         planned.rows,
@@ -147,7 +154,7 @@ def _input(
         parts,
         groups=groups,
         reach=reach,
-        complete=complete,
+        density=sum((found.density for found in stats), Density()),
     )
 
 

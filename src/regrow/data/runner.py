@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Protocol, TypeVar
 
 from regrow.data.stores.patience import Helpers, result
@@ -40,3 +42,27 @@ class LocalRunner:
 
     def spread(self, fn: Callable[[Item], Result], shares: Sequence[Item], /) -> list[Result]:
         return self.map(fn, shares)
+
+
+@dataclass
+class Estimate:
+    """What a source says of itself, if it has listed only a sample of its rows."""
+
+    rows: int | None = None
+    has_all_columns: bool = True
+
+
+@dataclass(frozen=True)
+class SamplingRunner(LocalRunner):
+    """Asks a source that needs a pass to count its rows for a bounded sample of them instead."""
+
+    estimate: Estimate = field(default_factory=Estimate)
+    places: int = 8
+    """At how many to take the sample."""
+
+
+def spaced(sizes: Sequence[int], count: int) -> list[tuple[int, int]]:
+    """Spread points evenly over items that lie end to end. Return each one's item and offset."""
+    starts = [0, *accumulate(sizes)]
+    points = ((2 * n + 1) * starts[-1] // (2 * count) for n in range(count if starts[-1] else 0))
+    return [(item := bisect_right(starts, point) - 1, point - starts[item]) for point in points]

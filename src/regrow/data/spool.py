@@ -15,6 +15,10 @@ from regrow.data.stores.cache import free_temporary_bytes
 _MOST_BYTES = 2 << 30
 
 
+def is_worth_spooling(size: int) -> bool:
+    return size <= _MOST_BYTES
+
+
 class Spool:
     """Replays dense batches from a temporary file that has no name, and so outlives no process.
 
@@ -26,7 +30,7 @@ class Spool:
         self._file: IO[bytes] | None = None
         self._shapes: list[tuple[int, int]] | None = None
         with suppress(OSError):
-            if size <= min(_MOST_BYTES, free_temporary_bytes() // 16):
+            if size <= free_temporary_bytes() // 16:
                 self._file = tempfile.TemporaryFile()  # noqa: SIM115
 
     def __call__(self) -> Iterator[Any]:

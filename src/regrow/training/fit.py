@@ -145,7 +145,7 @@ class Fit:
         if checkpoints:
             state, fingerprint = checkpoints.take_up(fingerprint, planner.start)
         plan = planner.plan(code, state.round, threads, journal.warn)
-        program, rank_bytes = planner.program(plan, state, fingerprint.foreign_rounds)
+        program, need = planner.program(plan, state, fingerprint.foreign_rounds)
 
         def on_keep(old: Snapshot, new: Snapshot) -> None:
             for round_ in range(old.round, new.round):
@@ -154,7 +154,9 @@ class Fit:
             if checkpoints:
                 checkpoints.save(plan, fingerprint, new)
 
-        job = RankSubmission(program, state, ranks, on_keep, rank_bytes=rank_bytes)
+        job = RankSubmission(
+            program, state, ranks, on_keep, rank_bytes=need.rank, base_bytes=need.base
+        )
         job.on_message = lambda rank, item: journal.note(events.RankMessage(rank, item))
         if not plan.folds:
             self._model_so_far = lambda: next(iter(plan.models_so_far(job.state)), None)

@@ -11,6 +11,7 @@ from typing import Any
 from xgboost import Booster
 
 from regrow.boosting.devices import device_of
+from regrow.boosting.driver.footprint import FitShape
 from regrow.boosting.driver.preparation import OpenedInputs, ScannedInputs
 from regrow.boosting.driver.request import FitRequest, LoadRequest
 from regrow.boosting.rank.cache_folders import CacheFolders
@@ -69,7 +70,8 @@ class Run:
                 journal.warn(warning)
             with self.workers.turns.take(), self.serving(journal, self.ranks) as group:
                 data = self.scan(group, self.ranks, request.max_bin, None)
-                group.hold(Boosting(data.spec), Snapshot(), self.ranks, data.rank_bytes())
+                need = data.footprint(FitShape())
+                group.hold(Boosting(data.spec), Snapshot(), self.ranks, need.rank, need.base)
             self.held, self._is_lasting = data, True
             failed.pop_all()
 
@@ -106,6 +108,7 @@ class Run:
             start=start,
             device=device_of(self.workers.spec.workers),
             cache_folders=self._cache_folders,
+            threads=self.workers.spec.threads,
         )
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""What regrow needs of XGBoost's matrices: their iterator, their row fields and their size."""
+"""What regrow needs of XGBoost's matrices: their iterator and their row fields."""
 
 from __future__ import annotations
 
@@ -45,14 +45,6 @@ class BatchIterator(DataIter):
         self._temporary_data = None  # XGBoost asserts this when the iterator is freed
         if self._error is not None:
             raise self._error from self._error.__cause__
-
-
-def entry_bytes(bins: int, *, complete: bool, is_sparse: bool) -> int:
-    """The memory that one value takes in a quantised matrix."""
-    code = 1 if bins <= 256 else 2 if bins <= 65_536 else 4
-    # XGBoost keeps the bins by row, in four bytes once any value is missing, and by column,
-    # where a sparse matrix needs their row numbers too.
-    return (code if complete else 4) + code + 8 * is_sparse
 
 
 def pin_base_margin(matrix: DMatrix, given: np.ndarray) -> None:

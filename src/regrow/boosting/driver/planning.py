@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from regrow.boosting.driver.checkpoints import DataFingerprint
+from regrow.boosting.driver.footprint import FitShape, Footprint
 from regrow.boosting.driver.preparation import ScannedInputs
 from regrow.boosting.driver.request import FitRequest
 from regrow.boosting.plan import Evaluation, Folds, TrainingPlan, UserCode
@@ -99,8 +100,8 @@ class FitPlanner:
 
     def program(
         self, plan: TrainingPlan, state: Snapshot, foreign_rounds: int
-    ) -> tuple[Boosting, int]:
-        """The program, and the bytes that its largest rank needs."""
+    ) -> tuple[Boosting, Footprint]:
+        """The program, and what it takes of a worker."""
         earlier = state.until(foreign_rounds) if foreign_rounds else Snapshot()
         foreign = [f for model in range(plan.models) if (f := earlier.forest(self.start, model))]
         # Dropout predicts with the earlier trees in every round, so margins cannot stand in.
@@ -112,9 +113,15 @@ class FitPlanner:
         finished = bool(state.round) and (state.stopped or state.round == plan.rounds)
         spec = replace(self._data.spec, plain=plain)
         program = Boosting(spec, plan, () if plain else foreign, foreign_rounds, finished)
-        sizes = {"outputs": plan.resolved.outputs, "folds": plan.models if plan.folds else 0}
+        shape = FitShape.of(
+            plan.resolved,
+            plain=plain,
+            folds=plan.models if plan.folds else 0,
+            gathers=any(each.gathered for each in plan.evaluations),
+            any_depth=self._data.is_bounded,
+        )
         needs_memory = self._held or not finished
-        return program, self._data.rank_bytes(plain=plain, **sizes) if needs_memory else 0
+        return program, self._data.footprint(shape) if needs_memory else Footprint(0, 0, 0)
 
     @staticmethod
     def check_on_held(request: FitRequest, data: ScannedInputs) -> Encoding:

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from xgboost import Booster
 
+from regrow.boosting.driver.footprint import (
+    DataShape,
+    FitShape,
+    Footprint,
+    check_rows_fit,
+    is_bounded,
+)
 from regrow.boosting.driver.request import LoadRequest
 from regrow.boosting.rank.cache_folders import CacheFolders
-from regrow.boosting.rank.matrices import matrix_bytes
 from regrow.boosting.rank.program import MatrixSpec
 from regrow.cluster import connection
 from regrow.cluster.objects import Shared
@@ -52,6 +57,7 @@ class OpenedInputs:
         self.eval_names = list(request.eval_sets)
         self.snapshots = {n: found for n, d in named.items() if (found := opened[d].snapshot)}
         self.warnings = tables.warnings
+        self.workers = request.workers
 
 
 class ScannedInputs:
@@ -67,9 +73,16 @@ class ScannedInputs:
         start: Booster | None,
         device: str,
         cache_folders: CacheFolders | None,
+        threads: int = 1,
     ) -> None:
         known = model_encoding(start) if start else None
-        prepared = prepare(opened.all, runner, max_bin=max_bin, known=known)
+        self.is_bounded = is_bounded(opened.workers, cache_folders)
+
+        def on_count(rows: int) -> None:
+            if self.is_bounded and opened.workers:
+                check_rows_fit(rows, opened.workers)
+
+        prepared = prepare(opened.all, runner, max_bin=max_bin, known=known, on_count=on_count)
         self.source = opened.all[0]
         self.encoding = prepared.encoding
         self.bins = prepared.reference.digest
@@ -79,6 +92,14 @@ class ScannedInputs:
         """Each has one matrix on each rank, in this order."""
         self.partitions = [each.split(ranks) for each in self.inputs]
         self._by_rank = [list(each) for each in zip(*self.partitions, strict=True)]
+        self._threads = threads
+        self._shape = DataShape(
+            [max(partitions, key=lambda each: each.rows) for partitions in self.partitions],
+            [each.rows for each in self.inputs],
+            [each.rows for each in evals],
+            prepared.reference.count_bins(self.encoding, max_bin),
+            external=bool(cache_folders),
+        )
         self.spec = MatrixSpec(
             Shared(prepared.reference),
             self.encoding,
@@ -89,18 +110,9 @@ class ScannedInputs:
             cache_folders=cache_folders,
         )
 
-    def rank_bytes(self, *, outputs: int = 1, plain: bool = False, folds: int = 0) -> int:
-        """An estimate of the memory that the largest rank needs."""
-        label = self.train.layout.roles.get("label")
-        size = partial(
-            matrix_bytes,
-            encoding=self.encoding,
-            max_bin=self.spec.max_bin,
-            plain=plain,
-            external=bool(self.spec.cache_folders),
-            outputs=max(outputs, label.width if label else 1),
-        )
-        return max(size(own[0], folds=folds) + sum(map(size, own[1:])) for own in self._by_rank)
+    def footprint(self, fit: FitShape) -> Footprint:
+        """An estimate of what a worker takes, if its ranks are as large as the largest."""
+        return self._shape.footprint(fit, self._threads)
 
     def encoding_for(self, start: Booster) -> Encoding:
         """Return the encoding that a scan for this model would give, if the matrices fit it."""

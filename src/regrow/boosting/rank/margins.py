@@ -74,6 +74,8 @@ class MarginCache:
     def save(self, booster: Booster, round_: int, generation: int) -> None:
         """Copy the margins out of the booster's cache."""
         if self.held.matrix.num_row():
+            if len(self._saved) == self._saved.maxlen:
+                self._saved.popleft()  # Now, so that three are never held at once.
             self._saved.append(MarginSnapshot(round_, generation, self._predict(booster)))
 
     def export(self) -> MarginSnapshot:

@@ -21,9 +21,10 @@ from regrow.data.spec import ROLES
 from regrow.errors import ClusterError
 from regrow.phrases import in_units
 from regrow.runtime.failure import user_data
-from regrow.xgb.matrix import BatchIterator, entry_bytes
+from regrow.xgb import memory
+from regrow.xgb.matrix import BatchIterator
 
-_SPARE_PAGES = 8
+_SPARE_PAGES = 4
 
 
 class Bins:
@@ -82,8 +83,9 @@ def build_matrix(
     elif cache_dir is not None and partition.rows:
         prefix = os.path.join(cache_dir, "matrix")
         on_batch = _disk_check(cache_dir, partition, bins, on_batch)
-        with closing(BatchIterator(lambda: feed(reader.features()), types, prefix)) as batches:
-            matrix = xgboost.ExtMemQuantileDMatrix(batches, **frozen)
+        pages = BatchIterator(lambda: _pages(feed(reader.features()), partition), types, prefix)
+        with closing(pages):
+            matrix = xgboost.ExtMemQuantileDMatrix(pages, **frozen)
     else:
         with (
             partition.rereading(reader.features) as read,
@@ -97,42 +99,34 @@ def build_matrix(
     return matrix
 
 
-def matrix_bytes(
-    partition: Partition,
-    encoding: Encoding,
-    *,
-    max_bin: int,
-    plain: bool,
-    external: bool,
-    outputs: int,
-    folds: int = 0,
-) -> int:
-    """An estimate of the memory that training on the partition takes."""
-    entry = _entry_bytes(partition, encoding, max_bin)
-    if plain:
-        entry += 16  # the raw values with their positions, by row and by column
-    elif external:
-        entry = 0
-    row = 24 + 20 * outputs  # offsets and partitions; labels, gradients and predictions
-    row += folds * (32 + 28 * outputs)  # the same for each fold, with a matrix for its metrics
-    bins = min(encoding.width * max_bin, partition.entries + encoding.width)
-    histograms = 16 * bins * 32  # a gradient pair for each bin, in each node of a deep level
-    return partition.entries * entry + partition.rows * row + histograms
-
-
-def _entry_bytes(partition: Partition, encoding: Encoding, max_bin: int) -> int:
-    most_bins = max([max_bin, *map(len, encoding.categories.values())])
-    return entry_bytes(most_bins, complete=partition.complete, is_sparse=partition.sparse)
+def _pages(batches: Iterator[Any], partition: Partition) -> Iterator[Any]:
+    """The same rows in pages of one size. XGBoost makes a page of each batch that it is given."""
+    size, left = memory.page_rows(partition), partition.rows
+    pieces: list[Any] = []
+    page = None  # One array serves all the pages, since XGBoost is done with each before the next.
+    filled = 0
+    for batch in batches:
+        at = 0
+        while rows := min(batch.shape[0] - at, size - filled):
+            if partition.sparse:
+                pieces.append(batch[at : at + rows])
+            else:
+                page = np.empty((min(size, left), batch.shape[1]), "f4") if page is None else page
+                page[filled : filled + rows] = batch[at : at + rows]
+            at, filled, left = at + rows, filled + rows, left - rows
+            if filled == size or not left:
+                whole = stack(pieces) if page is None else page[:filled]
+                pieces, filled = [], 0
+                yield whole
 
 
 def _disk_check(
     folder: str | os.PathLike[str], partition: Partition, bins: Bins, on_batch: Callable[[], object]
 ) -> Callable[[], None]:
     """Return `on_batch` with a check for room, since XGBoost aborts when it cannot write."""
-    entry = _entry_bytes(partition, bins.encoding, bins.max_bin)
-    need = partition.entries * entry + 8 * partition.rows
+    need = memory.cache_bytes(partition, memory.count_bins(bins.matrix))
     # Other workers may be writing to the same disk, so a few pages must stay free to the end.
-    margin = min(need, _SPARE_PAGES * need * partition.layout.batch_rows // partition.rows)
+    margin = min(need, _SPARE_PAGES * need // memory.page_count(partition))
 
     def check() -> None:
         on_batch()

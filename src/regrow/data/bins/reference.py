@@ -12,7 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from regrow.data import arrays
+from regrow.data.bins.counts import BinCounts
 from regrow.data.bins.sketch import QuantileSketch
+from regrow.data.columns.encoding import Encoding
 from regrow.data.queries import QueryGroups
 
 
@@ -34,6 +36,9 @@ class Reference:
             if array is not None:
                 digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()[:32]
+
+    def count_bins(self, encoding: Encoding, max_bin: int) -> BinCounts:
+        return BinCounts.of(self.features, encoding, max_bin, self.features.shape[0])
 
     @classmethod
     def of_rows(cls, batches: Sequence[tuple[Any, Any, Any]]) -> Reference:

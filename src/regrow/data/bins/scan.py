@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from regrow.data.arrays import column_of, release_memory
+from regrow.data.bins.counts import Density
 from regrow.data.bins.sketch import QuantileSketch, SketchBuilder, sketch_size
 from regrow.data.columns.encoding import Vocabulary
 from regrow.data.columns.layout import Batch, Layout, Rows
@@ -52,7 +53,7 @@ class ChunkStats:
     digests: list[Digests | None]  # for each part, unless it carries its rows with it
     checksum: int = 0  # goes into the fingerprint, which run directories store
     entries: int = 0  # feature values that are stored: all of them, unless the input is sparse
-    complete: bool = True  # whether no feature value is missing
+    density: Density = field(default_factory=Density)
     vocabularies: dict[int, Vocabulary] = field(default_factory=dict)
     groups: QueryGroups | None = None
     sketch: QuantileSketch | None = None
@@ -114,7 +115,7 @@ def _scan(chunk: Chunk) -> ChunkStats:
         batch = layout.decode(rows)
         _check_finite(layout, rows, batch.features)
         found.entries += batch.features.size
-        found.complete = found.complete and _is_complete(layout, rows, batch.features)
+        found.density += _density(layout, rows, batch.features)
         found.checksum = _checksum(layout, rows, batch, found.checksum)
         ids = None if layout.qid is None else layout.queries(rows)
         if ids is not None:
@@ -137,13 +138,15 @@ def _add_categories(vocabularies: dict[int, Vocabulary], layout: Layout, rows: R
         vocabularies[index] = vocabularies[index] + found if index in vocabularies else found
 
 
-def _is_complete(layout: Layout, rows: Rows, features: Any) -> bool:
+def _density(layout: Layout, rows: Rows, features: Any) -> Density:
+    count, width = features.shape
     if layout.form == "sparse":
-        return False
-    gaps = np.isnan(features).any(axis=0)
+        return Density.of(count, np.bincount(features.indices, minlength=width))
+    missing = np.isnan(features)
+    gaps = missing.sum(axis=0, dtype=np.int32) if missing.any() else np.zeros(width, np.int32)
     for index in layout.encoding.categories if layout.form == "columns" else ():
         gaps[index] = rows.batch.column(layout.features[index]).null_count  # it has no codes yet
-    return not gaps.any()
+    return Density.of(count, count - gaps)
 
 
 def _check_finite(layout: Layout, rows: Rows, features: Any) -> None:

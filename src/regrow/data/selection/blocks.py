@@ -25,6 +25,10 @@ class _Selected:
     parts: Sequence[Part]
     masks: Sequence[Mask]
 
+    @property
+    def library_bytes(self) -> int:
+        return 64 << 20 if self.selector.formulas.expressions else 0  # DuckDB
+
     def stored_columns(self, columns: Sequence[str]) -> Sequence[str]:
         return self.selector.stored(columns)
 

@@ -102,6 +102,11 @@ def _note(
         count.undrawn.append(np.unique(codes[~drawn]))
 
 
+def is_about_absent_rows(error: DataError) -> bool:
+    """Whether `_check` raised it for lack of some rows, which a mere sample may have missed."""
+    return any(words in str(error) for words in (" leaves no rows", ", which no row has."))
+
+
 def _check(selector: Selector, counts: Sequence[_Count]) -> None:
     passing = sum(count.passing for count in counts)
     if not passing and (where := selector.formulas.expressions.get(WHERE)):

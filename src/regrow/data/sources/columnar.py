@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +11,7 @@ from typing import Protocol
 import pyarrow as pa
 
 from regrow.data.digests import changed
-from regrow.data.runner import Runner
+from regrow.data.runner import Runner, SamplingRunner, spaced
 from regrow.data.sources.base import ColumnRequest, Part, SourceContents, window
 from regrow.data.sources.files import File
 from regrow.data.sources.formats import require_known
@@ -20,6 +21,7 @@ from regrow.data.sources.records import chunked_parts
 from regrow.errors import DataError
 from regrow.progress import note_progress
 
+_SAMPLED_ROWS = 1 << 18
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
@@ -33,6 +35,9 @@ class Reader(Protocol):
 
     def chunks(self, columns: Sequence[int], first: int) -> Iterator[pa.RecordBatch]:
         """These columns, which are in the file's order, of each chunk from number `first` on."""
+
+    def all_rows(self, lengths: Sequence[int]) -> float:
+        """Estimate the file's rows, given the lengths of the chunks that were just read."""
 
 
 class OrcReader:
@@ -49,6 +54,9 @@ class OrcReader:
     def chunks(self, columns: Sequence[int], first: int) -> Iterator[pa.RecordBatch]:
         names = [self.schema.field(index).name for index in columns]
         return (self._file.read_stripe(n, names) for n in range(first, self._file.nstripes))
+
+    def all_rows(self, lengths: Sequence[int]) -> float:
+        return int(self._file.nrows)
 
 
 class IpcReader:
@@ -78,6 +86,11 @@ class IpcReader:
         if end != self._size or self._handle.read_at(8, end - 8) != _END_OF_STREAM:
             raise pa.ArrowInvalid("the stream's end mark is missing, or is not at the file's end")
 
+    def all_rows(self, lengths: Sequence[int]) -> float:
+        if self.seekable:
+            return sum(lengths) * int(self._open([]).num_record_batches) / len(lengths)
+        return sum(lengths) * self._size / int(self._handle.tell())
+
     def _open(self, columns: Sequence[int]) -> pa.ipc.RecordBatchFileReader:
         self._handle.seek(0)
         options = pa.ipc.IpcReadOptions(included_fields=list(columns), use_threads=False)
@@ -100,13 +113,29 @@ class ColumnarSource:
         return [*stored, *self._listing.keys]
 
     def scan(self, runner: Runner, needs: ColumnRequest) -> SourceContents:
-        files = runner.map(partial(_parts, self._reader), self._listing.files)
+        if isinstance(runner, SamplingRunner):
+            files = self._sample(runner)
+        else:
+            files = runner.map(partial(_parts, self._reader), self._listing.files)
         contents = SourceContents(
             {path: schema.remove_metadata() for path, schema in self._schemas.items()},
             [part for parts in files for part in parts],
             frozenset(name for s in self._schemas.values() for name in index_columns(s.metadata)),
         )
         return self._listing.with_folders(contents, needs)
+
+    def _sample(self, runner: SamplingRunner) -> list[list[Part]]:
+        """The first chunks of a few files. All rows are estimated from their rows a byte."""
+        files = chosen = self._listing.files
+        if len(files) > runner.places:
+            places = spaced([file.size for file in files], runner.places)
+            chosen = [files[number] for number in dict(places)]
+        found = runner.map(partial(_first_parts, self._reader, _SAMPLED_ROWS), chosen)
+        share = sum(file.size for file in chosen) / sum(file.size for file in files)
+        rows = round(sum(rows for _, rows in found) / share)
+        if rows != sum(part.rows for parts, _ in found for part in parts):
+            runner.estimate.rows = rows
+        return [parts for parts, _ in found]
 
 
 @dataclass(frozen=True)
@@ -117,6 +146,9 @@ class _Chunks:
     file: File
     first: int
     rows: Sequence[int]  # of each chunk
+
+    def buffer_bytes(self, columns: int, values: int) -> int:
+        return 2 * max(self.rows) * 6 * values  # Two chunks at a time, of 4 or 8 bytes a value.
 
     def read(
         self, columns: Sequence[str], start: int, stop: int, size: int
@@ -143,19 +175,29 @@ def _schema(reader: type[Reader], file: File) -> pa.Schema:
 
 
 def _parts(kind: type[Reader], file: File) -> list[Part]:
-    """Arrow tells a chunk's length only by reading it, so one column is read."""
+    return _first_parts(kind, math.inf, file)[0]
 
-    def count(handle: pa.NativeFile) -> tuple[list[int], bool]:
-        reader, lengths = kind(file, handle), []
+
+def _first_parts(kind: type[Reader], enough: float, file: File) -> tuple[list[Part], float]:
+    """Return the parts until they have `enough` rows, and about how many the whole file has.
+
+    Arrow tells a chunk's length only by reading it, so one column is read.
+    """
+
+    def count(handle: pa.NativeFile) -> tuple[list[int], bool, float]:
+        reader, lengths, rows = kind(file, handle), [], 0
         for chunk in reader.chunks([0], 0) if reader.schema.names else ():
             lengths.append(len(chunk))
             note_progress()
-        return lengths, reader.seekable
+            if (rows := rows + len(chunk)) >= enough:
+                return lengths, reader.seekable, reader.all_rows(lengths)
+        return lengths, reader.seekable, rows
 
-    lengths, seekable = file.fetch(count)
-    return chunked_parts(
+    lengths, seekable, rows = file.fetch(count)
+    parts = chunked_parts(
         file.path,
         lengths,
         lambda run: _Chunks(kind, file, run.start, lengths[run]),
         seekable=seekable,
     )
+    return parts, rows

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.json
 
-from regrow.data.runner import Runner
+from regrow.data.runner import Runner, SamplingRunner
 from regrow.data.sources.base import ColumnRequest, SourceContents
 from regrow.data.sources.formats import read_heads
 from regrow.data.sources.listing import Listing
@@ -36,6 +36,8 @@ class JsonSource:
 
     def scan(self, runner: Runner, needs: ColumnRequest) -> SourceContents:
         scans = scan_files([_Objects(text, start, needs) for text, start in self._starts], runner)
+        if isinstance(runner, SamplingRunner):
+            runner.estimate.has_all_columns = runner.estimate.rows is None
         schema = pa.schema([])
         for scan in scans:
             schema = scan.parser.merge(schema, scan.summary or pa.schema([]), 0)

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from regrow.data.arrays import sparse_table
-from regrow.data.runner import Runner
+from regrow.data.runner import Runner, SamplingRunner
 from regrow.data.sources.base import ColumnRequest, SourceContents
 from regrow.data.sources.formats import read_heads
 from regrow.data.sources.listing import Listing
@@ -52,6 +52,8 @@ class LibsvmSource:
 
     def scan(self, runner: Runner, needs: ColumnRequest) -> SourceContents:
         scans = scan_files(self._parsers, runner)
+        if isinstance(runner, SamplingRunner):
+            runner.estimate.has_all_columns = runner.estimate.rows is None
         found = [(scan.parser.path, scan.summary) for scan in scans if scan.summary]
         for path, summary in found:
             if late := summary.roles.difference(self._roles):
@@ -80,6 +82,8 @@ class _Summary(NamedTuple):
 @dataclass(frozen=True)
 class _Rows(Parser[_Summary]):
     """Parses the lines of one file."""
+
+    library_bytes = 64 << 20  # scikit-learn
 
     def survey(self, data: bytes, above: int) -> tuple[int, _Summary]:
         _require_reader()

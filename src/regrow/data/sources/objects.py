@@ -14,7 +14,7 @@ import pyarrow as pa
 import ray
 
 from regrow.cluster.objects import fetch
-from regrow.data.runner import Runner
+from regrow.data.runner import Runner, SamplingRunner, spaced
 from regrow.data.sources.base import ColumnRequest, Part, SourceContents, TableBlock
 from regrow.data.sources.memory import index_columns, to_table
 from regrow.errors import DataError
@@ -43,7 +43,12 @@ class ObjectSource:
             _Object(f"block {number} of the data", reference, needs)
             for number, reference in enumerate(self.references)
         ]
+        if isinstance(runner, SamplingRunner) and len(blocks) > runner.places:
+            blocks = [blocks[number] for number, _ in spaced([1] * len(blocks), runner.places)]
         described = runner.map(_Object.describe, blocks)
+        if isinstance(runner, SamplingRunner) and len(blocks) < len(self.references):
+            seen = sum(rows for _, rows, _ in described)
+            runner.estimate.rows = seen * len(self.references) // len(blocks)
         schemas, parts = {}, []
         for block, (schema, rows, checksum) in zip(blocks, described, strict=True):
             if rows or schema.names:  # Ray Data's empty blocks have no columns

@@ -65,6 +65,7 @@ class _FilePlan:
     int96_unit: str
     groups: Sequence[int]  # the rows of each
     known: Sequence[Known]  # of each group
+    column_bytes: int
 
     def parts(self, wanted: Sequence[bool]) -> Iterator[Part]:
         # A small file is fetched in one go, however many blocks it has.
@@ -75,7 +76,8 @@ class _FilePlan:
             rows, run = rows + group_rows, group_rows + (run if run < PART_ROWS else 0)
             if run >= PART_ROWS or end == len(wanted) or wanted[end] != wanted[first]:
                 groups = range(first, end)
-                block = RowGroups(self.file, groups, together or groups, self.kept, self.int96_unit)
+                stored = self.kept, self.int96_unit, self.column_bytes
+                block = RowGroups(self.file, groups, together or groups, *stored)
                 yield Part(self.file.path, block, 0, rows, first_row, ruled_out=not wanted[first])
                 first, first_row, rows = end, first_row + rows, 0
 
@@ -126,6 +128,7 @@ def _plan(
 ) -> _FilePlan:
     metadata, (schema, hidden) = footer.metadata, schemas.of(footer)
     bounds = group_bounds(metadata, schema, where.columns) if where else []
+    first_bytes = metadata.row_group(0).total_byte_size if metadata.num_row_groups else 0
     return _FilePlan(
         file,
         schema,
@@ -134,6 +137,7 @@ def _plan(
         schemas.int96_unit,
         [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)],
         [{**each, **values} for each in bounds],
+        first_bytes // max(metadata.num_columns, 1),
     )
 
 

@@ -10,14 +10,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
-from typing import Generic, NamedTuple, TypeVar
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import pyarrow as pa
 
 from regrow.data.digests import changed
 from regrow.data.passes import run_pass
-from regrow.data.runner import Runner
+from regrow.data.runner import Runner, SamplingRunner, spaced
 from regrow.data.sources.base import PART_ROWS, Block, Part, window
+from regrow.data.sources.files import File
 from regrow.data.sources.text import LONGEST_RECORD, Text
 from regrow.data.stores.remote import Want
 from regrow.data.stores.retries import Unavailable
@@ -28,6 +29,10 @@ Summary = TypeVar("Summary")
 
 BLOCK_BYTES = 4 << 20
 SPAN_BYTES = 32 << 20
+_PARSING_COPIES = 10
+"""The memory that parsing a block takes, in times its size."""
+_COMPRESSION = 4
+"""A guess at how much larger a compressed file's text is, to tell a small input from a large."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class Parser(ABC, Generic[Summary]):
 
     text: Text
     start: int  # the offset of the first record
+    library_bytes: ClassVar[int] = 0  # the memory of what it imports
 
     @property
     def path(self) -> str:
@@ -80,6 +86,7 @@ class Scan(Generic[Summary]):
     summary: Summary | None = None  # None if there is no record
     rows: int = 0
     extents: list[_Extent] = field(default_factory=list)
+    is_sample: bool = False  # whether the extents lie apart
 
     def extend(self, below: Scan[Summary]) -> None:
         if self.summary is None:
@@ -93,6 +100,9 @@ class Scan(Generic[Summary]):
         def block(run: slice) -> Block:
             return _Records(parser, schema, self.extents[run])
 
+        if self.is_sample:
+            blocks = [_Records(parser, schema, [each], is_sample=True) for each in self.extents]
+            return [Part(parser.path, each, 0, each.extents[0].rows) for each in blocks]
         lengths = [extent.rows for extent in self.extents]
         return chunked_parts(parser.path, lengths, block, seekable=parser.text.seekable)
 
@@ -113,6 +123,10 @@ def chunked_parts(
 
 def scan_files(parsers: Sequence[Parser[Summary]], runner: Runner) -> list[Scan[Summary]]:
     """Large files are cut at line breaks, and the spans are scanned side by side."""
+    if isinstance(runner, SamplingRunner):
+        sizes = (p.text.file.size * (1 if p.text.seekable else _COMPRESSION) for p in parsers)
+        if sum(sizes) > runner.places * BLOCK_BYTES or len(parsers) > runner.places**2:
+            return _sample_files(parsers, runner)
     spans = [(n, _Span(p, *ends)) for n, p in enumerate(parsers) for ends in pairwise(_cuts(p))]
     scans, failed = [Scan(parser) for parser in parsers], set()
     [results] = run_pass(runner, _scan, [[span for _, span in spans]])
@@ -132,6 +146,48 @@ def scan_files(parsers: Sequence[Parser[Summary]], runner: Runner) -> list[Scan[
             raise found
         scans[number] = found
     return scans
+
+
+def _sample_files(
+    parsers: Sequence[Parser[Summary]], runner: SamplingRunner
+) -> list[Scan[Summary]]:
+    """Scan a block at each of a few places, and estimate all rows from their rows a byte."""
+    sizes = [parser.text.file.size for parser in parsers]
+    places = [
+        (n, offset - BLOCK_BYTES if parsers[n].text.seekable and offset > 2 * BLOCK_BYTES else None)
+        for n, offset in spaced(sizes, runner.places)
+    ]
+    distinct = list(dict.fromkeys(places))
+    blocks = runner.map(lambda place: _sample_block(parsers[place[0]], place[1]), distinct)
+    found = dict(zip(distinct, blocks, strict=True))
+    scans = [Scan(parser, is_sample=True) for parser in parsers]
+    for (number, _), (scan, _) in found.items():
+        scans[number].extend(scan)
+    rates = [scan.rows / stored for scan, stored in map(found.__getitem__, places)]
+    runner.estimate.rows = round(sum(sizes) * sum(rates) / max(len(rates), 1))
+    return scans
+
+
+def _sample_block(parser: Parser[Summary], start: int | None) -> tuple[Scan[Summary], int]:
+    """Return the first block after `start`, and the bytes that it takes in the file."""
+
+    def read(handle: pa.NativeFile) -> tuple[Scan[Summary], int]:
+        offset = parser.start if start is None else _next_line(handle, start)
+        stream = parser.text.open(handle, offset, BLOCK_BYTES)
+        for data in _blocks(parser, stream, sys.maxsize):
+            stored = handle.tell() - (0 if start is None else offset)
+            rows, summary = parser.survey(data, 0)
+            extent = _Extent(offset, len(data), rows, zlib.crc32(data))
+            return Scan(parser, summary, rows, [extent]), max(stored, 1)
+        return Scan(parser), 1
+
+    try:
+        with parser.text.explained():
+            return parser.text.file.fetch(read)
+    except DataError as error:
+        if start is None or isinstance(error, Unavailable):
+            raise
+    return _sample_block(parser, None)  # The place may have been inside quotes.
 
 
 @dataclass(frozen=True)
@@ -208,8 +264,22 @@ class _Records(Generic[Summary]):
     parser: Parser[Summary]
     schema: pa.Schema
     extents: Sequence[_Extent]
+    is_sample: bool = False
+
+    @property
+    def file(self) -> File:
+        return self.parser.text.file
+
+    @property
+    def library_bytes(self) -> int:
+        return self.parser.library_bytes
+
+    def buffer_bytes(self, columns: int, values: int) -> int:
+        return _PARSING_COPIES * max(extent.length for extent in self.extents)
 
     def want(self, columns: Sequence[str]) -> Want | None:
+        if self.is_sample:
+            return None  # Of a compressed file, it would be the whole.
         first, last = self.extents[0], self.extents[-1]
         return self.parser.text.want(first.offset, last.offset + last.length)
 

@@ -18,6 +18,9 @@ from regrow.data.sources.footers import footer_bytes
 from regrow.data.stores.ahead import MEMORY_BYTES
 from regrow.data.stores.remote import Range, Want
 
+_PAGE_BYTES = 1 << 20
+"""The limit of most writers, for a page and for a dictionary."""
+
 
 @dataclass(frozen=True)
 class RowGroups:
@@ -29,6 +32,12 @@ class RowGroups:
     footer: bytes | int
     """A store's footer, compressed, so that it is fetched once. On a disk, only its checksum."""
     int96_unit: str
+    column_bytes: int = 0
+    """About what one column of a row group takes, uncompressed."""
+
+    def buffer_bytes(self, columns: int, values: int) -> int:
+        """Arrow holds each column's dictionary and one of its pages."""
+        return 2 * columns * min(self.column_bytes, _PAGE_BYTES)
 
     @staticmethod
     def kept_footer(file: File, footer: bytes) -> bytes | int:

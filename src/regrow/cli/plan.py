@@ -1,0 +1,53 @@
+"""`regrow plan`"""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import regrow
+from regrow.cli.flags import DATA, MODEL, DataFlags, ModelFlags, RunFlags
+from regrow.errors import ClusterError, ConfigError
+from regrow.report import words
+from regrow.rundir import redact
+
+
+def plan(
+    path: str,
+    /,
+    *,
+    data: DataFlags = DataFlags(),
+    evals: Annotated[list[str] | None, Parameter(name="--eval", group=DATA)] = None,
+    eval_where: Annotated[str | None, Parameter(group=DATA)] = None,
+    cv_folds: Annotated[int | None, Parameter(group=MODEL)] = None,
+    model: ModelFlags = ModelFlags(),
+    run: RunFlags = RunFlags(),
+) -> None:
+    """Print what `train` would take with these flags, and whether the cluster can hold it.
+
+    It starts no worker, and asks the cluster only if RAY_ADDRESS names one. The exit status is 3
+    if the run does not fit.
+
+    Args:
+        path: A file, a folder, a glob or a table, as for `regrow train`.
+        evals: Evaluation data. Repeat for more.
+        eval_where: The condition for the --eval data. Left out, it is that of --where.
+        cv_folds: Plan `cv` with so many folds instead. It has no evaluation sets.
+    """
+    arguments = run.arguments()
+    training, *others = data.parts(path)
+    if eval_where is not None and not evals:
+        raise ConfigError("--eval-where needs --eval.")
+    others += [data.rows_of(source, eval_where or data.where) for source in evals or ()]
+    sets = [(each, f"valid{n if n > 1 else ''}") for n, each in enumerate(others, 1)]
+    found = regrow.plan(
+        model.arguments()["params"],
+        training,
+        evals=sets if cv_folds is None else None,
+        workers=arguments["workers"],
+        external_memory=arguments["external_memory"],
+        folds=cv_folds,
+    )
+    for line in str(found).splitlines():
+        print(words.printable(redact(line)))
+    if found.fits is False:
+        raise ClusterError("The run does not fit.")

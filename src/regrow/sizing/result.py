@@ -1,0 +1,76 @@
+"""The result of `regrow.plan`, and its text."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from regrow.phrases import count, in_units
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What a run would take. Sizes are in bytes, for the worker that takes most, and estimates.
+
+    Attributes:
+        rows: Of the training set.
+        evals: The rows of each evaluation set.
+        estimated: The counts that come from a sample: "rows", "features" or "evals.NAME".
+        memory: At its peak, its process included, with all workers there and no standby.
+        disk: For `external_memory`.
+        memory_with_standby: With its standby copies too. None without `standby`.
+        memory_at_minimum: With only `minimum` workers left. None if the run cannot shrink.
+        temporary_disk: What a load also uses if there is room, to be quicker.
+        object_store: What rows that are in memory take in Ray's object store, over all nodes.
+        fits: Whether the run can start on the cluster as it is now. None if there is no cluster,
+            unless `Workers.memory` is too little for any.
+        reason: Why it does not fit, or why that is not known.
+        notes: What the run could not do although it fits, and what the figures leave out.
+    """
+
+    rows: int
+    features: int
+    evals: Mapping[str, int]
+    estimated: tuple[str, ...]
+    workers: int
+    minimum: int
+    ranks: int
+    memory: int
+    disk: int
+    memory_with_standby: int | None
+    disk_with_standby: int | None
+    memory_at_minimum: int | None
+    disk_at_minimum: int | None
+    temporary_disk: int
+    object_store: int
+    fits: bool | None
+    reason: str | None
+    notes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        counts = [("Rows", "rows", self.rows)]
+        counts += [(f"Rows of {name}", f"evals.{name}", rows) for name, rows in self.evals.items()]
+        counts += [("Features", "features", self.features), ("Ranks", "ranks", self.ranks)]
+        needs = [
+            (f"Each of {count(self.workers, 'worker')}", self.memory, self.disk),
+            ("With standby", self.memory_with_standby, self.disk_with_standby),
+            (f"At the minimum of {self.minimum}", self.memory_at_minimum, self.disk_at_minimum),
+        ]
+        lines = [
+            (title, f"{number:,}" + " (estimated from a sample)" * (name in self.estimated))
+            for title, name, number in counts
+        ]
+        for title, memory, disk in needs:
+            if memory:
+                on_disk = f", and {in_units(disk)} of disk" if disk else ""
+                lines.append((title, f"about {in_units(memory)} of memory{on_disk}"))
+        if self.temporary_disk >> 20:
+            size = in_units(self.temporary_disk)
+            lines.append(("While loading", f"about {size} of disk, if there is room"))
+        if self.object_store >> 20:
+            lines.append(("Ray's object store", f"about {in_units(self.object_store)} in all"))
+        verdict = {True: "Yes.", False: "No.", None: "Not known."}[self.fits]
+        lines.append(("Fits", f"{verdict} {self.reason or ''}".rstrip()))
+        lines += [("Note", note) for note in self.notes]
+        width = max(len(title) for title, _ in lines)
+        return "\n".join(f"{title:{width}}  {text}" for title, text in lines)
