@@ -21,6 +21,7 @@ os.environ.update(
     RAY_TMPDIR=str(_home),
     RAY_USAGE_STATS_ENABLED="0",
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    MLFLOW_DISABLE_TELEMETRY="true",
     AWS_EC2_METADATA_DISABLED="true",
     # Two test runs share the cores, and XGBoost's spinning threads then slow small fits tenfold.
     OMP_WAIT_POLICY="PASSIVE",
@@ -36,6 +37,17 @@ def ray_cluster():
     from regrow.cluster import connection
 
     connection.connect()
+
+
+@pytest.fixture
+def mlflow_store(tmp_path_factory, monkeypatch):
+    """Points MLflow at a new folder. A database would take seconds to make."""
+    import mlflow
+
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    mlflow.set_tracking_uri((tmp_path_factory.mktemp("mlflow") / "store").as_uri())
+    yield
+    mlflow.set_tracking_uri(None)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The manual's examples give the right results, and its links lead somewhere."""
 
 import ast
+import json
 import re
 import runpy
 import shlex
@@ -14,11 +15,11 @@ import pytest
 import xgboost
 from deltalake import write_deltalake
 from numpy.testing import assert_array_equal
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss, roc_auc_score
 
 import regrow
 import regrow.tune
-from regrow.cli.app import _app
+from regrow.cli.app import _app, main
 from regrow.rundir import RunReader
 from regrow.runtime.scheduler.roster import default_ranks
 from tests.data import lake
@@ -190,11 +191,50 @@ def check_search(example):
     assert example.search.best_params_ == {"max_depth": 1}, "deep trees overfit"
 
 
+def check_tracking(example):
+    run_id = example.run.info.run_id
+    points = example.mlflow.MlflowClient().get_metric_history(run_id, "train-rmse")
+    assert [each.value for each in points] == example.result.history["train"]["rmse"]
+    served = example.mlflow.pyfunc.load_model(f"runs:/{run_id}/model")
+    expected = xgboost.train({"max_depth": 3}, matrix("flights"), 20)
+    assert_array_equal(served.predict(flights("flights-2025")[0]), predictions(expected))
+
+
+def run_nightly(page, capsys):
+    """Run the page's commands on its job file, and return the scores that they print."""
+    [job], [commands] = blocks(page, "toml"), blocks(page, "sh")
+    Path("job.toml").write_text(job.replace("s3://bucket", str(Path.cwd())))
+    with regrow.keep_workers():
+        assert [main(shlex.split(line)[1:]) for line in commands.splitlines()] == [0, 0]
+    return json.loads(capsys.readouterr().out.splitlines()[-1])
+
+
+def check_nightly(example):
+    booster = xgboost.Booster(model_file="late.ubj")
+    best = booster[: booster.best_iteration + 1]
+    assert example.run.info.status == "FINISHED"
+    assert example.run.data.metrics["best_score"] == booster.best_score
+    assert example.chance == best.inplace_predict(np.array([[17, np.nan, 1]]))[0]
+    assert example.chance == regrow.Scorer("late.ubj", iteration_range="best").predict(
+        [example.row]
+    )
+    table = lake.flights(ROWS, seed=0).to_pandas(date_as_object=False).query("day >= '2025-10-01'")
+    _, held_out = regrow.Data(table, "late", features=["hour"]).split([0.8, 0.2], by="tailnum")
+    test = table[table["hour"].astype("float32").isin(gather(load(held_out).inputs[0])[:, 0])]
+    weekday = (test["day"].dt.day_of_week + 1) % 7
+    found = best.inplace_predict(test[["hour", "distance"]].assign(weekday=weekday))
+    expected = {"auc": roc_auc_score(test["late"], found), "logloss": log_loss(test["late"], found)}
+    assert example.scores == pytest.approx(expected, rel=1e-5)
+
+
 @pytest.mark.parametrize("page", pages_with("python"))
-def test_python_examples_give_the_right_results(page, bucket, tmp_path, ray_cluster, quick_gangs):
+@pytest.mark.usefixtures("ray_cluster", "quick_gangs", "mlflow_store")
+def test_python_examples_give_the_right_results(page, bucket, tmp_path, capsys):
     """Each page needs a `check_` function. It gets the variables, and the bare expressions."""
     expressions = []
     namespace = {"__name__": "__main__", "regrow": regrow, **bucket}
+    if page.stem == "nightly":
+        namespace["scores"] = run_nightly(page, capsys)
     source = "".join(blocks(page, "python")).replace("s3://bucket", str(tmp_path))
     for statement in ast.parse(source).body:
         if isinstance(statement, ast.Expr):

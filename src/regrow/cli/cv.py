@@ -51,7 +51,7 @@ def cv(
             by=None if is_column and data.divides else data.by,
             stratified=stratified,
             seed=seed,
-            on_event=advice,
+            on_event=run.tracked(advice),
             **arguments,
         ).history
     if history:

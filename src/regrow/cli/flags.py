@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -21,6 +21,7 @@ from regrow.cli.reading import (
 )
 from regrow.data import open_input
 from regrow.errors import ConfigError, DataError
+from regrow.journal import EventDict
 
 DATA = Group("Data", sort_key=1)
 MODEL = Group("Model", sort_key=3)
@@ -210,6 +211,8 @@ class RunFlags:
         verbose_eval: Print the metrics every so many rounds.
         external_memory: Keep the matrices on the workers' disks, in their temporary folder.
         external_memory_dir: Keep them in this folder of the workers' disks.
+        mlflow: Log the run to MLflow, at MLFLOW_TRACKING_URI.
+        mlflow_experiment: Log it to this experiment there.
     """
 
     run_dir: str | None = None
@@ -219,6 +222,8 @@ class RunFlags:
     verbose_eval: int | None = None
     external_memory: bool = False
     external_memory_dir: str | None = None
+    mlflow: bool | None = None
+    mlflow_experiment: str | None = None
     cluster: WorkerFlags = WorkerFlags()
     network: NetworkFlags = NetworkFlags()
 
@@ -233,6 +238,20 @@ class RunFlags:
             "chaos": [parse_fault(text) for text in self.chaos or ()],
             "verbose_eval": not self.quiet and (self.verbose_eval is None or self.verbose_eval),
         }
+
+    def tracked(self, on_event: Callable[[EventDict], None]) -> Callable[[EventDict], None]:
+        """Return the handler, joined by a logger if the flags ask for tracking."""
+        if not (self.mlflow_experiment if self.mlflow is None else self.mlflow):
+            return on_event
+        from regrow.mlflow import Logger  # It loads XGBoost.
+
+        logger = Logger(self.mlflow_experiment)
+
+        def both(event: EventDict) -> None:
+            on_event(event)
+            logger(event)
+
+        return both
 
 
 def parse_params(pairs: Iterable[str]) -> dict[str, Any]:

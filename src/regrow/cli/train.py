@@ -42,7 +42,11 @@ def train(
     sets = [(each, f"valid{n if n > 1 else ''}") for n, each in enumerate(others, 1)]
     with ResumeAdvice(run) as advice:
         result = regrow.train(
-            data=training, evals=sets, xgb_model=xgb_model, on_event=advice, **arguments
+            data=training,
+            evals=sets,
+            xgb_model=xgb_model,
+            on_event=run.tracked(advice),
+            **arguments,
         )
     file.write(bytes(result.booster.save_raw("json" if file.suffix == ".json" else "ubj")))
     if result.stopped:

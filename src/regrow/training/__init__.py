@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, cast
 
 from xgboost.callback import TrainingCallback
@@ -92,8 +93,7 @@ def train(
         resume=resume,
         chaos=chaos,
     )
-    with observer:
-        return cast(Result, fit_once(loading, request, observer))
+    return cast(Result, observer.follow(request, partial(fit_once, loading, request)))
 
 
 def cv(
@@ -151,5 +151,4 @@ def cv(
         resume=resume,
         chaos=chaos,
     )
-    with observer:
-        return cast(CVResult, fit_once(loading, request, observer))
+    return cast(CVResult, observer.follow(request, partial(fit_once, loading, request)))

@@ -6,6 +6,7 @@ import os
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, Literal, Self, cast
 
 from xgboost.callback import TrainingCallback
@@ -166,5 +167,4 @@ class LoadedData:
     def _fit(self, request: FitRequest, observer: Observer) -> Any:
         if (run := self._run) is None:
             raise ConfigError(CLOSED)
-        with observer:
-            return run.fit(request, observer)
+        return observer.follow(request, partial(run.fit, request))

@@ -3,20 +3,43 @@
 from __future__ import annotations
 
 import copy
+import os
 import pickle
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from xgboost.callback import TrainingCallback
 
-from regrow.boosting.driver.request import check_function
+from regrow.boosting.driver.request import FitRequest, check_function
 from regrow.config import check_kind, check_whole
 from regrow.errors import UserCodeError
-from regrow.journal import EventDict, JournalEvent, RankMessage, RoundDone
+from regrow.journal import EventDict, JournalEvent, Listener, RankMessage, RoundDone
 from regrow.report import Progress
 from regrow.report.log import logger
 from regrow.runtime.failure import user_code
+
+
+class Follower(Protocol):
+    """Needs more of a fit than its events tell."""
+
+    def note(self, stored: EventDict) -> None: ...
+
+    def end(self, outcome: Any) -> None:
+        """Take the call's result, or what it is about to raise."""
+
+
+@dataclass(frozen=True)
+class CurrentFit:
+    """The fit whose events `on_event` is getting. A handler may add a follower, under itself."""
+
+    run_dir: str | os.PathLike[str] | None
+    followers: dict[object, Follower] = field(default_factory=dict)
+
+
+current_fit: ContextVar[CurrentFit | None] = ContextVar("regrow_fit", default=None)
 
 
 class Observer:
@@ -41,6 +64,22 @@ class Observer:
         self._optunas = [each for each in callbacks or () if _is_optunas(each)]
         self.for_workers = [each for each in callbacks or () if not _is_optunas(each)]
         self._is_pruned = False
+
+    def follow(self, request: FitRequest, fit: Callable[[Listener], Any]) -> Any:
+        """Return the result of `fit`, which tells its events to the listener that it is given."""
+        token = current_fit.set(current := CurrentFit(request.run_dir))
+        try:
+            with self:
+                result = fit(self)
+        except BaseException as error:
+            for follower in current.followers.values():
+                follower.end(error)
+            raise
+        finally:
+            current_fit.reset(token)
+        for follower in current.followers.values():
+            follower.end(result)
+        return result
 
     def __enter__(self) -> Observer:
         self._progress = Progress(self._verbose_eval)

@@ -1,0 +1,77 @@
+"""`regrow.mlflow.Logger`, and the loader of the models that it logs."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from regrow.config import check_kind
+from regrow.errors import ConfigError
+from regrow.journal import EventDict
+from regrow.prediction.scorer import Scorer
+
+__all__ = ["Logger"]
+
+
+class Logger:
+    """An `on_event` handler that logs each fit to the active MLflow run, or else to its own.
+
+    Args:
+        experiment: The experiment of its own runs. Left out, MLflow's current one.
+        wait_seconds: The longest that a call waits for MLflow at its end.
+    """
+
+    def __init__(self, experiment: str | None = None, *, wait_seconds: float = 120) -> None:
+        check_kind("experiment", experiment, str)
+        if not (isinstance(wait_seconds, int | float) and 0 < wait_seconds < threading.TIMEOUT_MAX):
+            raise ConfigError(f"wait_seconds must be a positive number, not {wait_seconds!r}.")
+        try:
+            import mlflow.pyfunc  # noqa: F401
+        except ImportError as error:
+            raise ConfigError(
+                f"Tracking needs MLflow and pandas ({error}). Install 'regrow[mlflow]'."
+            ) from None
+        self._experiment = experiment
+        self._wait_seconds = wait_seconds
+        self.run_id: str | None = None
+        """Of the MLflow run that the latest fit went to, once that fit has ended."""
+
+    def __call__(self, event: EventDict) -> None:
+        # These import Ray, which a process that only serves a logged model must not need.
+        from regrow.tracking.fit import TrackedFit
+        from regrow.training.observer import current_fit
+
+        if (fit := current_fit.get()) is None:
+            raise ConfigError("A Logger must be called by on_event, on the thread that calls that.")
+        if self not in fit.followers:
+            self.run_id = None
+            fit.followers[self] = TrackedFit(
+                fit.run_dir, self._experiment, self._wait_seconds, self._ended
+            )
+        fit.followers[self].note(event)
+
+    def _ended(self, run_id: str | None) -> None:
+        self.run_id = run_id
+
+
+class _Pyfunc:
+    """A `Scorer` that also takes the forms in which MLflow's server hands over JSON."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer = scorer
+
+    def predict(self, rows: Any) -> np.ndarray:
+        if isinstance(rows, Mapping):  # One row, or an array for each column.
+            columns = [np.atleast_1d(np.asarray(each, object)).tolist() for each in rows.values()]
+            rows = [dict(zip(rows, row, strict=True)) for row in zip(*columns, strict=True)]
+        elif isinstance(rows, np.ndarray) and rows.dtype == object:
+            rows = rows.tolist()
+        return self._scorer.predict(rows)
+
+
+def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> _Pyfunc:
+    """MLflow calls this by its name, and logged models name this module. Neither may change."""
+    return _Pyfunc(Scorer(path, **(model_config or {})))

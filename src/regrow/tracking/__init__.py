@@ -1,0 +1,1 @@
+"""What `regrow.mlflow.Logger` does. Only this package calls MLflow."""
