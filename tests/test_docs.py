@@ -246,7 +246,9 @@ def test_python_examples_give_the_right_results(page, bucket, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("page", pages_with("sh"))
-def test_commands_are_ones_that_the_command_line_takes(page):
+def test_commands_are_ones_that_the_command_line_takes(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("job.toml").write_text("".join(blocks(page, "toml")))
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
     for words in (shlex.split(line, comments=True) for line in lines if line.startswith("regrow ")):
         arguments = words[1 : words.index("&&")] if "&&" in words else words[1:]

@@ -69,7 +69,16 @@ class _Pyfunc:
             rows = [dict(zip(rows, row, strict=True)) for row in zip(*columns, strict=True)]
         elif isinstance(rows, np.ndarray) and rows.dtype == object:
             rows = rows.tolist()
+        if isinstance(rows, list):
+            rows = [_unwrapped(row) if isinstance(row, Mapping) else row for row in rows]
         return self._scorer.predict(rows)
+
+
+def _unwrapped(row: Mapping[str, Any]) -> dict[str, Any]:
+    """MLflow turns each value of a request's `instances` into an array."""
+    return {
+        key: each.tolist() if isinstance(each, np.ndarray) else each for key, each in row.items()
+    }
 
 
 def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> _Pyfunc:

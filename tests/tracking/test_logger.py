@@ -41,6 +41,7 @@ def fit(logger, rounds=range(4), *, run_dir=None, after=lambda _: None, error=No
     def script(tell):
         tell(journal.Started(rounds.stop, 2, 2, params or {"eta": 0.1}))
         if rounds.start:
+            tell(journal.RunResumed(1, 0, "a death while the data was read", [0], False, 0, 1.5))
             tell(journal.Continuing("resumed", rounds.start))
         for round_ in rounds:
             tell(journal.RoundDone(round_, {"valid": {"ndcg@3": CURVE[round_]}}, time=round_))
@@ -122,6 +123,7 @@ def test_a_resumed_fit_logs_each_round_once_whatever_the_last_driver_had_sent(tm
     run = fit(logger, range(2, 4), run_dir=tmp_path)
     assert (run.info.run_id, run.info.status) == (first.info.run_id, "FINISHED")
     assert curve(run) == list(enumerate(CURVE))
+    assert curve(run, "recovery-seconds_stalled") == [(0, 1.5)]
     assert fit(logger, run_dir=tmp_path).info.run_id != run.info.run_id, "a new run in its place"
 
 
@@ -145,6 +147,16 @@ def test_a_cross_validation_logs_its_means_and_deviations():
     run = mlflow.get_run(logger.run_id)
     assert curve(run, "test-auc") == [(0, 0.5), (1, 0.6)]
     assert curve(run, "test-auc-std") == [(0, 0.1), (1, 0.2)]
+
+
+def test_a_stopped_fit_logs_no_model():
+    def script(tell):
+        tell(journal.RoundDone(0, {}))
+        return regrow.Result(flights.model(), {}, 400, 2, [], [], stopped=True)
+
+    Observer(False, logger := Logger(), None).follow(SimpleNamespace(run_dir=None), script)
+    run = mlflow.get_run(logger.run_id)
+    assert (run.info.status, artifacts(run)) == ("KILLED", [])
 
 
 def test_what_mlflow_refuses_costs_only_itself(caplog):

@@ -38,6 +38,7 @@ class TrackedFit:
         self._run = MlflowRun(experiment)
         self._params: dict[str, Any] = {}
         self._unsent: list[Point] = []
+        self._recoveries: list[events.RunResumed] = []
         self._is_open = False
         self._sender = Sender()
 
@@ -60,11 +61,14 @@ class TrackedFit:
                     ]
                 )
             case events.RunResumed() if not event.planned:
-                self._open()
-                self._sender.put("the recoveries", partial(self._send_recovery, event))
+                self._recoveries.append(event)
+        # A fault can come while the data is read, before there is a run to log it to.
+        if self._is_open:
+            self._log_recoveries()
 
     def end(self, outcome: Result | CVResult | BaseException) -> None:
         self._open(has_trained=False)
+        self._log_recoveries()
         status, seconds = "FINISHED", self._wait_seconds
         if isinstance(outcome, Exception):
             status = "FAILED"
@@ -101,6 +105,11 @@ class TrackedFit:
     def _log_rounds(self, points: Sequence[Point]) -> None:
         self._unsent += points
         self._sender.put("the metrics", self._send_rounds)
+
+    def _log_recoveries(self) -> None:
+        for event in self._recoveries:
+            self._sender.put("the recoveries", partial(self._send_recovery, event))
+        self._recoveries.clear()
 
     def _log_model(self, result: Result) -> None:
         booster, now = result.booster, time.time()
