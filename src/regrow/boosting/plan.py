@@ -14,7 +14,7 @@ from regrow.boosting.snapshot import CallbackState, Snapshot
 from regrow.cluster.objects import Shared
 from regrow.data import Encoding
 from regrow.data.columns.recipe import Recipe
-from regrow.xgb.attributes import with_recipe
+from regrow.xgb.attributes import with_old_best, with_recipe
 from regrow.xgb.booster import BoosterConfig
 from regrow.xgb.categories import with_encoding
 from regrow.xgb.forest import Forest
@@ -96,6 +96,8 @@ class TrainingPlan:
     def finished_model(self, forest: Forest, state: CallbackState) -> Booster:
         """The model as users get it. Call it outside the communicator."""
         attributes = with_recipe(state.attributes, self.recipe)
+        if self.start and len(forest.rounds) > len(self.start.rounds):
+            attributes = with_old_best(attributes, self.start_attributes)
         model = with_encoding(Booster(model_file=forest.build(attributes)), self.encoding)
         return self.booster_config.booster(model.save_raw(), state.overrides)
 

@@ -18,6 +18,7 @@ from regrow.rundir.redaction import redact_location, storable
 from regrow.tracking.run import MlflowRun, Point
 from regrow.tracking.sender import Sender
 from regrow.training.result import CVResult, Result
+from regrow.xgb.attributes import best_iteration
 
 _INTERRUPTED_SECONDS = 10
 
@@ -116,7 +117,7 @@ class TrackedFit:
         best = [
             Point(name, float(value), booster.num_boosted_rounds(), now)
             for name in ("best_iteration", "best_score")
-            if (value := booster.attr(name)) is not None
+            if best_iteration(booster) is not None and (value := booster.attr(name)) is not None
         ]
         self._log_rounds(best)
         self._sender.put("the model", partial(self._run.log_model, bytes(booster.save_raw())))

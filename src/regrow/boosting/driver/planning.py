@@ -20,6 +20,7 @@ from regrow.data.columns.recipe import Recipe
 from regrow.data.folds import Assignment, FoldSpec, assign
 from regrow.errors import ConfigError
 from regrow.xgb import parameters
+from regrow.xgb.attributes import stored_recipe
 from regrow.xgb.forest import Forest
 
 
@@ -76,6 +77,13 @@ class FitPlanner:
             sets = list(self._eval_sets())
         warnings: set[str] = set()
         evaluations = [self._evaluation(*each, warnings.add) for each in sets]
+        recipe = Recipe.of(self._data.source.data, self.encoding.names)
+        earlier = stored_recipe(request.start).missing if request.start else None
+        if earlier not in (None, recipe.missing):
+            warnings.add(
+                f"The starting model was trained with missing={earlier!r}, and this data is not. "
+                "The new model follows the data. If that is wrong, give Data the same missing."
+            )
         for warning in sorted(warnings):
             warn(warning)
         return TrainingPlan(
@@ -95,7 +103,7 @@ class FitPlanner:
             threads=threads,
             folds=folds,
             shows_matrices=bool(request.obj or request.custom_metric),
-            recipe=Recipe.of(self._data.source.data, self.encoding.names),
+            recipe=recipe,
         )
 
     def program(

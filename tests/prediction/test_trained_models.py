@@ -1,0 +1,64 @@
+"""What a model that regrow has trained tells those who serve it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+from numpy.testing import assert_array_equal
+from xgboost.callback import EarlyStopping
+
+import regrow
+from regrow.data.columns.recipe import Recipe
+from regrow.xgb.attributes import with_recipe
+from tests.support import Events
+
+ONE = regrow.Workers(1, cpus=1)
+
+
+def frame(seed):
+    rng = np.random.default_rng(seed)
+    rows = pd.DataFrame({"gate": rng.choice([1, 2, 30], 300), "time": rng.integers(0, 2400, 300)})
+    signal = 2 * (rows.gate == 2) + (rows.time % 100 > 30)
+    return rows.assign(delay=signal + rng.normal(size=300))
+
+
+def data(seed):
+    derive = {"minute": "time - 100 * (time // 100)"}
+    return regrow.Data(frame(seed), "delay", categorical=["gate"], derive=derive, ignore=["time"])
+
+
+NEW = frame(2)[["gate", "time"]]
+
+
+@pytest.fixture(scope="module")
+def loaded():
+    with regrow.load(data(0), evals=[(data(1), "valid")], workers=ONE) as loaded:
+        yield loaded
+
+
+@pytest.fixture(scope="module")
+def stopped(loaded):
+    return loaded.train({}, 100, early_stopping_rounds=2, verbose_eval=False).booster
+
+
+def test_a_best_round_from_before_more_rounds_were_added_is_not_served(loaded, stopped):
+    longer = loaded.train({}, 2, xgb_model=stopped, verbose_eval=False).booster
+    assert longer.best_iteration == stopped.best_iteration, "as in xgboost.train"
+    with pytest.raises(regrow.ConfigError, match="continued without it"):
+        regrow.Scorer(longer, iteration_range="best")
+
+    again = loaded.train({}, 9, xgb_model=longer, early_stopping_rounds=2).booster
+    assert again.best_iteration >= longer.num_boosted_rounds()
+    assert_array_equal(
+        regrow.predict(again, NEW, iteration_range="best"),
+        regrow.predict(again, NEW, iteration_range=(0, again.best_iteration + 1)),
+    )
+
+
+def test_going_on_without_the_starting_models_missing_is_warned_of(loaded, stopped):
+    start, events = stopped.copy(), Events()
+    start.set_attr(**with_recipe({}, Recipe(missing=-999)))
+    for model in stopped, start:
+        loaded.train({}, 1, xgb_model=model, on_event=events)
+    [warning] = events.of("warning")
+    assert "missing=-999" in warning["message"]
