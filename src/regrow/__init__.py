@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from regrow.data import Data
     from regrow.prediction.calls import evaluate, predict
     from regrow.prediction.scorer import Scorer
+    from regrow.prediction.stored import read_run
     from regrow.reservation import keep_workers
-    from regrow.rundir.result import read_run
     from regrow.runtime.worker.channel import context
     from regrow.sizing import Plan, plan
     from regrow.training import CVResult, LoadedData, Result, cv, load, train
@@ -73,7 +73,7 @@ _HOMES = {
     "load": "regrow.training",
     "plan": "regrow.sizing",
     "predict": "regrow.prediction.calls",
-    "read_run": "regrow.rundir.result",
+    "read_run": "regrow.prediction.stored",
     "train": "regrow.training",
 }
 

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-import xgboost
 from numpy.testing import assert_array_equal
 from xgboost.callback import EarlyStopping
 
 import regrow
 from regrow.data.columns.recipe import Recipe
+from regrow.xgb import version
 from regrow.xgb.attributes import with_recipe
 from tests.support import Events
 
@@ -62,3 +62,20 @@ def test_going_on_without_the_starting_models_missing_is_warned_of(loaded, stopp
         loaded.train({}, 1, xgb_model=model, on_event=events)
     [warning] = events.of("warning")
     assert "missing=-999" in warning["message"]
+
+
+@pytest.mark.core
+def test_a_model_that_is_cut_to_its_best_round_keeps_its_categories(loaded, stopped, tmp_path):
+    expected = regrow.predict(stopped, NEW, iteration_range="best")
+    best = [EarlyStopping(rounds=2, save_best=True)]
+    result = loaded.train({}, 100, callbacks=best, run_dir=tmp_path, verbose_eval=False)
+    assert result.booster.num_boosted_rounds() < stopped.num_boosted_rounds()
+    for model in result.booster, regrow.read_run(tmp_path).booster:
+        assert_array_equal(regrow.Scorer(model).predict(NEW), expected)
+
+    own = stopped[: stopped.best_iteration + 1]
+    if version.SLICES_KEEP_CATEGORIES:
+        assert_array_equal(regrow.predict(own, NEW), expected)
+    else:
+        with pytest.raises(regrow.ConfigError, match="lost its category lists"):
+            regrow.predict(own, NEW)

@@ -15,6 +15,7 @@ from xgboost.core import XGBoostError
 
 from regrow.errors import ConfigError
 from regrow.xgb import version
+from regrow.xgb.categories import sliced
 from regrow.xgb.communicator import run_locally
 from regrow.xgb.errors import explain
 
@@ -146,7 +147,7 @@ class LazyBooster(Booster, ABC):
         return self.real().handle
 
     def __getitem__(self, val: Any) -> Booster:
-        return run_locally(lambda: self.real()[val])
+        return run_locally(lambda: sliced(self.real(), val))
 
     def __deepcopy__(self, _: Any) -> Booster:
         return run_locally(self.real().copy)

@@ -26,6 +26,8 @@ _NO_LISTS = {
     "feature_segments": np.empty(0, np.int32),
     "sorted_idx": np.empty(0, np.int32),
 }
+_NEEDS_LISTS = "regrow_needs_categories"
+"""An attribute, where XGBoost's slices lose the lists. Integer categories would pass for codes."""
 
 
 def with_encoding(booster: xgboost.Booster, encoding: Encoding) -> xgboost.Booster:
@@ -33,7 +35,20 @@ def with_encoding(booster: xgboost.Booster, encoding: Encoding) -> xgboost.Boost
     result = _with_lists(booster, _write_lists(encoding)) if encoding.categories else booster.copy()
     result.feature_names = encoding.names
     result.feature_types = encoding.types
+    at_risk = not version.SLICES_KEEP_CATEGORIES and any(
+        pa.types.is_integer(each.type) and each.to_pylist() != list(range(len(each)))
+        for each in encoding.categories.values()
+    )
+    result.set_attr(**{_NEEDS_LISTS: "1" if at_risk else None})
     return result
+
+
+def sliced(booster: xgboost.Booster, rounds: Any) -> xgboost.Booster:
+    """`booster[rounds]`, with the model's category lists on every XGBoost."""
+    part = booster[rounds]
+    if version.SLICES_KEEP_CATEGORIES or not _has_categories(booster):
+        return part
+    return _with_lists(part, _lists(booster))
 
 
 def without_categories(booster: xgboost.Booster) -> xgboost.Booster:
@@ -46,7 +61,13 @@ def model_encoding(booster: xgboost.Booster) -> Encoding:
     names, types = booster.feature_names, booster.feature_types
     categories = {}
     if types and _has_categories(booster):
-        lists = tree_section(ubj.decode(booster.save_raw("ubj"))).get("cats", _NO_LISTS)["enc"]
+        lists = _lists(booster)["enc"]
+        if not lists and booster.attr(_NEEDS_LISTS):
+            raise ConfigError(
+                "The model has lost its category lists, as every slice does before XGBoost 3.4, "
+                "so its categories would be taken for codes. Use the whole model with "
+                "iteration_range, or upgrade XGBoost and slice it again."
+            )
         categories = {i: _read_list(found) for i, found in enumerate(lists) if types[i] == "c"}
     return Encoding(
         booster.num_features(),
@@ -58,6 +79,10 @@ def model_encoding(booster: xgboost.Booster) -> Encoding:
 
 def _has_categories(booster: xgboost.Booster) -> bool:
     return "c" in (booster.feature_types or ())
+
+
+def _lists(booster: xgboost.Booster) -> dict[str, Any]:
+    return dict(tree_section(ubj.decode(booster.save_raw("ubj"))).get("cats", _NO_LISTS))
 
 
 def _with_lists(booster: xgboost.Booster, lists: dict[str, Any]) -> xgboost.Booster:

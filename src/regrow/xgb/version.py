@@ -18,6 +18,7 @@ REPEATS_SAMPLES = _NUMBER >= (3, 3)
 """Whether a new process draws the same row and column samples in a given round."""
 TAKES_WORKER_PORT = _NUMBER >= (3, 3)
 SAVES_UNSIGNED_CATEGORIES = _NUMBER >= (3, 3)
+SLICES_KEEP_CATEGORIES = _NUMBER >= (3, 4)
 STORES_TEXT_UNSIGNED = _NUMBER >= (3, 5)
 """Whether text categories are stored, and searched, as unsigned bytes."""
 MAKES_MODEL_LATE = _NUMBER >= (3, 5)
