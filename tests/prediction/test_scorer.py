@@ -72,7 +72,19 @@ def test_dicts_give_the_same_together_and_alone_and_from_many_threads(model, exp
 
 def test_a_row_of_nulls_is_all_missing(model):
     nothing = model.inplace_predict(np.full((1, len(flights.FEATURES)), np.nan))
-    assert_array_equal(regrow.Scorer(model).predict([dict.fromkeys(NEW)]), nothing)
+    for row in [dict.fromkeys(NEW)], pd.DataFrame(np.nan, [0], NEW.columns):
+        assert_array_equal(regrow.Scorer(model).predict(row), nothing)
+
+
+def test_an_expression_that_was_trained_on_floats_gets_floats():
+    data = regrow.Data(None, derive={"later": "a + 1", "half": "later // 2", "other": "b + 1"})
+    recipe = Recipe.of(data, ["half", "other"], {"a": pa.float32(), "b": pa.int8()})
+    assert recipe.numbers == {"a": "double"}
+    ready = pd.DataFrame({"half": [1, 1.5] * 9, "other": 1})
+    booster = xgboost.train({}, xgboost.DMatrix(ready, ready.half), 2)
+    booster.set_attr(**with_recipe({}, recipe))
+    found = regrow.Scorer(booster).predict([{"a": 1, "b": 0}, {"a": 2, "b": 0}])
+    assert_array_equal(found, booster.inplace_predict(ready[:2]))
 
 
 @pytest.mark.parametrize(
@@ -108,7 +120,7 @@ def test_an_estimators_missing_and_best_iteration_count():
 @pytest.mark.core
 @pytest.mark.parametrize("name", ["model.ubj", "model.json"])
 def test_derive_and_missing_outlive_slicing_saving_and_pickling(model, tmp_path, name):
-    # XGBoost 3.2 drops the category lists from a slice, so only the attribute is checked there.
+    # XGBoost 3.2 and 3.3 drop the category lists from a slice, so only the attribute is checked there.
     assert model[:3].attr(RECIPE) == model.attr(RECIPE)
     model.save_model(tmp_path / name)
     scorer = pickle.loads(pickle.dumps(regrow.Scorer(tmp_path / name)))
@@ -153,9 +165,9 @@ def test_a_model_carries_only_what_its_features_need():
     derive = flights.DERIVE | {"label": "delay > 15"}
     data = regrow.Data(NEW, "label", derive=derive, categorical=["gate", "tail"], missing=np.inf)
     booster = xgboost.Booster()
-    booster.set_attr(**with_recipe({}, Recipe.of(data, flights.FEATURES)))
+    booster.set_attr(**with_recipe({}, Recipe.of(data, flights.FEATURES, {})))
     assert stored_recipe(booster) == Recipe(flights.DERIVE, np.inf, ["tail"])
-    nothing = Recipe.of(regrow.Data(NEW, derive=derive, missing=np.nan), ["stops"])
+    nothing = Recipe.of(regrow.Data(NEW, derive=derive, missing=np.nan), ["stops"], {})
     assert with_recipe(booster.attributes() | {"note": "kept"}, nothing) == {"note": "kept"}
     booster.set_attr(**{RECIPE: '{"scale": 2}'})
     with pytest.raises(regrow.ConfigError, match="newer regrow"):

@@ -79,3 +79,16 @@ def test_a_model_that_is_cut_to_its_best_round_keeps_its_categories(loaded, stop
     else:
         with pytest.raises(regrow.ConfigError, match="lost its category lists"):
             regrow.predict(own, NEW)
+
+
+@pytest.mark.core
+def test_a_null_in_one_row_changes_no_other_rows_prediction(stopped):
+    ready = NEW.assign(gate=NEW.gate.astype("category"), minute=NEW.time % 100)
+    expected = stopped.inplace_predict(ready.drop(columns="time"))
+    floats = pd.concat([NEW, pd.DataFrame({"gate": [1], "time": [np.nan]})])
+    scorer = regrow.Scorer(stopped)
+    assert_array_equal(regrow.predict(stopped, floats)[:-1], expected)
+    for rows in floats, floats.to_dict("records"):
+        assert_array_equal(scorer.predict(rows)[:-1], expected)
+    with pytest.raises(regrow.DataError, match="'time', which held whole numbers"):
+        scorer.predict([{"gate": 1, "time": 7.5}])

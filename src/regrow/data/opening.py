@@ -46,6 +46,7 @@ class Opened:
     arrays: Mapping[str, pa.Array]  # roles that were given as arrays, under made-up column names
     snapshot: SnapshotId | None = None  # of a table
     shares: Sequence[Share] = ()  # keys that were given as arrays are in `arrays` too
+    numbers: Mapping[str, str] | None = None  # a model's, see Recipe
 
 
 def needs_ray(data: Data) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import compress, pairwise
@@ -127,6 +127,7 @@ class Input:
     groups: QueryGroups | None = None
     reach: np.ndarray | None = None  # see Scatter; None if the groups are stored in order
     density: Density = field(default_factory=Density)
+    input_types: Mapping[str, pa.DataType] = field(default_factory=dict)  # what expressions read
 
     def split(self, count: int) -> list[Partition]:
         """Cut the rows evenly, as far as whole query groups allow. The last may be empty."""

@@ -155,6 +155,7 @@ def _input(
         groups=groups,
         reach=reach,
         density=sum((found.density for found in stats), Density()),
+        input_types=planned.inputs,
     )
 
 

@@ -65,6 +65,7 @@ class Scorer:
         encoding, recipe = self._predictor.encoding, stored_recipe(booster)
         given = Data(None, missing=missing, derive=recipe.derive if derive is None else derive)
         self._missing = recipe.before_opening(estimator_input(model, given)).missing
+        self._numbers = recipe.numbers
         self._derive = dict(given.derive or {})
         self._features = names = encoding.names or []
         if names:
@@ -112,7 +113,12 @@ class Scorer:
             return self._from_dicts(rows)
         if self._estimator is not None and isinstance(rows, np.ndarray):  # It may hold codes.
             rows = estimator_input(self._estimator, rows).source
-        return to_table(rows, self._needs)
+        table = to_table(rows, self._needs)
+        # To pandas, a column with no value holds floats. An expression may want text or a date.
+        for place, name in enumerate(table.column_names if self._derive else ()):
+            if name.lower() in self._needs.inputs and table[place].null_count == len(table):
+                table = table.set_column(place, name, pa.nulls(len(table)))
+        return table
 
     def _from_dicts(self, rows: Sequence[Any]) -> pa.Table:
         if not all(isinstance(row, Mapping) for row in rows):
@@ -157,9 +163,9 @@ class Scorer:
                 "it, or to use the rows' own, pass derive={} to the Scorer."
             )
         data = Data(first, derive=derive, missing=self._missing)
-        opened = open_input(data, need_label=False)
+        opened = replace(open_input(data, need_label=False), numbers=self._numbers)
         layout = prepare_for_prediction(opened, LocalRunner(), self._predictor.encoding).layout
-        return _Reading(Formulas.bind(data, Columns({_PLACE: first.schema})), layout)
+        return _Reading(Formulas.bind(data, Columns({_PLACE: first.schema}), self._numbers), layout)
 
 
 def _derived(batch: pa.RecordBatch, formulas: Formulas) -> pa.RecordBatch:

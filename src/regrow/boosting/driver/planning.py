@@ -77,7 +77,9 @@ class FitPlanner:
             sets = list(self._eval_sets())
         warnings: set[str] = set()
         evaluations = [self._evaluation(*each, warnings.add) for each in sets]
-        recipe = Recipe.of(self._data.source.data, self.encoding.names)
+        recipe = Recipe.of(
+            self._data.source.data, self.encoding.names, self._data.train.input_types
+        )
         earlier = stored_recipe(request.start).missing if request.start else None
         if earlier not in (None, recipe.missing):
             warnings.add(

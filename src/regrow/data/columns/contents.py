@@ -34,7 +34,8 @@ def read_contents(
     parts = _beside(parts, {name: array for name, array in arrays.items() if name not in late})
     if not selects(opened.data):
         return replace(stored, parts=parts), arrays
-    selector = Selector(Formulas.bind(opened.data, columns), opened.shares, stored.untidy)
+    formulas = Formulas.bind(opened.data, columns, opened.numbers)
+    selector = Selector(formulas, opened.shares, stored.untidy)
     selector.check_keys(columns, arrays)
     runner = LocalRunner(pa.cpu_count()) if opened.source.in_driver else runner
     parts = selected_parts(selector, parts, _masks(opened, selector, parts, runner))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
@@ -17,6 +17,7 @@ from regrow.data.columns.schema import Columns, is_scalar, is_vector
 from regrow.data.columns.spark import is_spark_vector, vector_size
 from regrow.data.opening import Opened
 from regrow.data.runner import Runner
+from regrow.data.selection.formulas import used_columns
 from regrow.data.selection.blocks import gathered
 from regrow.data.selection.selector import SAMPLE_WEIGHT
 from regrow.data.sources.base import PART_ROWS, ColumnRequest, Part, SourceContents, cut
@@ -36,6 +37,7 @@ class InputPlan:
     parts: Sequence[Part]
     types: Mapping[str, pa.DataType]  # of the columns that are read
     guessed: frozenset[int]  # the features that are categorical only because they hold text
+    inputs: Mapping[str, pa.DataType] = field(default_factory=dict)  # what expressions read
 
     @property
     def rows(self) -> int:
@@ -48,9 +50,16 @@ def plan(
     """Without a known encoding, the layout gets a draft whose category lists are empty."""
     contents, arrays = read_contents(opened, runner, _needs(opened, known, keep))
     planned = _Planner(opened, contents, arrays, keep).plan(known)
+    planned = replace(planned, inputs=_input_types(opened, Columns(contents.schemas)))
     if selects(opened.data) and opened.source.in_driver:
         return replace(planned, parts=gathered(planned.parts, planned.layout.columns))
     return planned
+
+
+def _input_types(opened: Opened, columns: Columns) -> dict[str, pa.DataType]:
+    stored = [name for name in columns.names if name not in (opened.data.derive or ())]
+    used = {name for names in used_columns(opened.data, stored).values() for name in names}
+    return {name: columns.type(name) for name in stored if name in used}
 
 
 def _needs(opened: Opened, known: Encoding | None, keep: Sequence[str]) -> ColumnRequest:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
 
 from regrow.data.opening import Opened
 from regrow.data.runner import Runner
@@ -13,6 +16,12 @@ from regrow.data.selection.formulas import mentioned
 from regrow.data.sources.base import ColumnRequest
 from regrow.data.sources.memory import MATRIX
 from regrow.data.spec import Data, missing_number
+
+_TELLS_NUMBERS_APART = re.compile(
+    r"//|\|\||\b(divide|hash|concat|concat_ws|format|printf|varchar|text|string|char)\b",
+    re.IGNORECASE,
+)
+"""SQL whose result differs for 1750 and 1750.0: integer division, and what makes text of them."""
 
 
 @dataclass(frozen=True)
@@ -23,16 +32,31 @@ class Recipe:
     missing: float | str | None = None
     categorical: Sequence[str] = ()
     """Those that `derive` reads. In CSV this decides whether it sees text or numbers."""
+    numbers: Mapping[str, str] = field(default_factory=dict)
+    """The type, "int64" or "double", of the columns that `derive` must see as training did.
+
+    One null makes pandas turn integers into floats, and JSON does not tell them apart.
+    """
 
     @classmethod
-    def of(cls, data: Data, features: Sequence[str] | None) -> Recipe:
-        """An expression that makes only a label or a filter is left out."""
+    def of(
+        cls, data: Data, features: Sequence[str] | None, types: Mapping[str, pa.DataType]
+    ) -> Recipe:
+        """`types` are of stored columns. An expression for only a label or a filter is left out."""
         derive = needed(data.derive or {}, features or ())
         missing = data.missing
         if not isinstance(missing, str):
             missing = None if math.isnan(number := missing_number(data)) else number
         read = inputs_of(derive)
-        return cls(derive, missing, tuple(n for n in data.categorical if n.lower() in read))
+        categorical = tuple(name for name in data.categorical if name.lower() in read)
+        telling = [name for name, text in derive.items() if _TELLS_NUMBERS_APART.search(text)]
+        typed = inputs_of(needed(derive, telling))
+        numbers = {
+            name: "int64" if pa.types.is_integer(kind) else "double"
+            for name, kind in types.items()
+            if name.lower() in typed and (pa.types.is_integer(kind) or pa.types.is_floating(kind))
+        }
+        return cls(derive, missing, categorical, numbers)
 
     def before_opening(self, data: Data) -> Data:
         """Return the data with the settings that its reader needs, where it names none."""
@@ -46,7 +70,7 @@ class Recipe:
 
     def after_opening(self, opened: Opened, features: Sequence[str], runner: Runner) -> Opened:
         """Return the input with the derived features that it neither stores nor derives itself."""
-        own = opened.data.derive or {}
+        own, opened = opened.data.derive or {}, replace(opened, numbers=self.numbers)
         if not needed(self.derive, features, given=own):
             return opened
         stored = opened.source.names()

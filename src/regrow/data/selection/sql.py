@@ -99,8 +99,8 @@ def evaluate_all(
     expressions: Sequence[Expression], columns: Mapping[str, pa.Array], rows: int
 ) -> list[pa.Array]:
     """A query takes some milliseconds to start, so expressions share one where they can."""
-    read = {(name, name in each.times) for each in expressions for name in each.types}
-    if len(expressions) > 1 and len({name.lower() for name, _ in read}) == len(read):
+    read = {(n, kind, n in each.times) for each in expressions for n, kind in each.types.items()}
+    if len(expressions) > 1 and len({name.lower() for name, *_ in read}) == len(read):
         with suppress(duckdb.Error, pa.ArrowException):  # alone, the one at fault is named
             return _run(expressions, columns, rows)
     return [each.evaluate(columns, rows) for each in expressions]
@@ -111,7 +111,7 @@ def _run(
 ) -> list[pa.Array]:
     types = {name: kind for each in expressions for name, kind in each.types.items()}
     times = {name for each in expressions for name in each.times}
-    given = {name: _for_sql(columns[name], kind) for name, kind in types.items()}
+    given = {name: _for_sql(name, columns[name], kind) for name, kind in types.items()}
     with _database().cursor() as cursor:
         relation = cursor.from_arrow(_Stream(pa.table(given or {"_": pa.nulls(rows)})))
         if times:
@@ -132,11 +132,24 @@ class _Stream:
         return self.table.__arrow_c_stream__(requested_schema)
 
 
-def _for_sql(column: pa.Array, kind: pa.DataType) -> pa.Array:
+def _for_sql(name: str, column: pa.Array, kind: pa.DataType) -> pa.Array:
     """NaN is missing, as it is in training. To DuckDB it would be the greatest of numbers."""
     kind = pa.float32() if kind == pa.float16() else kind
-    column = undictionary(column).cast(kind, safe=False)
-    return pc.if_else(pc.is_nan(column), None, column) if pa.types.is_floating(kind) else column
+    column = undictionary(column)
+    if pa.types.is_floating(column.type) and pa.types.is_integer(kind):
+        try:
+            return _without_nan(column.cast(pa.float64())).cast(kind)
+        except pa.ArrowInvalid as error:
+            raise DataError(
+                f"The model derives a feature from {name!r}, which held whole numbers in "
+                f"training, and now does not ({error}). Round it."
+            ) from None
+    column = column.cast(kind, safe=False)
+    return _without_nan(column) if pa.types.is_floating(kind) else column
+
+
+def _without_nan(column: pa.Array) -> pa.Array:
+    return pc.if_else(pc.is_nan(column), None, column)
 
 
 @cache
