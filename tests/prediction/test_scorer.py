@@ -120,7 +120,7 @@ def test_an_estimators_missing_and_best_iteration_count():
 @pytest.mark.core
 @pytest.mark.parametrize("name", ["model.ubj", "model.json"])
 def test_derive_and_missing_outlive_slicing_saving_and_pickling(model, tmp_path, name):
-    # XGBoost 3.2 and 3.3 drop the category lists from a slice, so only the attribute is checked there.
+    # Before XGBoost 3.4 a slice loses its category lists, so only its attribute is checked.
     assert model[:3].attr(RECIPE) == model.attr(RECIPE)
     model.save_model(tmp_path / name)
     scorer = pickle.loads(pickle.dumps(regrow.Scorer(tmp_path / name)))

@@ -149,6 +149,15 @@ def test_a_cross_validation_logs_its_means_and_deviations():
     assert curve(run, "test-auc-std") == [(0, 0.1), (1, 0.2)]
 
 
+@pytest.mark.parametrize("run_dir", [None, "on/the/head"])
+def test_there_is_a_report_with_no_run_directory_to_read(run_dir):
+    run = fit(Logger(), run_dir=run_dir, params={"note": "s3://me:secret@bucket/rows"})
+    page = mlflow.artifacts.load_text(f"runs:/{run.info.run_id}/report.html")
+    for text in "ndcg@3", "Share of the total gain after 4 rounds", "bucket/rows":
+        assert text in page
+    assert "secret" not in page
+
+
 def test_a_stopped_fit_logs_no_model():
     def script(tell):
         tell(journal.RoundDone(0, {}))
@@ -156,13 +165,13 @@ def test_a_stopped_fit_logs_no_model():
 
     Observer(False, logger := Logger(), None).follow(SimpleNamespace(run_dir=None), script)
     run = mlflow.get_run(logger.run_id)
-    assert (run.info.status, artifacts(run)) == ("KILLED", [])
+    assert (run.info.status, artifacts(run)) == ("KILLED", ["report.html"])
 
 
 def test_what_mlflow_refuses_costs_only_itself(caplog):
     run = fit(Logger(), params={"x" * 300: 1, "..": 2})
     assert "Could not log the parameters" in caplog.text
-    assert (curve(run), artifacts(run)) == (list(enumerate(CURVE)), ["model"])
+    assert (curve(run), artifacts(run)) == (list(enumerate(CURVE)), ["model", "report.html"])
 
 
 def test_bad_arguments_and_a_lack_of_mlflow_are_refused_at_once(monkeypatch):
@@ -173,6 +182,21 @@ def test_bad_arguments_and_a_lack_of_mlflow_are_refused_at_once(monkeypatch):
     monkeypatch.setitem(sys.modules, "mlflow.pyfunc", None)
     with pytest.raises(regrow.ConfigError, match=r"regrow\[mlflow\]"):
         Logger()
+
+
+def test_what_fails_for_a_while_is_sent_again_and_in_order(caplog):
+    sent, errors = [], [ConnectionError("down"), mlflow.MlflowException("down")]
+
+    def flaky():
+        if errors:
+            raise errors.pop()
+        sent.append("first")
+
+    each = sender.Sender()
+    each.put("the first", flaky)
+    each.put("the second", lambda: sent.append("second"))
+    each.close(60)
+    assert (sent, caplog.text.count("MLflow is failing")) == (["first", "second"], 1)
 
 
 @pytest.fixture
@@ -197,6 +221,7 @@ def server(tmp_path, monkeypatch):
         yield go
 
 
+@pytest.mark.slow
 def test_a_server_that_goes_down_neither_holds_up_nor_ends_a_fit(server, caplog):
     failing = threading.Event()
 
@@ -218,7 +243,7 @@ def test_a_server_that_goes_down_neither_holds_up_nor_ends_a_fit(server, caplog)
     finally:
         caplog.handler.removeFilter(notice)
     assert (run.info.status, curve(run)) == ("FINISHED", list(enumerate(CURVE)))
-    assert artifacts(run) == ["model"]
+    assert artifacts(run) == ["model", "report.html"]
 
     server("down")
     assert fit(Logger(wait_seconds=0.2)) is None

@@ -6,6 +6,7 @@ import pytest
 from xgboost.callback import EarlyStopping
 
 import regrow
+from regrow.chaos import Kill
 from regrow.cli import main
 from regrow.report.status import StatusReader
 from regrow.rundir import RunReader
@@ -99,3 +100,15 @@ def test_a_call_stops_while_it_waits_for_machines_and_while_it_trains(tmp_path):
         whole = train(BINARY, DATA, ROUNDS, **options)
         assert_same(train(BINARY, DATA, ROUNDS, run_dir=tmp_path, **options), whole)
     assert_same(regrow.read_run(tmp_path), whole)
+
+
+@pytest.mark.slow
+def test_a_call_stops_during_a_recovery(tmp_path):
+    options = {"workers": regrow.Workers(2, cpus=1), "evals": EVALS}
+    events, chaos = StopAt("halted", tmp_path), [Kill(1, round=5)]
+    early = train(BINARY, DATA, ROUNDS, run_dir=tmp_path, chaos=chaos, on_event=events, **options)
+    assert early.stopped
+    assert (len(events.of("worker_lost")), events.of("resumed")) == (1, [])
+    with regrow.keep_workers():
+        whole = train(BINARY, DATA, ROUNDS, **options)
+        assert_same(train(BINARY, DATA, ROUNDS, run_dir=tmp_path, **options), whole)

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
+from typing import Protocol
 
 from regrow import journal
 from regrow.errors import RunDirError
-from regrow.journal import JournalEvent, Scores
+from regrow.journal import EventDict, JournalEvent, Scores
 from regrow.phrases import count
 from regrow.report import facts, timeline, words
 from regrow.report.facts import Best, Facts, Input, Usage
 from regrow.report.state import RunState
 from regrow.report.timeline import Slowdown, Timeline
-from regrow.rundir import RunReader
+from regrow.rundir import Checkpoint
 
 _MOST_FEATURES = 5
 _MOST_SLOWDOWNS = 3
@@ -143,10 +144,22 @@ class Status:
         return self.activity or self.state
 
 
+class RunRecord(Protocol):
+    """What the status and the report need of a `RunReader`."""
+
+    name: str
+
+    def new_events(self) -> list[EventDict]: ...
+
+    def latest(self, warn: Callable[[str], None]) -> Checkpoint | None: ...
+
+    def driver(self) -> str | None: ...
+
+
 class StatusReader:
     """Follows one run directory. `events` and `timeline` are as of the last look."""
 
-    def __init__(self, reader: RunReader) -> None:
+    def __init__(self, reader: RunRecord) -> None:
         self.events: list[JournalEvent] = []
         self.timeline = Timeline()
         self._reader = reader

@@ -8,13 +8,16 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from regrow import journal as events
+from regrow.errors import RunDirError
 from regrow.report.html.page import render
 from regrow.rundir import RunReader
 from regrow.rundir.redaction import redact_location, storable
+from regrow.tracking.record import CallRecord
 from regrow.tracking.run import MlflowRun, Point
 from regrow.tracking.sender import Sender
 from regrow.training.result import CVResult, Result
@@ -40,11 +43,13 @@ class TrackedFit:
         self._params: dict[str, Any] = {}
         self._unsent: list[Point] = []
         self._recoveries: list[events.RunResumed] = []
+        self._record = CallRecord()
         self._is_open = False
         self._sender = Sender()
 
     def note(self, stored: events.EventDict) -> None:
-        match event := events.parse(stored):
+        self._record.note(event := events.parse(stored))
+        match event:
             case events.Started():
                 asked = {"num_boost_round": event.rounds, "workers": event.workers}
                 self._params |= storable(event.params) | asked
@@ -82,8 +87,8 @@ class TrackedFit:
                 status = "KILLED"
             elif isinstance(outcome, Result):
                 self._log_model(outcome)
-        if self._run_dir:
-            self._sender.put("the report", partial(self._send_report, self._run_dir))
+        self._record.end(outcome)
+        self._sender.put("the report", self._send_report)
         self._sender.put("the run's end", partial(self._run.end, status))
         self._sender.close(seconds)
         self._on_end(self._run.id)
@@ -139,8 +144,13 @@ class TrackedFit:
             ]
         )
 
-    def _send_report(self, run_dir: str) -> None:
-        self._run.log_text(render(RunReader(run_dir)), "report.html")
+    def _send_report(self) -> None:
+        """A run directory knows earlier drivers too. Under Ray Client it may be out of reach."""
+        page = None
+        if self._run_dir:
+            with suppress(RunDirError):
+                page = render(RunReader(self._run_dir))
+        self._run.log_text(page or render(self._record), "report.html")
 
 
 def _points(result: Result | CVResult) -> Iterator[Point]:

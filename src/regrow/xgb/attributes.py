@@ -17,7 +17,7 @@ RECIPE = "regrow_inputs"
 CLASSES = "regrow_classes"
 """Holds a classifier's classes, unless they are 0, 1, 2 and so on."""
 OLD_BEST = "regrow_old_best"
-"""Holds a `best_iteration` that came with the starting model. XGBoost keeps that, and so must we."""
+"""Holds a `best_iteration` that came with the starting model. XGBoost never drops one."""
 
 
 def with_recipe(attributes: Mapping[str, str], recipe: Recipe) -> dict[str, str]:

@@ -17,8 +17,8 @@ from regrow.data.columns.schema import Columns, is_scalar, is_vector
 from regrow.data.columns.spark import is_spark_vector, vector_size
 from regrow.data.opening import Opened
 from regrow.data.runner import Runner
-from regrow.data.selection.formulas import used_columns
 from regrow.data.selection.blocks import gathered
+from regrow.data.selection.formulas import used_columns
 from regrow.data.selection.selector import SAMPLE_WEIGHT
 from regrow.data.sources.base import PART_ROWS, ColumnRequest, Part, SourceContents, cut
 from regrow.data.spec import ROLES, column_names, missing_number, selects
@@ -50,7 +50,8 @@ def plan(
     """Without a known encoding, the layout gets a draft whose category lists are empty."""
     contents, arrays = read_contents(opened, runner, _needs(opened, known, keep))
     planned = _Planner(opened, contents, arrays, keep).plan(known)
-    planned = replace(planned, inputs=_input_types(opened, Columns(contents.schemas)))
+    if opened.data.derive:
+        planned = replace(planned, inputs=_input_types(opened, Columns(contents.schemas)))
     if selects(opened.data) and opened.source.in_driver:
         return replace(planned, parts=gathered(planned.parts, planned.layout.columns))
     return planned

@@ -14,9 +14,9 @@ from regrow.report import facts, timeline, words
 from regrow.report.facts import Best
 from regrow.report.html import charts
 from regrow.report.html.markup import Content, Html, tag
-from regrow.report.status import Status, StatusReader, understood
+from regrow.report.status import RunRecord, Status, StatusReader, understood
 from regrow.report.timeline import Incident, Slowdown, Timeline
-from regrow.rundir import Checkpoint, RunReader
+from regrow.rundir import Checkpoint
 from regrow.xgb.forest import Forest, total_gain
 
 # A second guard behind the escaping: the browser runs nothing and fetches nothing.
@@ -25,7 +25,7 @@ _MOST_BARS = 12
 _MOST_OPEN_ROWS = 12
 
 
-def render(reader: RunReader) -> str:
+def render(reader: RunRecord) -> str:
     observer = StatusReader(reader)
     status = observer.look()
     warnings: list[str] = []
