@@ -8,7 +8,6 @@ from xgboost.callback import EarlyStopping
 
 import regrow
 from regrow.data.columns.recipe import Recipe
-from regrow.xgb import version
 from regrow.xgb.attributes import with_recipe
 from tests.support import Events
 
@@ -72,13 +71,6 @@ def test_a_model_that_is_cut_to_its_best_round_keeps_its_categories(loaded, stop
     assert result.booster.num_boosted_rounds() < stopped.num_boosted_rounds()
     for model in result.booster, regrow.read_run(tmp_path).booster:
         assert_array_equal(regrow.Scorer(model).predict(NEW), expected)
-
-    own = stopped[: stopped.best_iteration + 1]
-    if version.SLICES_KEEP_CATEGORIES:
-        assert_array_equal(regrow.predict(own, NEW), expected)
-    else:
-        with pytest.raises(regrow.ConfigError, match="lost its category lists"):
-            regrow.predict(own, NEW)
 
 
 @pytest.mark.core

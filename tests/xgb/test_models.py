@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 from regrow.data import Encoding
 from regrow.xgb import ubj, version
-from regrow.xgb.categories import model_encoding, with_encoding, without_categories
+from regrow.xgb.categories import model_encoding, sliced, with_encoding, without_categories
 from regrow.xgb.forest import Forest
 from tests.support import rows
 
@@ -112,3 +112,13 @@ def test_a_model_has_no_part_that_regrow_has_not_seen():
         *("attributes", "feature_names", "feature_types"),
         *("gradient_booster", "learner_model_param", "objective"),
     }, "a new part of the model may need joining in Forest.then"
+
+
+@pytest.mark.core
+def test_a_slice_of_ours_keeps_the_category_lists():
+    gates = pd.DataFrame({"gate": pd.Categorical([1, 2, 30] * 20)})
+    booster = xgboost.train({}, xgboost.DMatrix(gates, [0, 1, 0] * 20, enable_categorical=True), 3)
+    part = sliced(booster, slice(2))
+    assert part.num_boosted_rounds() == 2
+    assert model_encoding(part).categories[0].to_pylist() == [1, 2, 30]
+    assert bool(model_encoding(booster[:2]).categories) == version.SLICES_KEEP_CATEGORIES

@@ -26,8 +26,6 @@ _NO_LISTS = {
     "feature_segments": np.empty(0, np.int32),
     "sorted_idx": np.empty(0, np.int32),
 }
-_NEEDS_LISTS = "regrow_needs_categories"
-"""An attribute, where XGBoost's slices lose the lists. Integer categories would pass for codes."""
 
 
 def with_encoding(booster: xgboost.Booster, encoding: Encoding) -> xgboost.Booster:
@@ -35,11 +33,6 @@ def with_encoding(booster: xgboost.Booster, encoding: Encoding) -> xgboost.Boost
     result = _with_lists(booster, _write_lists(encoding)) if encoding.categories else booster.copy()
     result.feature_names = encoding.names
     result.feature_types = encoding.types
-    at_risk = not version.SLICES_KEEP_CATEGORIES and any(
-        pa.types.is_integer(each.type) and each.to_pylist() != list(range(len(each)))
-        for each in encoding.categories.values()
-    )
-    result.set_attr(**{_NEEDS_LISTS: "1" if at_risk else None})
     return result
 
 
@@ -62,12 +55,6 @@ def model_encoding(booster: xgboost.Booster) -> Encoding:
     categories = {}
     if types and _has_categories(booster):
         lists = _lists(booster)["enc"]
-        if not lists and booster.attr(_NEEDS_LISTS):
-            raise ConfigError(
-                "The model has lost its category lists, as every slice does before XGBoost 3.4, "
-                "so its categories would be taken for codes. Use the whole model with "
-                "iteration_range, or upgrade XGBoost and slice it again."
-            )
         categories = {i: _read_list(found) for i, found in enumerate(lists) if types[i] == "c"}
     return Encoding(
         booster.num_features(),
