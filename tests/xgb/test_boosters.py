@@ -194,3 +194,13 @@ def test_an_empty_array_clears_a_field_of_a_matrix(outputs):
     used.set_base_margin(margins)
     models = [xgboost.train({}, matrix, 2).save_raw() for matrix in (fresh, used)]
     assert models[0] == models[1], "A fit on loaded data would inherit the last one's fields."
+
+
+def test_a_booster_caches_predictions_over_a_base_margin_only_where_regrow_expects_it():
+    """A margin that changes behind its back shows only if the booster predicts anew."""
+    matrix = xgboost.QuantileDMatrix(FEATURES, SIGNAL, base_margin=np.zeros(len(SIGNAL)))
+    booster = xgboost.Booster({}, [matrix])
+    booster.update(matrix, 0)
+    before = booster.predict(matrix)
+    matrix.set_base_margin(np.ones(len(SIGNAL)))
+    assert np.array_equal(booster.predict(matrix), before) == version.CACHES_OVER_MARGINS

@@ -55,6 +55,12 @@ class Forest:
         return any(len(part.get("weight_drop", ())) for part in _parts(self.header))
 
     @property
+    def outputs(self) -> int:
+        """The margins that it predicts for a row."""
+        sizes = self.header["learner"]["learner_model_param"]
+        return max(int(sizes["num_class"]), int(sizes["num_target"]))
+
+    @property
     def xgboost_version(self) -> str:
         """Of the XGBoost that wrote it, in the form of `version.NUMBERS`."""
         return ".".join(map(str, self.header["version"]))

@@ -6,12 +6,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from xgboost import Booster, DMatrix
 
+from regrow.boosting import devices
 from regrow.boosting.plan import TrainingPlan
-from regrow.xgb import version
+from regrow.boosting.rank.margins import MarginCache
+from regrow.xgb import prediction_cache, version
 from regrow.xgb.booster import Overrides, override, setting
-from regrow.xgb.communicator import LocalExecutor, from_rank_0, run_locally
+from regrow.xgb.communicator import LocalExecutor, from_rank_0, run_locally, vote
 from regrow.xgb.forest import Forest
 from regrow.xgb.matrix import gather_labels
 
@@ -25,11 +28,28 @@ class RankBooster:
         self,
         plan: TrainingPlan,
         so_far: Forest | None,
-        matrices: Sequence[DMatrix],
+        caches: Sequence[MarginCache],
         executor: LocalExecutor,
+        check: Callable[[], None],
         labels: DMatrix | None = None,
     ) -> None:
-        """`labels` has the rows that it trains on, unless those are all of the first matrix."""
+        """`labels` has the rows that it trains on, unless those are all of the first matrix.
+
+        It is a collective call. `check` must raise once the generation is over.
+        """
+        matrices = [cache.held.matrix for cache in caches]
+        self._held, self._check = [cache.held for cache in caches], check
+        self.margins = [cache.margins for cache in caches]
+        """What each matrix must carry while this booster uses it."""
+        for index, margins in enumerate(self.margins):
+            self._carry(index, margins)
+        self._lacks_cache = (
+            not version.CACHES_OVER_MARGINS
+            and plan.uses_margins
+            and plan.device == devices.CPU
+            and len(matrices) <= prediction_cache.MOST_MATRICES
+            and vote(any(margins.size for margins in self.margins))[0]
+        )
         self._labels = matrices[0] if labels is None else labels
         self._executor = executor
         self._plan = plan
@@ -60,8 +80,33 @@ class RankBooster:
 
     def grow(self, epoch: int, obj: Objective) -> None:
         self._fix_intercept()
+        if self._lacks_cache and self.rounds > len(self._matrices):
+            self._absorb_margins()
         self.booster.update(self._matrices[0], epoch, obj)
         self.rounds += 1
+
+    def _carry(self, index: int, margins: np.ndarray) -> None:
+        self._held[index].change({}, margins, self._check)
+        self.margins[index] = margins
+
+    def _absorb_margins(self) -> None:
+        """Go on with a booster that has the margins in its cache. Each matrix takes one round."""
+        self._lacks_cache = False
+        forest, matrices = self.forest_getter()(), self._matrices
+        margins = [prediction_cache.margins_of(self.booster, matrix) for matrix in matrices]
+        self._start_over(Forest(forest.header, forest.rounds[: -len(matrices)]), margins)
+        for index, matrix in reversed(list(enumerate(matrices))):
+            clear = functools.partial(self._carry, index, prediction_cache.NO_MARGINS)
+            prediction_cache.absorb(self.booster, matrix, forest.outputs, clear)
+        cached = (prediction_cache.margins_of(self.booster, matrix) for matrix in matrices)
+        if vote(not all(map(np.array_equal, cached, margins)))[0]:
+            self._start_over(forest, margins)  # Slow, but right.
+
+    def _start_over(self, forest: Forest, margins: Sequence[np.ndarray]) -> None:
+        for index, each in enumerate(margins):
+            self._carry(index, each)
+        self.booster = self._make(forest.placeholder())
+        self._executor(lambda: override(self.booster, self._overrides, **self._settings))
 
     def without_rounds(self) -> Forest:
         """Return the model of a run that ends before its first round. It is a collective call."""

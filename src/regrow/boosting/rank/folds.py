@@ -55,8 +55,8 @@ class FoldModels:
         self._fillers = self._share_fillers()
         self._evaluator = Evaluator(plan, code, self._sides, executor)
         self.boosters = [
-            RankBooster(plan, state.forest(None, fold), [self._held.matrix], executor, training)
-            for fold, training in enumerate(self._sides[::2])
+            RankBooster(plan, state.forest(None, fold), [cache], executor, channel.check, training)
+            for fold, (cache, training) in enumerate(zip(caches, self._sides[::2], strict=True))
         ]
 
     def grow(self, epoch: int, overrides: Overrides) -> tuple[Scores, Scores]:
@@ -77,7 +77,7 @@ class FoldModels:
 
     def save_margins(self, done: int) -> None:
         for cache, model in zip(self._caches, self.boosters, strict=True):
-            self._held.change({}, cache.margins, self._channel.check)
+            self._held.change({}, model.margins[0], self._channel.check)
             cache.save(model.booster, done, self._channel.generation)
 
     def _masks(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
@@ -87,7 +87,7 @@ class FoldModels:
     def _select(self, fold: int) -> None:
         hide = _hide_groups if self._plan.resolved.ranking else _hide_rows
         fields = hide(self._fields, self._folds == fold, self._fillers[fold])
-        self._held.change(fields, self._caches[fold].margins, self._channel.check)
+        self._held.change(fields, self.boosters[fold].margins[0], self._channel.check)
 
     def _share_fillers(self) -> list[dict[str, np.ndarray]]:
         """Return each fold's first training labels, which any objective accepts."""

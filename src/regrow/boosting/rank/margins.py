@@ -67,7 +67,7 @@ class MarginCache:
         self._model = model
         self._round = round_
         self.margins = held.base_margin if start is None else start
-        """What the matrix must carry while this model uses it."""
+        """What a new booster of this model starts from."""
         # Two are kept, since the newer may not be trusted elsewhere yet.
         self._saved: deque[MarginSnapshot] = deque(maxlen=2)
 

@@ -12,6 +12,7 @@ from xgboost.core import XGBoostError
 from regrow.boosting.plan import Evaluation, TrainingPlan, UserCode
 from regrow.errors import ConfigError, DataError
 from regrow.runtime.failure import user_code, user_data
+from regrow.xgb import prediction_cache
 from regrow.xgb.booster import Overrides, parse_scores
 from regrow.xgb.communicator import LocalExecutor, from_rank_0, gather_trusted
 from regrow.xgb.forest import Forest
@@ -109,9 +110,7 @@ class Evaluator:
 
 @user_data()
 def margins_of(booster: Booster, matrix: DMatrix) -> np.ndarray:
-    if not matrix.num_row():
-        return np.empty(0, np.float32)
-    return booster.predict(matrix, output_margin=True)
+    return prediction_cache.margins_of(booster, matrix)
 
 
 def rounded(values: Mapping[str, float]) -> dict[str, float]:

@@ -52,7 +52,8 @@ class SingleModel:
         self._code = code
         self._obj = self._gradients if is_plain_objective(code.obj) else code.obj
         matrices = [each.held.matrix for each in caches]
-        self.boosters = [RankBooster(plan, state.forest(plan.start), matrices, executor)]
+        so_far = state.forest(plan.start)
+        self.boosters = [RankBooster(plan, so_far, caches, executor, channel.check)]
         if plain:
             with blame_objective(code):
                 self.boosters[0].sketch(channel.generation, code.obj)
