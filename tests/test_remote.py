@@ -215,3 +215,16 @@ def test_the_kuberay_examples_script_runs_as_a_job(head, files, tmp_path):
     until(lambda: jobs.get_job_status(name).is_terminal(), "the job")
     assert jobs.get_job_status(name) == JobStatus.SUCCEEDED, jobs.get_job_logs(name)
     assert "Finished 3 rounds" in jobs.get_job_logs(name)
+
+
+def test_the_kuberay_example_waits_for_no_spot_pod_and_outlasts_a_drain():
+    job = yaml.safe_load((EXAMPLE / "rayjob.yaml").read_text())["spec"]
+    cluster = job["rayClusterSpec"]
+    (spot,) = cluster["workerGroupSpecs"]
+    assert (spot["replicas"], cluster["enableInTreeAutoscaling"]) == (0, True)
+    head = cluster["headGroupSpec"]["template"]["spec"]
+    assert job["submitterPodTemplate"]["spec"]["nodeSelector"] == head["nodeSelector"]
+    pod = spot["template"]["spec"]
+    (drain,) = pod["containers"][0]["env"]
+    assert hasattr(ray._private.ray_constants, drain["name"])
+    assert int(drain["value"]) < pod["terminationGracePeriodSeconds"]

@@ -18,7 +18,7 @@ regrow.train(
     {"objective": "binary:logistic", "max_depth": 8, "eta": 0.1},
     regrow.Data(arguments.data, label=arguments.label),
     num_boost_round=arguments.rounds,
-    # Giving the CPUs lets the autoscaler size a cluster that has no workers yet.
+    # With the CPUs given, the run need not wait to see which nodes arrive.
     workers=regrow.Workers(arguments.workers, minimum=arguments.minimum, cpus=arguments.cpus),
     run_dir=arguments.run_dir,
 )

@@ -9,9 +9,9 @@ from typing import ClassVar, Literal, get_args
 from regrow.config import check_positive, check_whole
 from regrow.errors import ConfigError
 
-__all__ = ["AtRandom", "Exit", "Freeze", "Kill"]
+__all__ = ["AtRandom", "Drain", "Exit", "Freeze", "Kill", "Slow"]
 
-Action = Literal["kill", "exit", "freeze"]
+Action = Literal["kill", "exit", "freeze", "slow", "drain"]
 Phase = Literal["starting", "loading", "forming", "recovering"]
 
 
@@ -64,6 +64,44 @@ class Freeze(PlannedFault):
     action = "freeze"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Slow(PlannedFault):
+    """The process runs only part of the time, as beside a noisy neighbour.
+
+    Args:
+        speed: The share of the time for which it runs.
+        seconds: How long that lasts. Left out, as long as the worker does.
+    """
+
+    action = "slow"
+    speed: float = 0.2
+    seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_positive("Slow.speed", self.speed)
+        if self.speed >= 1:
+            raise ConfigError(f"Slow.speed is a share, and must be below 1, not {self.speed!r}.")
+        check_positive("Slow.seconds", self.seconds, optional=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Drain(PlannedFault):
+    """A preemption notice, and SIGKILL after `seconds` unless the run has let the worker go."""
+
+    action = "drain"
+    seconds: float = 30
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_positive("Drain.seconds", self.seconds)
+
+
+KINDS: dict[str, type[PlannedFault]] = {
+    kind.action: kind for kind in (Kill, Exit, Freeze, Slow, Drain)
+}
+
+
 @dataclass(frozen=True)
 class AtRandom:
     """Strikes any worker, in any phase, until the run ends.
@@ -71,7 +109,7 @@ class AtRandom:
     Args:
         seconds: The mean time between faults.
         seed: Fixes the times, the actions and the choice of workers.
-        actions: Those to choose from.
+        actions: Those to choose from. A `"slow"` worker recovers after `seconds`.
     """
 
     seconds: float

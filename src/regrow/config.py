@@ -110,6 +110,7 @@ class Recovery:
         round_seconds: When a round counts as stuck though all workers answer. Left out,
             20 times the slowest round so far, and at least 30 minutes.
         checkpoint_seconds: How often to write a checkpoint to the run directory.
+        avoid_stragglers: Whether to move ranks off a worker that the others wait for.
     """
 
     max_failures: int = 5
@@ -117,12 +118,17 @@ class Recovery:
     silence_seconds: float = 30
     round_seconds: float | None = None
     checkpoint_seconds: float = 30
+    avoid_stragglers: bool = True
 
     def __post_init__(self) -> None:
         check_whole("Recovery.max_failures", self.max_failures, least=0)
         for name in ("wait_seconds", "silence_seconds", "checkpoint_seconds"):
             check_positive(f"Recovery.{name}", getattr(self, name))
         check_positive("Recovery.round_seconds", self.round_seconds, optional=True)
+        if not isinstance(self.avoid_stragglers, bool):
+            raise ConfigError(
+                f"Recovery.avoid_stragglers must be True or False, not {self.avoid_stragglers!r}."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)

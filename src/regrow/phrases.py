@@ -23,3 +23,10 @@ def in_units(size: float) -> str:
         if size >= unit:
             return f"{size / unit:,.1f} {name}"
     return f"{size / 2**20:,.0f} MiB"
+
+
+def waited_in_vain(seconds: float, shortage: str) -> str:
+    return (
+        f"Waited {seconds:g} s for {shortage}. Add machines, ask for fewer or smaller "
+        "workers, set Workers.minimum, or raise Recovery.wait_seconds."
+    )

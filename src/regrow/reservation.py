@@ -9,7 +9,8 @@ from weakref import WeakSet
 
 from regrow import remote
 from regrow.chaos import Fault
-from regrow.cluster.resources import resolve_resources
+from regrow.cluster.arrival import size_by_arrivals
+from regrow.cluster.resources import ResourceSpec, resolve_resources
 from regrow.config import Network, Recovery, Workers
 from regrow.journal import JournalEvent, Waiting
 from regrow.runtime.driver.group import WorkerGroup, check_network
@@ -41,6 +42,11 @@ class Reservation:
         if lasting:
             _lasting.add(self)
 
+    def size(self, journal: Journal) -> ResourceSpec:
+        """Return what each worker reserves. On an empty cluster, that waits for its first nodes."""
+        self.spec = size_by_arrivals(self.spec, self.needs.recovery.wait_seconds, journal.show)
+        return self.spec
+
     @contextmanager
     def serving(
         self,
@@ -56,7 +62,7 @@ class Reservation:
         else:
             if any(each is not self for each in _lasting):
                 journal.listeners.append(_HeldWorkersHint(journal))
-            spec = replace(self.spec, workers=replace(self.spec.workers, ranks=ranks))
+            spec = replace(self.size(journal), workers=replace(self.spec.workers, ranks=ranks))
             share = cache_share or (1 / 2 if self in _lasting else 0)
             needs = self.needs
             self._group = WorkerGroup(

@@ -28,14 +28,23 @@ def logical_gpus():
         ray.shutdown()
 
 
-def test_each_rank_has_its_own_gpu_even_after_a_death(logical_gpus, quick_gangs, tmp_path):
+def test_after_a_death_each_rank_has_a_new_process_and_its_own_gpu(
+    logical_gpus, quick_gangs, tmp_path
+):
     def look():
+        if not regrow.context().generation:
+            (tmp_path / str(os.getpid())).touch()
+        regrow.context().commit(None)
         if regrow.context().rank == 1 and not (tmp_path / "died").exists():
             (tmp_path / "died").touch()
             os.kill(os.getpid(), signal.SIGKILL)
-        return os.environ["CUDA_VISIBLE_DEVICES"]
+        return os.environ["CUDA_VISIBLE_DEVICES"], os.getpid()
 
-    assert sorted(gang.run(look, workers=regrow.Workers(2, gpus=1))) == ["98", "99"]
+    gpus, pids = zip(*gang.run(look, workers=regrow.Workers(2, gpus=1)), strict=True)
+    assert sorted(gpus) == ["98", "99"]
+    before = {int(file.name) for file in tmp_path.glob("[0-9]*")}
+    assert len(before) == 2
+    assert not before & set(pids), "a survivor may be stuck in NCCL"
     assert (tmp_path / "died").exists()
 
 

@@ -154,7 +154,7 @@ def test_a_slow_worker_and_a_stop_are_warnings(said, caplog):
     assert said(story.note("stop_requested").note("stopped", rounds=2), False) == [
         "Worker 1 on 10.0.0.1 is slow: 40% of the fastest worker's speed; the others wait 60% of "
         "each round.",
-        "Worker 1 has caught up.",
+        "The others no longer wait for worker 1.",
         "Stopped on request after 2 of 100 rounds. The same call goes on.",
     ]
     assert {record.levelno for record in caplog.records} == {logging.WARNING}

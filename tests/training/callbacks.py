@@ -76,3 +76,14 @@ def witness():
 def slow_until(marker):
     """Keeps the run going, slowly, until the file exists."""
     return After(lambda model, epoch: None if marker.exists() else time.sleep(0.3))
+
+
+def busy_until(marker):
+    """Keeps the run going until the file exists, with rounds that need a CPU."""
+
+    def work(model, epoch):
+        done = time.thread_time() + 0.03
+        while time.thread_time() < done and not marker.exists():
+            sum(range(10_000))
+
+    return After(work)

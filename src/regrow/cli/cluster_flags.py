@@ -48,6 +48,8 @@ class WorkerFlags:
         round_seconds: When a round counts as stuck though all workers answer. Left out, 20 times
             the slowest round so far, and at least 30 minutes.
         checkpoint_seconds: How often to write a checkpoint to the run directory.
+        avoid_stragglers: Move ranks off a worker that the others wait for. It is on unless set to
+            false.
     """
 
     workers: int | None = None
@@ -66,6 +68,7 @@ class WorkerFlags:
     silence_seconds: Annotated[float, _RECOVERY] = Recovery.silence_seconds
     round_seconds: Annotated[float | None, _RECOVERY] = None
     checkpoint_seconds: Annotated[float, _RECOVERY] = Recovery.checkpoint_seconds
+    avoid_stragglers: Annotated[bool, _RECOVERY] = Recovery.avoid_stragglers
 
     def arguments(self) -> dict[str, Any]:
         """Return the flags as the arguments `workers` and `recovery`."""
@@ -75,6 +78,7 @@ class WorkerFlags:
             silence_seconds=self.silence_seconds,
             round_seconds=self.round_seconds,
             checkpoint_seconds=self.checkpoint_seconds,
+            avoid_stragglers=self.avoid_stragglers,
         )
         return {"workers": self._workers(), "recovery": recovery}
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from cyclopts import CycloptsError, Group, Parameter
 
 import regrow
-from regrow.chaos import AtRandom, Exit, Fault, Freeze, Kill
+from regrow.chaos import KINDS, AtRandom, Fault
 from regrow.cli.cluster_flags import NetworkFlags, WorkerFlags
 from regrow.cli.reading import (
     one_or_all,
@@ -205,8 +205,9 @@ class RunFlags:
     Args:
         run_dir: A path or URL for checkpoints and the journal. The same command resumes from it.
         resume: Whether the run directory may, must not or must hold this run already.
-        chaos: A fault to rehearse: kill, exit or freeze, then :RANK@ROUND, :RANK@PHASE, or
-            @SECONDSs for random times with that mean, such as kill:2@14. Repeat for more.
+        chaos: A fault to rehearse: kill, exit, freeze, slow or drain, then :RANK@ROUND,
+            :RANK@PHASE, or @SECONDSs for random times with that mean, such as kill:2@14. Repeat
+            for more.
         quiet: Show no progress. Faults and warnings are still printed.
         verbose_eval: Print the metrics every so many rounds.
         external_memory: Keep the matrices on the workers' disks, in their temporary folder.
@@ -272,8 +273,7 @@ def parse_params(pairs: Iterable[str]) -> dict[str, Any]:
 
 
 def parse_fault(text: str) -> Fault:
-    kinds = {kind.action: kind for kind in (Kill, Exit, Freeze)}
-    found: Any = re.fullmatch(r"(kill|exit|freeze)(?::(\d+)@(\w+)|@(\d+(?:\.\d+)?)s)", text)
+    found: Any = re.fullmatch(rf"({'|'.join(KINDS)})(?::(\d+)@(\w+)|@(\d+(?:\.\d+)?)s)", text)
     if not found:
         raise ConfigError(
             f"--chaos takes a fault such as kill:2@14, freeze:0@loading or kill@20s, not {text!r}."
@@ -282,8 +282,8 @@ def parse_fault(text: str) -> Fault:
     if seconds:
         return AtRandom(float(seconds), actions=[action])
     if moment.isdigit():
-        return kinds[action](int(rank), round=int(moment))
-    return kinds[action](int(rank), phase=moment)
+        return KINDS[action](int(rank), round=int(moment))
+    return KINDS[action](int(rank), phase=moment)
 
 
 def _value(text: str) -> Any:

@@ -45,7 +45,9 @@ class PlacementGroups:
         self._janitor: Any = None
         self._owned: list[PlacementGroup] = []
 
-    def make(self, bundles: Sequence[nodes.Resources], **options: Any) -> PlacementGroup:
+    def make(
+        self, bundles: Sequence[nodes.Resources], *, suffix: str = "", **options: Any
+    ) -> PlacementGroup:
         if self._janitor is None and ray_compat.is_in_worker():
             self._janitor = _janitor.options(
                 num_cpus=0,
@@ -55,10 +57,20 @@ class PlacementGroups:
                 scheduling_strategy="DEFAULT",
             ).remote(self._prefix)
             self._janitor.watch.remote([self._janitor.never_return.remote()])
-        name = f"{self._prefix}{next(self._numbers)}"
+        name = f"{self._prefix}{next(self._numbers)}{suffix}"
         group: PlacementGroup = placement_group([dict(b) for b in bundles], name=name, **options)
         self._owned.append(group)
         return group
+
+    def make_on(self, node: str, bundle: nodes.Resources) -> PlacementGroup:
+        return self.make([bundle], bundle_label_selector=[{nodes.LABEL: node}])
+
+    def remove_placed(self, groups: list[PlacementGroup]) -> None:
+        """Remove those of the groups that hold resources, also from the list."""
+        for group in [group for group in groups if is_placed(group)]:
+            remove_placement_group(group)
+            groups.remove(group)
+            self._owned.remove(group)
 
     def hand_over(self) -> None:
         """Leave it to the caller to remove the groups made so far."""
@@ -122,6 +134,8 @@ def admit(
     One group for all workers would do that, but its lost bundles return only together, it starves
     other groups while it waits for them, and removing it kills the survivors. So the large group is
     only a gate: once it is placed, it is traded for one small group on each of its nodes.
+
+    While the gate waits, further groups tell the autoscaler of the other workers that are wanted.
     """
     while not sleep(0):
         owner.remove_owned()
@@ -130,12 +144,14 @@ def admit(
         gate = owner.make(
             [spec.bundle] * size, strategy=spec.strategy.upper(), bundle_label_selector=selectors
         )
+        demand = _ask_for_the_rest(spec, owner, size, avoided)
         while not (placed := _wait([gate], TIMEOUT_SECONDS, sleep)):
+            owner.remove_placed(demand)  # The node has come, and the gate needs it more.
             if sleep(0) or _size(spec, avoided) < size:
                 break
         places = placement_group_table(gate)["bundles_to_node_id"].values() if placed else []
         owner.remove_owned()
-        groups = [(node, _pin(spec, owner, node)) for node in places if node]
+        groups = [(node, owner.make_on(node, spec.bundle)) for node in places if node]
         # Another run can slip in during the trade. Whoever gives up first lets the other through.
         timeout = (TIMEOUT_SECONDS + size / 20) * random.SystemRandom().uniform(1, 2)
         if len(groups) == size and _wait([group for _, group in groups], timeout, sleep):
@@ -152,15 +168,28 @@ def _size(spec: ResourceSpec, avoided: Collection[str]) -> int:
     return max(workers.minimum or workers.count, min(room, workers.count + workers.spares))
 
 
-def _pin(spec: ResourceSpec, owner: PlacementGroups, node: str) -> PlacementGroup:
-    return owner.make([spec.bundle], bundle_label_selector=[{nodes.LABEL: node}])
+def _ask_for_the_rest(
+    spec: ResourceSpec, owner: PlacementGroups, size: int, avoided: Collection[str]
+) -> list[PlacementGroup]:
+    """One group each, since the autoscaler adds nothing for a group that it cannot hold whole."""
+    rest = spec.workers.count + spec.workers.spares - size
+    if not rest or spec.strategy == "strict_pack":
+        return []
+    if nodes.room(nodes.idle(avoided), spec.bundle, spec.strategy) >= size:
+        return []  # The gate is about to be placed, and then the workers themselves ask.
+    selector = [nodes.other_than(avoided)] if avoided else None
+    return [owner.make([spec.bundle], bundle_label_selector=selector) for _ in range(rest)]
+
+
+def is_placed(group: PlacementGroup) -> bool:
+    return bool(placement_group_table(group).get("state") == "CREATED")
 
 
 def _wait(groups: Sequence[PlacementGroup], seconds: float, sleep: Sleep) -> bool:
     deadline = time.monotonic() + seconds
     pause = 0.005
     for group in groups:
-        while placement_group_table(group).get("state") != "CREATED":
+        while not is_placed(group):
             if time.monotonic() > deadline or sleep(pause):
                 return False
             pause = min(pause * 1.5, 0.2)

@@ -33,6 +33,12 @@ class ResourceSpec:
     refusals: Mapping[str, str] = field(default_factory=dict)
     """The nodes that are known to differ from the driver, each with the reason."""
     warning: str | None = None
+    is_local: bool = False
+    """Whether the cluster is the one that regrow has started on this machine."""
+    awaits_nodes: bool = False
+    """Whether the CPUs are still to be chosen, since the nodes for the workers are not up yet."""
+    may_grow: bool = False
+    """Whether a worker on a larger node than the others' may take more CPUs, and more ranks."""
 
     @property
     def strategy(self) -> str:
@@ -74,8 +80,24 @@ def resolve_resources(workers: Workers | None, *, lightly: bool = False) -> Reso
     if spec.group is not None:
         return _within_group(spec, spec.group.bundle_specs)
     if connection.is_own():
-        return _on_own_ray(spec, lightly=lightly)
-    return spec if workers.cpus else _with_cpus(spec, _even_share(spec))
+        return replace(_on_own_ray(spec, lightly=lightly), is_local=True)
+    if workers.cpus:
+        return spec
+    if not refusals and room_for(spec) < (workers.minimum or workers.count):
+        return replace(spec, awaits_nodes=True)
+    return share_cluster(spec)
+
+
+def room_for(spec: ResourceSpec, strategy: str | None = None) -> int:
+    """How many such workers the nodes could hold, if nothing else ran on them."""
+    return nodes.room(_reachable(spec.refusals), spec.bundle, strategy or spec.strategy)
+
+
+def share_cluster(spec: ResourceSpec) -> ResourceSpec:
+    """Give each worker an even share of the CPUs."""
+    workers = spec.workers
+    is_elastic = (workers.minimum or workers.count) < (workers.maximum or workers.count)
+    return replace(_with_cpus(spec, _even_share(spec)), awaits_nodes=False, may_grow=is_elastic)
 
 
 def bundle_of(workers: Workers) -> dict[str, float]:
@@ -100,23 +122,24 @@ def _with_cpus(spec: ResourceSpec, cpus: int) -> ResourceSpec:
     return replace(spec, bundle={**spec.bundle, "CPU": cpus}, threads=cpus)
 
 
-def _largest(spec: ResourceSpec, places: Mapping[str, Resources]) -> int:
-    """The most CPUs with which all the workers fit, or 0."""
+def _largest(spec: ResourceSpec, places: Mapping[str, Resources], workers: int) -> int:
+    """The most CPUs with which so many workers fit, or 0."""
     most = int(max((resources.get("CPU", 0) for resources in places.values()), default=0))
     for cpus in range(most, 0, -1):
         room = nodes.room(places, {**spec.bundle, "CPU": cpus}, spec.strategy)
-        if room >= _with_spares(spec.workers):
+        if room >= workers:
             return cpus
     return 0
 
 
 def _even_share(spec: ResourceSpec) -> int:
     """A share of what is idle or, if the run must wait anyway, of all that there is."""
-    of_all = _largest(spec, _reachable(spec.refusals))
-    if of_all <= 1 or _largest(spec, nodes.idle(spec.refusals)) >= of_all:
+    workers = max(1, min(_with_spares(spec.workers), room_for(spec)))
+    of_all = _largest(spec, _reachable(spec.refusals), workers)
+    if of_all <= 1 or _largest(spec, nodes.idle(spec.refusals), workers) >= of_all:
         return max(1, of_all)
     time.sleep(REPORT_LAG_SECONDS)
-    return _largest(spec, nodes.idle(spec.refusals)) or of_all
+    return _largest(spec, nodes.idle(spec.refusals), workers) or of_all
 
 
 def _reachable(avoided: Collection[str]) -> dict[str, Resources]:
@@ -171,7 +194,7 @@ def _within_trial(workers: Workers | None, current: trial.Trial) -> ResourceSpec
 def _within_group(spec: ResourceSpec, specs: Sequence[Resources]) -> ResourceSpec:
     bundles = {str(index): bundle for index, bundle in enumerate(specs)}
     if not spec.workers.cpus:
-        spec = _with_cpus(spec, max(1, _largest(spec, bundles)))
+        spec = _with_cpus(spec, max(1, _largest(spec, bundles, _with_spares(spec.workers))))
     room = nodes.room(bundles, spec.bundle, spec.strategy)
     needed = spec.workers.minimum or spec.workers.count
     if room < needed:

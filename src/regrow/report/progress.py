@@ -61,7 +61,7 @@ class Progress:
                     f"{who} is slow: {words.slowness(event.speed, event.waiting)}.", logging.WARNING
                 )
             case journal.WorkerCaughtUp():
-                _say(f"Worker {event.worker} has caught up.", logging.WARNING)
+                _say(f"The others no longer wait for worker {event.worker}.", logging.WARNING)
             case journal.RunStopped():
                 self.close()
                 rounds = f"{event.rounds:,} of {count(self._state.rounds, 'round')}"

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, dataclass_transform
 
 if TYPE_CHECKING:
-    from regrow.chaos import Action
+    from regrow.chaos import PlannedFault
     from regrow.cluster.objects import PendingResult, Shared
     from regrow.journal import JournalEvent, WorkerUsage
     from regrow.runtime.failure import Failure
@@ -79,6 +79,10 @@ class RanksSubmitted(Event):
     """Whether only to load the ranks. They then stay, and all later jobs of ranks use them."""
     base_bytes: int = 0
     """The memory that a worker takes beside its ranks' `rank_bytes`, its process included."""
+    last_round: int | None = None
+    """Where the job ends at the latest. Only if that is known does it leave slow workers."""
+    threads: int = 1
+    """Each rank's."""
 
 
 class Cancelled(Event):
@@ -135,6 +139,16 @@ class Draining(WorkerEvent):
     """The worker's node has a preemption notice."""
 
 
+class Resized(WorkerEvent):
+    """The worker now has this many CPUs."""
+
+    cpus: int
+
+
+class Recalled(WorkerEvent):
+    """The worker is being ended, so that another run can have its place."""
+
+
 class Lost(WorkerEvent):
     """The worker has died, or says that it is as good as dead."""
 
@@ -152,6 +166,18 @@ class Heartbeat(WorkerEvent):
     complaint: str | None = None
     """What a load or task has said since then of a store that fails."""
     usage: WorkerUsage | None = None
+
+
+class Paced(WorkerEvent):
+    """How the worker has spent `seconds` of training. An idle one sends only its `speed`."""
+
+    speed: float
+    """The work that a core does in a second of CPU time, in units that all workers share."""
+    seconds: float = 0
+    busy: float = 0
+    """The wall time for which some rank was not waiting for other workers."""
+    cpu: Mapping[int, float] = field(default_factory=dict)
+    """The CPU time of each rank's own thread."""
 
 
 class TaskDone(WorkerEvent):
@@ -241,10 +267,11 @@ class Halted(GenerationEvent):
 
 
 class AwaitingFault(Event):
-    """A rank has reached the round of a planned fault, and waits for its `InjectFault`."""
+    """A rank has reached the round of a planned fault, and waits to be struck."""
 
     worker: int
     rank: int
+    round: int
 
 
 class Crashed(Event):
@@ -304,8 +331,8 @@ class Start(Command):
     state: Shared[State] = _attached()
     ports: Mapping[int, Sequence[int] | None] = _attached()
     """The receiving worker's ranks, each with the ports that it may listen on."""
-    fault_rounds: Mapping[int, int] = _attached()
-    """The ranks that a chaos plan stops, each with its round."""
+    fault_rounds: Mapping[int, Sequence[int]] = _attached()
+    """The ranks that a chaos plan stops, each with its rounds."""
 
 
 class Pause(Command):
@@ -324,9 +351,15 @@ class Halt(Command):
 
 
 class InjectFault(Command):
-    """Die or freeze. It comes from a chaos plan, and not from the scheduler."""
+    """Die, freeze or slow down. It comes from a chaos plan, and not from the scheduler."""
 
-    action: Action
+    fault: PlannedFault
+
+
+class Proceed(Command):
+    """Let the rank go on, which has been awaiting a fault."""
+
+    rank: int
 
 
 # Commands for the driver loop
@@ -345,6 +378,13 @@ class Release(Command):
     worker: int
     silent: bool = False
     """Whether it went quiet, in which case its whole node may be gone."""
+
+
+class Relieve(Command):
+    """Ask the cluster for a worker on another node than this one's, or stop asking."""
+
+    worker: int
+    wanted: bool = True
 
 
 class Finish(Command):

@@ -81,6 +81,14 @@ class RankThread(threading.Thread):
                 return time.clock_gettime(clock)
         return self._spent
 
+    def is_runnable(self) -> bool:
+        """Whether the thread has a CPU, or lacks only a CPU or the disk. It needs Linux."""
+        try:
+            with open(f"/proc/self/task/{self.native_id}/stat", "rb", buffering=0) as file:
+                return file.read(512).rpartition(b") ")[2][:1] in (b"R", b"D")
+        except OSError:  # It has ended.
+            return False
+
     def user_stack(self) -> str | None:
         """Where the thread is, unless it has ended or is inside XGBoost."""
         frame = self._frame()

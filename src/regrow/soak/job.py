@@ -49,7 +49,7 @@ class SoakJob:
         faults: list[chaos.Fault] = [
             self._fault(rng) for _ in range(FAULTS_PER_CHILD * self.children)
         ]
-        faults.append(chaos.AtRandom(40, seed=fault_seed, actions=get_args(chaos.Action)))
+        faults.append(chaos.AtRandom(40, seed=fault_seed, actions=("kill", "exit", "freeze")))
         return self._train(workers=workers, run_dir=run_dir, chaos=faults, recovery=_RECOVERY)
 
     @property

@@ -96,7 +96,7 @@ class Fit:
             journal.note(summary.installed())
             if run.held:  # A fit that is refused must not leave its mark on a run directory.
                 FitPlanner.check_on_held(request, run.held)
-            ranks, threads = self._open_checkpoints(run.workers.spec)
+            ranks, threads = self._open_checkpoints(run.workers.size(journal))
             for warning in () if run.held else run.opened.warnings:
                 journal.warn(warning)
             if request.resolved.sampling and not version.REPEATS_SAMPLES:
@@ -155,7 +155,14 @@ class Fit:
                 checkpoints.save(plan, fingerprint, new)
 
         job = RankSubmission(
-            program, state, ranks, on_keep, rank_bytes=need.rank, base_bytes=need.base
+            program,
+            state,
+            ranks,
+            on_keep,
+            rank_bytes=need.rank,
+            base_bytes=need.base,
+            last_round=plan.rounds,
+            threads=threads,
         )
         job.on_message = lambda rank, item: journal.note(events.RankMessage(rank, item))
         if not plan.folds:

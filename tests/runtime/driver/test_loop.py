@@ -45,6 +45,12 @@ class Pool:
     def release(self, worker, *, silent):
         self.released.put(protocol.Release(worker, silent))
 
+    def give_notice(self, worker):
+        self.told[worker].put(protocol.Draining(worker))
+
+    def set_short(self, is_short):
+        self.is_short = is_short
+
     def close(self):
         self.closed = True
 

@@ -11,7 +11,7 @@ from regrow import ClusterError, Workers
 from regrow.cluster import connection, nodes, versions
 from regrow.cluster.resources import ResourceSpec
 from regrow.runtime import protocol
-from regrow.runtime.driver import pool, provisioner
+from regrow.runtime.driver import pool, provisioner, slot
 from regrow.runtime.driver.provisioner import HOME_SECONDS, Provisioner
 from regrow.runtime.failure import Failure
 from tests.runtime.support import Mailbox, assert_own_fault, bug
@@ -48,7 +48,7 @@ class Cluster:
         patch(provisioner, "time", SimpleNamespace(monotonic=lambda: self.now))
         patch(provisioner, "admit", self._admit)
         patch(provisioner, "WorkerHandle", self._actor)
-        patch(provisioner, "remove_placement_group", self.removed_groups.append)
+        patch(slot, "remove_placement_group", self.removed_groups.append)
         patch(provisioner, "hide_death", lambda pid: None)
 
     def _admit(self, spec, *_):
@@ -229,3 +229,41 @@ def test_a_bug_is_not_retried(cluster, monkeypatch):
     monkeypatch.setattr(Provisioner, "_fill", bug)
     assert_own_fault(Failure.of(crash_of_a_pool(cluster)).error())
     assert not cluster.warnings
+
+
+def test_a_slow_worker_gets_one_relief_on_another_node_and_its_place_is_not_refilled(cluster):
+    slow, _ = cluster.running(Workers(2))
+    cluster.provisioner.slow.add(slow.number)
+    (relief,) = cluster.step()
+    assert relief.place.avoid == {"a"}
+    relief.start_on("c")
+    assert not cluster.step()
+    assert (cluster.joined(), slow.killed) == ([(relief.number, "c")], False)
+    cluster.release(slow)
+    assert not cluster.step(100)
+    assert (slow.killed, cluster.removed_groups) == (True, ["group-a"])
+
+
+def test_a_relief_that_is_no_better_goes_and_the_slow_worker_has_its_place_again(cluster):
+    slow, _ = cluster.running(Workers(2))
+    cluster.provisioner.slow.add(slow.number)
+    (relief,) = cluster.step()
+    relief.start_on("c")
+    cluster.step()
+    cluster.release(relief)
+    assert not cluster.step(100) + cluster.step(100)
+    cluster.release(slow)
+    assert cluster.step()[0].place.group == "group-a"
+
+
+@pytest.mark.parametrize("ending", ["recovers", "dies"])
+def test_the_search_for_relief_ends_when_the_slow_worker(ending, cluster):
+    slow, _ = cluster.running(Workers(2))
+    cluster.provisioner.slow.add(slow.number)
+    (relief,) = cluster.step()
+    if ending == "dies":
+        cluster.release(slow)
+    else:
+        cluster.provisioner.slow.clear()
+    assert [actor.place.node for actor in cluster.step()] == ["a"] * (ending == "dies")
+    assert relief.killed

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from regrow.runtime import protocol
-from tests.runtime.scheduler.worker import UserError, Worker
+from tests.runtime.scheduler.worker import Stopped, UserError, Worker
 
 if TYPE_CHECKING:
     from tests.runtime.scheduler.world import World
@@ -191,3 +191,38 @@ class Fate:
             self.world.group.snap()
             self.world.group.raised = True
         return landed
+
+    def _host(self, victim: Worker) -> Worker:
+        members = self.world.group.members if self.world.group else [victim]
+        return victim if victim in members else members[0]
+
+    def slow(self, victim: Worker) -> None:
+        self._host(victim).available = 0.2
+
+    def slow_cores(self, victim: Worker) -> None:
+        self._host(victim).core_speed = 0.5
+
+    def stutter(self, victim: Worker) -> None:
+        """It runs a fifth of the time, in stretches that outlast a level of a tree."""
+        self.slow(victim)
+        self._host(victim).stutters = True
+
+    def recover(self, _: Worker) -> None:
+        for worker in self.world.workers.values():
+            worker.available, worker.core_speed, worker.stutters = 1, 1, False
+
+    def slow_all(self, _: Worker) -> None:
+        for worker in self.world.workers.values():
+            worker.available = 0.3
+
+    def slow_round(self, victim: Worker) -> None:
+        self._host(victim).delay = 8
+
+    def give_way(self, _: Worker) -> None:
+        """The provisioner ends all workers. It may have learnt late that the run goes on."""
+        workers = [self.world.workers[number] for number in self.world.referee.present]
+        self.world.post(*(protocol.Recalled(worker.id) for worker in workers))
+        self.fell(workers)
+
+    def stop(self, _: Worker) -> None:
+        self.world.post(protocol.Cancelled(self.world.job.job, Stopped(), gently=True))

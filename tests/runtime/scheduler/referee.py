@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 from regrow.errors import ClusterError, RecoveryError, UserCodeError
 from regrow.runtime import protocol
 from regrow.runtime.scheduler.hosting import REST_SECONDS
-from tests.runtime.scheduler.worker import Group, UserError, Worker
+from tests.runtime.scheduler.worker import Group, Stopped, UserError, Worker
 
 if TYPE_CHECKING:
     from tests.runtime.scheduler.world import World
 
 LINK_FAULTS = ("break_link", "block_link", "block_start", "hang_in_rank", "spoil_start")
+SLOWING = ("slow", "slow_cores", "stutter", "slow_all")
 PROMPT_SECONDS = 4
 CALM_SECONDS = 15
 
@@ -36,10 +37,11 @@ class Referee:
         self._blows: dict[int, object] = {}
         self._announced: set[int] = set()
         self._outage: dict[str, Any] | None = None
-        self._halted = False
+        self._halted = self._formed = False
         self._stirred = self._last_start = 0.0
         self._ending: float | None = None
         """When the job was cancelled, or its data was found bad."""
+        self._stopping = False
 
     def noted(self, kind: str) -> list[dict[str, Any]]:
         return [vars(note.event) for note in self.notes if note.event.kind == kind]
@@ -65,6 +67,10 @@ class Referee:
                 self._announced.add(event.worker)
             case protocol.RanksSubmitted():
                 self.kept = event.round
+            case protocol.Recalled():
+                self._announced.add(event.worker)
+            case protocol.Cancelled() if event.gently:
+                self._stopping |= event.job == len(self.finishes)
             case protocol.Cancelled() if self._ending is None and event.job == len(self.finishes):
                 self._ending = self.world.now
             case protocol.Failed() if self._ending is None and self._is_heeded(event):
@@ -133,6 +139,8 @@ class Referee:
         """Left in peace, a run ends up evenly spread, off its draining nodes, with standbys."""
         world, policy = self.world, self.world.scenario.policy
         staying = self.present.keys() - self._announced
+        if any(world.fate.struck[kind] for kind in SLOWING):
+            return
         if len(staying) < policy.minimum or self._room(staying) < 3 * world.rank_job.ranks:
             return
         hosted, workers = Counter(hosts), min(len(staying), policy.maximum)
@@ -225,7 +233,7 @@ class Referee:
             assert start.generation > old.number
             self._check_handover(old)
         self._last_start = self.world.now
-        self._halted = False
+        self._halted = self._formed = False
 
     def _check_handover(self, old: Group) -> None:
         survivors = old.trusted.keys() & self.present.keys()
@@ -241,12 +249,13 @@ class Referee:
         group = self.world.group
         assert pause.generation == group.number
         assert pause.worker in group.hosts
-        assert self.kept > group.first, "a move came before any progress"
+        assert self.kept > group.first or self._stopping, "a move came before any progress"
 
     def _halt(self, halt: protocol.Halt) -> None:
         group = self.world.group
         stalled = any(member.stalled for member in group.members)
         reason = group.hurt or group.paused or group.finished or stalled
+        reason |= self._stopping and self.world.scheduler.job is not None and not self._formed
         assert reason or self._ending is not None, "healthy workers were interrupted"
         assert (halt.generation, halt.since, self._halted) == (group.number, self.kept, False)
         self._halted = True
@@ -257,6 +266,10 @@ class Referee:
         assert keep.delta.start <= self.kept, "the kept rounds have a gap"
         assert keep.delta.end == keep.round
         self.kept = keep.round
+
+    def _relieve(self, relieve: protocol.Relieve) -> None:
+        assert relieve.worker in self.present
+        assert self.noted("worker_slow"), "a machine was asked for, and nobody is slow"
 
     def _release(self, release: protocol.Release) -> None:
         del self.present[release.worker]
@@ -275,11 +288,19 @@ class Referee:
             self._outage = None
         elif note.event.kind == "generation":
             assert self.world.group.formed, "a generation counts as running before it formed"
+            self._formed = True
+        elif note.event.kind == "worker_slow":
+            assert any(self.world.fate.struck[kind] for kind in SLOWING), "nobody is slow"
         elif note.event.kind == "worker_lost":
             assert fields["worker"] in self._blows, "a healthy worker was given up"
 
     def _finish(self, finish: protocol.Finish) -> None:
         self.finishes.append(finish)
+        was_stopping, self._stopping = self._stopping, False
+        if isinstance(finish.error, Stopped):
+            assert was_stopping, "the stopping of an earlier job counted"
+            group = self.world.group
+            assert not group or group.hurt or not group.paused or self.kept == group.round
         job = self.world.job
         is_held = self.world.holds or (finish.error is None and getattr(job, "hold", False))
         assert is_held or not any(self.present.values()), "a matrix outlives its job"
@@ -305,7 +326,7 @@ class Referee:
             assert self._ending is not None, "the cancelling of an earlier job counted"
         if isinstance(error, UserError) and "bad data" in str(error):
             assert self._ending is not None, "a load that nobody waited for ended the job"
-        if isinstance(error, UserError | KeyboardInterrupt):
+        if isinstance(error, UserError | KeyboardInterrupt | Stopped):
             return True
         if isinstance(error, UserCodeError):
             return world.group.hung is not None

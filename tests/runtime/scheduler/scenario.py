@@ -10,7 +10,7 @@ from regrow.config import Recovery, Workers
 from regrow.runtime.protocol import RanksSubmitted, TasksSubmitted
 from regrow.runtime.scheduler.roster import Policy, default_ranks
 
-RECOVERY = {"wait_seconds": 60, "silence_seconds": 6, "round_seconds": 20}
+RECOVERY = {"wait_seconds": 60, "silence_seconds": 6}
 
 # The name of each blow is a method of `Fate`.
 BLOWS = {
@@ -35,6 +35,17 @@ BLOWS = {
     "spoil_background": 3,
     "cancel": 0.6,
 }
+PACE_BLOWS = {
+    "slow": 8,
+    "slow_cores": 3,
+    "stutter": 2,
+    "recover": 2,
+    "slow_all": 1,
+    "slow_round": 2,
+    "give_way": 1,
+    "stop": 1,
+}
+"""Only scenarios that are `paced` have these."""
 MOMENTS = {
     "Admitted": 1,
     "Joined": 2,
@@ -82,6 +93,14 @@ class Scenario:
     """About how long a worker lives on a flapping node."""
     pause_seconds: tuple[float, ...] = (0.01, 0.01, 1.5)
     """How long the caller may take to submit its next job."""
+    work: tuple[float, ...] = (1,)
+    """The ranks' work in a round, relative to the usual. It repeats."""
+    load_seconds: float = 1.5
+    """The longest that a read takes."""
+    has_room: bool = True
+    """Whether the cluster has a node for a slow worker's relief."""
+    avoid_stragglers: bool = True
+    round_seconds: float = 20
 
     @property
     def policy(self) -> Policy:
@@ -93,7 +112,14 @@ class Scenario:
             standby=workers.standby,
             threads=2,
             worker_bytes=self.worker_bytes,
-            recovery=Recovery(max_failures=self.max_failures, **RECOVERY),
+            recovery=Recovery(
+                max_failures=self.max_failures,
+                round_seconds=self.round_seconds,
+                avoid_stragglers=self.avoid_stragglers,
+                **RECOVERY,
+            ),
+            spares=workers.spares,
+            gpus=bool(workers.gpus),
         )
 
 
@@ -102,11 +128,34 @@ def training(workers: Workers, *blows: Blow, rank_bytes: int = 0, **options) -> 
     return Scenario(workers, (job,), blows, **options)
 
 
+def paced(scenario: Scenario) -> Scenario:
+    """The scenario with rounds that take as long as their slowest worker needs."""
+
+    def pace(job):
+        if isinstance(job, TasksSubmitted) or job.every_result or job.hold:
+            return job
+        return replace(job, last_round=job.round + scenario.rounds, threads=2)
+
+    return replace(scenario, jobs=tuple(map(pace, scenario.jobs)), round_seconds=300)
+
+
+PACED = 2 * 10**6
+"""From this seed on, runs are long, and workers slow down."""
+ON_GPUS = 3 * 10**6
+"""From this seed on, the workers have GPUs."""
 HOLDING = 10**6
 """From this seed on, a run loads its ranks once and then fits on them several times."""
 
 
 def draw(seed: int) -> Scenario:
+    if seed >= ON_GPUS:
+        scenario = draw(seed % 2 * HOLDING + seed - ON_GPUS)
+        count, spares = scenario.workers.count, scenario.workers.spares
+        jobs = (replace(j, ranks=count) if hasattr(j, "ranks") else j for j in scenario.jobs)
+        workers = Workers(count, spares=spares, gpus=1)
+        return replace(scenario, seed=seed, workers=workers, jobs=tuple(jobs))
+    if seed >= PACED:
+        return _draw_paced(seed)
     scenario = _draw(seed)
     if seed < HOLDING:
         return scenario
@@ -121,6 +170,18 @@ def draw(seed: int) -> Scenario:
         rounds=rng.choice([1, 3, 12]),
         pause_seconds=(0.01, 0.01, 0.3, 1.5, 8, 40),
     )
+
+
+def _draw_paced(seed: int) -> Scenario:
+    rng = random.Random(seed)
+    scenario = draw((seed % 4 == 0) * HOLDING + seed - PACED)
+    kinds = rng.choices(list(PACE_BLOWS), list(PACE_BLOWS.values()), k=rng.randint(1, 3))
+    blows = [Blow(kind, delay=rng.choice([0, 5, 20])) for kind in kinds]
+    for blow in scenario.blows[: rng.randrange(3)]:
+        blows.insert(rng.randint(0, len(blows)), replace(blow, delay=rng.uniform(0, 25)))
+    options = {"work": rng.choice([(1,), (1,), (1, 2.5, 1)]), "has_room": rng.random() < 0.6}
+    rounds = 60 if len(scenario.jobs) > 2 else 150
+    return paced(replace(scenario, seed=seed, blows=tuple(blows), rounds=rounds, **options))
 
 
 def _draw(seed: int) -> Scenario:

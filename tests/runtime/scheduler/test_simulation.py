@@ -6,7 +6,16 @@ from itertools import pairwise
 import pytest
 
 from regrow.config import Workers
-from tests.runtime.scheduler.scenario import BLOWS, HOLDING, Blow, draw, training
+from tests.runtime.scheduler.scenario import (
+    BLOWS,
+    HOLDING,
+    ON_GPUS,
+    PACE_BLOWS,
+    PACED,
+    Blow,
+    draw,
+    training,
+)
 from tests.runtime.scheduler.world import simulate
 
 SEEDS = range(2000)
@@ -69,6 +78,27 @@ def test_every_promise_holds_during_and_between_the_fits_on_held_ranks():
 
     rare = ["peace between fits", "a fit after a failed one", "giving up"]
     assert [name for name in (*BLOWS, *rare) if not seen[name]] == []
+
+
+def test_every_promise_holds_while_workers_slow_down():
+    seen = Counter()
+    for seed in range(PACED, PACED + 200):
+        world = simulate(draw(seed))
+        moves = [each for each in world.referee.noted("resumed") if "is slow" in each["cause"]]
+        assert len(moves) <= 2 * world.fate.struck.total(), f"seed {seed} churns"
+        seen.update(happenings(world))
+        seen["a move"] += bool(moves)
+        seen["relief"] += "faster workers" in str(world.referee.noted("worker_released"))
+        seen["a stopped job"] += "Stopped" in repr(world.referee.finishes)
+
+    rare = ["a move", "relief", "a stopped job"]
+    assert [name for name in (*PACE_BLOWS, *rare) if not seen[name]] == []
+
+
+def test_no_rank_starts_on_a_gpu_that_a_fault_may_have_left_stuck():
+    worlds = [simulate(draw(seed)) for seed in range(ON_GPUS, ON_GPUS + 200)]
+
+    assert sum("NCCL" in str(each.referee.noted("worker_released")) for each in worlds) > 30
 
 
 @pytest.mark.parametrize("flap_seconds", [0.3, 1, 2, 5])

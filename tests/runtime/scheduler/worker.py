@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,10 @@ ROUND_SECONDS = 0.3
 
 
 class UserError(Exception):
+    pass
+
+
+class Stopped(Exception):
     pass
 
 
@@ -84,7 +88,33 @@ class Group:
         else:
             if self.round + 1 == last:
                 self.world.fate.reach("last round")
-            self.world.after(ROUND_SECONDS, self._end_round)
+            self.world.after(self._round_seconds(), self._end_round)
+
+    def _round_seconds(self) -> float:
+        """How long the next round takes. Each host is told how it will have spent that time."""
+        world = self.world
+        if self.job.last_round is None:
+            return ROUND_SECONDS
+        work = world.scenario.work
+        cpu = {
+            member: {
+                rank: ROUND_SECONDS * work[rank % len(work)] / member.core_speed
+                for rank in self.ranks[member.id]
+            }
+            for member in self.members
+        }
+        busy = {
+            member: sum(cpu[member].values()) / member.available * world.rng.uniform(1, 1.15)
+            + member.take_delay()
+            for member in self.members
+        }
+        # While a worker that stutters is stopped, so are its peers.
+        stopped = min(member.available if member.stutters else 1 for member in self.members)
+        seconds = max(busy[m] / (1 if m.stutters else stopped) for m in self.members)
+        for member in self.members:
+            member.spend(seconds + 0.05, busy[member], cpu[member])
+        world.round_seconds.append(seconds)
+        return seconds
 
     def _end_round(self) -> None:
         if self._is_whole():
@@ -129,6 +159,11 @@ class Worker:
         self.dead = self.frozen = self.stalled = self.draining = self.replaced = False
         self.group: Group | None = None
         self.muted_until = 0.0
+        self.available = self.core_speed = 1.0
+        self.stutters = self.in_nccl = False
+        self.delay = 0.0
+        """What its next round takes on top."""
+        self._pace: protocol.Paced | None = None
         self.outbox: list[protocol.Event] = []
         self._copies: dict[int, list[bool]] = {}
         self._tickets: dict[int, int] = {}
@@ -160,10 +195,29 @@ class Worker:
             self.after(self._delay(), self._flush)
         self.outbox.append(event)
 
+    def take_delay(self) -> float:
+        delay, self.delay = self.delay, 0
+        return delay
+
+    def spend(self, seconds: float, busy: float, cpu: dict[int, float]) -> None:
+        if (old := self._pace) and old.cpu.keys() == cpu.keys():
+            seconds, busy = old.seconds + seconds, old.busy + busy
+            cpu = {rank: old.cpu[rank] + cpu[rank] for rank in cpu}
+        self._pace = protocol.Paced(self.id, self.core_speed, seconds, busy, cpu)
+
+    def _report_pace(self) -> None:
+        """Each figure is off by as much as a real one is."""
+        pace, self._pace = self._pace or protocol.Paced(self.id, self.core_speed), None
+        noise = partial(self.world.rng.gauss, 1, 0.12)
+        busy = min(pace.seconds, pace.busy * noise())
+        self.world.post(replace(pace, speed=pace.speed * noise(), busy=busy))
+
     def beat(self) -> None:
         if not self.is_up or self.world.now < self.muted_until:
             return
         self.world.post(self._heartbeat())
+        if self.world.is_paced:
+            self._report_pace()
         if group := self.group:
             self.send(protocol.Trusted(self.id, group.number, group.trusted[self.id]))
 
@@ -198,6 +252,7 @@ class Worker:
                 assert all(self._copies[rank] for rank in context.ranks[self.id])
                 jobs = {self._fitted[rank] for rank in context.ranks[self.id]}
                 assert jobs == {context.job}, "a rank starts with another job's state"
+                assert not self.in_nccl, "a rank starts on a GPU that is stuck"
                 self.group = context
                 context.join()
             case protocol.Pause():
@@ -228,10 +283,14 @@ class Worker:
         if self.world.fate.bad_data:
             self.send(failed(UserError("bad data")))
         elif not self.stalled:
-            self.after(self.world.rng.uniform(0.2, 1.5), answer)
+            self.after(
+                self.world.rng.uniform(0.2, 1.5) * self.world.scenario.load_seconds / 1.5, answer
+            )
 
     def _halt(self, group: Group, since: int) -> None:
         self.group, group.stopped = None, True
+        was_left = group.formed and len(group.hosts) > 1 and not (group.paused or group.finished)
+        self.in_nccl |= was_left and self.world.scenario.policy.gpus
         if (trusted := group.trusted[self.id]) > since:
             self.send(
                 protocol.Trusted(

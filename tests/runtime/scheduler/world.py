@@ -53,6 +53,10 @@ class World:
         self._said: list[protocol.Event] = []
         self._jobs = deque(scenario.jobs)
         self.nodes: dict[str, list[Worker]] = {}
+        self.is_paced = any(getattr(job, "last_round", None) for job in scenario.jobs)
+        self.round_seconds: list[float] = []
+        self._slow: set[int] = set()
+        self._relieved: list[Worker] = []
 
     def story(self, last: int = 0) -> str:
         return "\n".join(f"{now:8.2f} {item}" for now, item in self.trace[-last:])
@@ -66,7 +70,7 @@ class World:
         self.fate.await_blow()
         while not self.closed:
             self.now, _, action, args = heapq.heappop(self._agenda)
-            assert self.now < HORIZON_SECONDS, "the run hangs"
+            assert self.now < HORIZON_SECONDS * (4 if self.is_paced else 1), "the run hangs"
             action(*args)
         self.referee.close()
 
@@ -102,7 +106,7 @@ class World:
 
     def step(self, batch: list[protocol.Event]) -> None:
         for event in batch:
-            if not isinstance(event, protocol.Heartbeat | protocol.Tick):
+            if not isinstance(event, protocol.Heartbeat | protocol.Tick | protocol.Paced):
                 self.trace.append((self.now, event))
                 self.referee.hear(event)
                 self.fate.reach(type(event).__name__)
@@ -138,6 +142,10 @@ class World:
                     self.workers[worker].tell(command, self.group)
             case protocol.Release():
                 self._release(self.workers[command.worker])
+            case protocol.Relieve():
+                (self._slow.add if command.wanted else self._slow.discard)(command.worker)
+                if command.wanted and self.scenario.has_room:
+                    self.after(self.rng.uniform(1, 10), self._relieve, self.workers[command.worker])
             case protocol.Finish():
                 self.group, self.is_idle = None, True
                 self.holds |= command.error is None and getattr(self.job, "hold", False)
@@ -192,9 +200,19 @@ class World:
             self.after(seconds * self.rng.uniform(1, 2), self.start_worker)
 
     def replace(self, worker: Worker) -> None:
-        if not worker.replaced:
-            worker.replaced = True
+        if worker in self._relieved:
+            self._relieved.remove(worker)
+        elif not worker.replaced and self._relieved:
+            self._relieved.pop()  # It takes the vacant place.
+        elif not worker.replaced:
             self._supply()
+        worker.replaced = True
+
+    def _relieve(self, worker: Worker) -> None:
+        if worker.id in self._slow and not (worker.replaced or worker in self._relieved):
+            self._relieved.append(worker)
+            self.fate.gone.add(worker.node)
+            self.start_worker()
 
     def _release(self, worker: Worker) -> None:
         worker.dead |= not worker.frozen  # One that is cut off cannot be reached to be ended.

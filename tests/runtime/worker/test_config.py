@@ -1,5 +1,7 @@
 """What a worker tells OpenMP before XGBoost is imported."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from regrow.runtime.worker.config import WorkerConfig
@@ -7,7 +9,7 @@ from regrow.runtime.worker.config import WorkerConfig
 
 @pytest.mark.parametrize(("crowded", "policy"), [(True, "PASSIVE"), (False, None)])
 def test_idle_threads_sleep_only_where_ranks_may_share_cores(crowded, policy, monkeypatch):
-    monkeypatch.setattr("regrow.runtime.worker.worker.Worker", lambda *_: None)
+    monkeypatch.setattr("regrow.runtime.worker.worker.Worker", Mock())
     monkeypatch.setattr("os.environ", environment := {})
     WorkerConfig(2, 30, crowded, estimators=True).start(0)
     assert environment.get("OMP_WAIT_POLICY") == policy

@@ -73,6 +73,8 @@ class WorkerGroup:
             spec=str(spec),
             port_seconds=COOLING_SECONDS if network.worker_ports else 0,
             recovery=recovery,
+            spares=workers.spares,
+            gpus=bool(workers.gpus),
         )
         crowded = policy.minimum < max(policy.maximum, workers.ranks or 0)
         config = WorkerConfig(

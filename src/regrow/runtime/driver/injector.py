@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import random
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from regrow.chaos import Action, AtRandom, Fault, PlannedFault
+from regrow.chaos import KINDS, AtRandom, Drain, Fault, PlannedFault, Slow
 from regrow.journal import FaultInjected, GenerationFormed, WorkerJoined, WorkerLost
 from regrow.runtime import protocol
 from regrow.runtime.driver.journal import Journal
@@ -22,6 +23,11 @@ class _RandomFaults:
     def schedule_next(self, now: float) -> None:
         self.due = now + self.random.expovariate(1 / self.fault.seconds)
 
+    def draw(self) -> PlannedFault:
+        """Return a fault to inject at once, so its rank and round mean nothing."""
+        kind = KINDS[self.random.choice(self.fault.actions)]
+        return Slow(0, round=0, seconds=self.fault.seconds) if kind is Slow else kind(0, round=0)
+
 
 class FaultInjector:
     """Follows the scheduler's commands, and injects each fault when its moment comes."""
@@ -30,9 +36,11 @@ class FaultInjector:
         self,
         faults: Sequence[Fault],
         tell: Callable[[int, protocol.Command], None],
+        give_notice: Callable[[int], None],
         journal: Journal,
     ) -> None:
         self._tell = tell
+        self._give_notice = give_notice
         self._journal = journal
         self._alive: set[int] = set()
         self.follow(faults)
@@ -46,15 +54,24 @@ class FaultInjector:
         self._phase = "starting"
         self._recovering = False
 
-    def fault_rounds(self) -> dict[int, int]:
-        """For each rank, the round at which it must wait to be struck."""
-        rounds = [(fault.round, fault.rank) for fault in self.unfired if fault.round is not None]
-        return {rank: round_ for round_, rank in sorted(rounds, reverse=True)}
+    def fault_rounds(self) -> dict[int, list[int]]:
+        """For each rank, the rounds at which it must wait to be struck."""
+        rounds = defaultdict(list)
+        for fault in self.unfired:
+            if fault.round is not None:
+                rounds[fault.rank].append(fault.round)
+        return dict(rounds)
 
     def fire_at_round(self, waiting: protocol.AwaitingFault) -> None:
-        due = [f for f in self.unfired if f.rank == waiting.rank and f.round is not None]
+        due = [
+            f
+            for f in self.unfired
+            if f.rank == waiting.rank and (f.round or 0) <= waiting.round and not f.phase
+        ]
         if due:
             self._fire(min(due, key=lambda fault: fault.round or 0), waiting.worker, "round")
+        if waiting.worker in self._alive:
+            self._tell(waiting.worker, protocol.Proceed(waiting.rank))
 
     def watch(self, command: protocol.Command) -> None:
         """Called once the command has been carried out."""
@@ -87,7 +104,7 @@ class FaultInjector:
             elif now >= each.due and self._alive:
                 worker = each.random.choice(sorted(self._alive))
                 phase = "recovering" if self._recovering else self._phase
-                self._inject(each.random.choice(each.fault.actions), worker, phase)
+                self._inject(each.draw(), worker, phase)
                 each.schedule_next(now)
 
     def _enter(self, phase: str, rank: int, worker: int) -> None:
@@ -99,9 +116,12 @@ class FaultInjector:
     def _fire(self, fault: PlannedFault, worker: int, phase: str) -> None:
         if worker in self._alive:
             self.unfired.remove(fault)
-            self._inject(fault.action, worker, phase)
+            self._inject(fault, worker, phase)
 
-    def _inject(self, action: Action, worker: int, phase: str) -> None:
-        self._alive.remove(worker)
-        self._journal.note(FaultInjected(action, worker, phase))
-        self._tell(worker, protocol.InjectFault(action))
+    def _inject(self, fault: PlannedFault, worker: int, phase: str) -> None:
+        if not isinstance(fault, Slow | Drain):
+            self._alive.remove(worker)
+        self._journal.note(FaultInjected(fault.action, worker, phase))
+        if isinstance(fault, Drain):
+            self._give_notice(worker)
+        self._tell(worker, protocol.InjectFault(fault))

@@ -62,6 +62,11 @@ class Journal:
                 self._unstored.append(event.as_dict())
             self._unheard.put(event)
 
+    def show(self, event: JournalEvent) -> None:
+        """Note the event, and have the listeners hear it now. Only the caller's thread may."""
+        self.note(event)
+        self.deliver()
+
     def warn(self, message: str) -> None:
         self.note(Warned(message))
 

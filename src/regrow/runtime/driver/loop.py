@@ -54,7 +54,7 @@ class DriverLoop:
         self._network = network
         self._journal = journal
         self._pool = make_pool(self.post)
-        self.injector = FaultInjector(chaos, self._pool.tell, journal)
+        self.injector = FaultInjector(chaos, self._pool.tell, self._pool.give_notice, journal)
         self._waiting: deque[Submission] = deque()
         self._job: Submission | None = None
         self._held: RankSubmission[Any] | None = None
@@ -146,6 +146,7 @@ class DriverLoop:
         with self._guard():
             for command in self._scheduler.step(events, now):
                 self._carry_out(command)
+            self._pool.set_short(self._scheduler.is_short)
             if self._job:
                 self.injector.tick(now)
 
@@ -176,6 +177,8 @@ class DriverLoop:
                 del self._addresses[command.worker]
                 self._note_usage(command.worker)
                 self._pool.release(command.worker, silent=command.silent)
+            case protocol.Relieve():
+                self._pool.relieve(command.worker, wanted=command.wanted)
             case protocol.Finish():
                 if isinstance(job, RankSubmission):
                     self._note_usage(*self._usage)

@@ -73,6 +73,19 @@ class ActorPool:
         self._provisioner.released.append(handle)
         self._wake.set()
 
+    def give_notice(self, worker: int) -> None:
+        """Treat the worker as if its node were draining."""
+        self._post(protocol.Draining(worker))  # Now, since it must come before the death.
+        self._provisioner.notices.add(worker)
+        self._wake.set()
+
+    def relieve(self, worker: int, *, wanted: bool) -> None:
+        (self._provisioner.slow.add if wanted else self._provisioner.slow.discard)(worker)
+        self._wake.set()
+
+    def set_short(self, is_short: bool) -> None:
+        self._provisioner.is_short = is_short
+
     def close(self) -> None:
         """End every worker. If the control store is down, that finishes when it is back."""
         self._closed.set()

@@ -5,21 +5,22 @@ from __future__ import annotations
 import itertools
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from ray.util import placement_group_table, remove_placement_group
-from ray.util.placement_group import PlacementGroup
+from ray.util import placement_group_table
 
 from regrow.cluster import nodes, versions
 from regrow.cluster.groups import PlacementGroups, admit
 from regrow.cluster.ray_compat import describe_death, hide_death, raised_by_regrow
 from regrow.cluster.resources import ResourceSpec
+from regrow.cluster.standoff import Standoff
 from regrow.errors import ClusterError
 from regrow.phrases import count
 from regrow.runtime import protocol
 from regrow.runtime.driver.handle import ActorPlacement, WorkerHandle
+from regrow.runtime.driver.slot import WorkerSlot
 from regrow.runtime.worker.config import WorkerConfig
 
 Post = Callable[..., None]
@@ -29,53 +30,6 @@ HOME_SECONDS = 5
 """How long a replacement may take on its predecessor's node before others are tried too."""
 SLOW_HOME_SECONDS = 30
 """The same for a first worker, whose environment may be cold, and the most on a slow cluster."""
-
-
-@dataclass
-class WorkerSlot:
-    """One worker's place.
-
-    Ray takes up to a minute to notice a lost node, and an actor sent there hangs that long. So
-    when the node is in doubt, one candidate tries it and another looks elsewhere; the first to
-    answer gets the slot.
-    """
-
-    home: str | None = None
-    group: PlacementGroup | None = None
-    worker: WorkerHandle | None = None
-    at_home: WorkerHandle | None = None
-    away: WorkerHandle | None = None
-    away_after: float = 0
-    suspect: bool = False
-    failures: int = 0
-    retry_after: float = 0
-
-    def candidates(self) -> list[WorkerHandle]:
-        return [handle for handle in (self.at_home, self.away) if handle]
-
-    def dismiss(self, handle: WorkerHandle | None) -> None:
-        if handle is None:
-            return
-        handle.kill()
-        if handle is self.worker:
-            self.worker = None
-        elif handle is self.at_home:
-            self.at_home = None
-        else:
-            self.away = None
-
-    def give_up_home(self) -> None:
-        # A group that waits for a lost node holds up every new group in the cluster.
-        self.dismiss(self.at_home)
-        if self.group is not None:
-            remove_placement_group(self.group)
-        self.home = self.group = None
-        self.suspect = False
-
-    def clear(self) -> None:
-        self.dismiss(self.worker)
-        self.dismiss(self.away)
-        self.give_up_home()
 
 
 @dataclass
@@ -90,6 +44,11 @@ class Provisioner:
     wake: threading.Event
     handles: dict[int, WorkerHandle] = field(default_factory=dict)
     released: deque[WorkerHandle] = field(default_factory=deque)
+    notices: set[int] = field(default_factory=set)
+    """The workers that a chaos plan drains."""
+    slow: set[int] = field(default_factory=set)
+    """The workers for which one on another node is wanted."""
+    is_short: bool = False
 
     def __post_init__(self) -> None:
         workers = self.spec.workers
@@ -97,11 +56,14 @@ class Provisioner:
         most = (workers.maximum or workers.count) + workers.spares
         self._slots = [WorkerSlot() for _ in range(most)]
         self._leaving: list[WorkerSlot] = []
+        self._relieved: list[WorkerSlot] = []
+        """Slow workers whose relief has come. They stay until released, or needed again."""
         self._numbers = itertools.count()
         self._nodes: dict[str, nodes.Resources] = {}
         self._admitted = False
         self._timeout: float = HOME_SECONDS
         self._groups = PlacementGroups()
+        self._standoff = Standoff(self.spec, self._groups)
         self._refusals = dict(self.spec.refusals)
         self._architectures: set[str] = set()
         self._has_begun = False
@@ -121,6 +83,7 @@ class Provisioner:
         if not self._admitted:
             self._admit()
             self._admitted = True
+        self._relieve()
         for slot in self._slots:
             for handle in slot.candidates():
                 if handle.hello.done() and slot.worker is None and handle in slot.candidates():
@@ -128,21 +91,29 @@ class Provisioner:
         self._require_fit_nodes()
         self._vacate_lost_nodes()
         self._fill()
+        self._resize()
+        self._give_way()
 
     def clear(self) -> None:
-        for slot in (*self._slots, *self._leaving):
+        for slot in self._all_slots:
             slot.clear()
+        self._standoff.end()
         self._groups.close()
 
+    @property
+    def _all_slots(self) -> list[WorkerSlot]:
+        return [*self._slots, *self._leaving, *self._relieved]
+
     def _release(self, handle: WorkerHandle) -> None:
-        for slot in (*self._slots, *self._leaving):
+        for slot in self._all_slots:
             if slot.worker is handle:
                 slot.dismiss(handle)
                 slot.suspect = handle.suspect
                 slot.away_after = time.monotonic() + (0 if handle.suspect else self._timeout)
-        for slot in [slot for slot in self._leaving if slot.worker is None]:
-            slot.clear()
-            self._leaving.remove(slot)
+        for slots in self._leaving, self._relieved:
+            for slot in [slot for slot in slots if slot.worker is None]:
+                slot.clear()
+                slots.remove(slot)
 
     def _admit(self) -> None:
         self._require_fit_nodes()
@@ -235,15 +206,83 @@ class Provisioner:
         draining = nodes.draining()
         if any(slot.home and not slot.worker for slot in self._slots):
             self._nodes = nodes.totals()
-        for index, slot in enumerate(self._slots):
-            if slot.worker and slot.home in draining:
+        for slot in (*self._slots, *self._relieved):
+            if slot.worker and (slot.home in draining or slot.worker.number in self.notices):
+                slot.dismiss(slot.relief)
                 self.post(protocol.Draining(slot.worker.number))
                 self._leaving.append(slot)
-                self._slots[index] = WorkerSlot()
+                if slot in self._relieved:
+                    self._relieved.remove(slot)
+                else:  # A local Ray cannot grow, as a cluster does to replace a node.
+                    heir = WorkerSlot(reserves_cpus=not self.spec.is_local)
+                    self._slots[self._slots.index(slot)] = heir
             elif not slot.worker and (slot.home in draining or slot.home not in self._nodes):
                 slot.give_up_home()
 
+    def _relieve(self) -> None:
+        """Look for a worker on another node for each slow one. One that starts takes its slot."""
+        spec = self.spec
+        if spec.is_local or spec.group is not None or spec.strategy == "strict_pack":
+            return
+        slow = [slot for slot in self._slots if slot.worker and slot.worker.number in self.slow]
+        for index, slot in enumerate(self._slots):
+            if slot not in slow:
+                slot.dismiss(slot.relief)
+                slot.is_relieved = False
+            elif slot.relief is None and not slot.is_relieved:
+                avoid = self._nodes_to_avoid(slot) | {each.home or "" for each in slow}
+                slot.relief = self._start_actor(ActorPlacement(avoid=avoid), slot)
+            elif slot.relief and slot.relief.hello.done():
+                self._slots[index] = WorkerSlot(away=slot.relief)
+                slot.relief, slot.is_relieved = None, True
+                self._relieved.append(slot)
+
+    def _resize(self) -> None:
+        """Give the workers on larger nodes the CPUs that no other worker of the run needs."""
+        if self.is_short and not all(slot.home for slot in self._slots[: self._wanted]):
+            for slot in self._slots:
+                if slot.worker and slot.extra:
+                    slot.give_up_extra()
+                    self.post(protocol.Resized(slot.worker.number, self.spec.threads))
+        unsized = [slot for slot in self._slots if not slot.is_sized]
+        if not (self.spec.may_grow and unsized and all(slot.worker for slot in self._slots)):
+            return
+        idle, least = nodes.idle(), self.spec.threads
+        sharers = Counter(slot.home for slot in self._slots)
+        for slot in unsized:
+            assert slot.home
+            assert slot.worker
+            whole = self._nodes.get(slot.home, {}).get("CPU", 0) - sharers[slot.home] * least
+            extra = int(min(whole, idle.get(slot.home, {}).get("CPU", 0)) / sharers[slot.home])
+            if extra >= least / 2:
+                slot.extra = self._groups.make_on(slot.home, {"CPU": extra})
+                self._groups.hand_over()
+                self.post(protocol.Resized(slot.worker.number, least + extra))
+            slot.is_sized = True
+
+    def _give_way(self) -> None:
+        """Give up all workers if another run that cannot go on has the better claim to them."""
+        homes = sum(slot.home is not None for slot in self._all_slots)
+        needed = self.spec.workers.minimum or self.spec.workers.count
+        if not (self.is_short and 0 < homes < needed and self.spec.group is None):
+            self._standoff.end()
+        elif self._standoff.is_lost():
+            self.warn(
+                "Another run also waits for workers, and each holds some that the other needs. "
+                "This one gives its own up, and goes on when there is room for all of them."
+            )
+            workers = [slot.worker.number for slot in self._all_slots if slot.worker]
+            self.post(*map(protocol.Recalled, workers))
+            for slot in self._all_slots:
+                slot.clear()
+            self._leaving, self._relieved, self._admitted = [], [], False
+            self._standoff.end()
+
     def _fill(self) -> None:
+        for index, slot in enumerate(self._slots):
+            if self._relieved and not slot.worker:
+                slot.clear()
+                self._slots[index] = self._relieved.pop()
         if self.spec.strategy == "strict_pack" and not any(slot.home for slot in self._slots):
             self._admit()
         vacant = [slot for slot in self._slots if slot.worker is None]
@@ -271,14 +310,14 @@ class Provisioner:
             return
         if self.spec.group is not None:
             place = ActorPlacement(self.spec.group, avoid=self._refusals)
-            slot.away = slot.away or self._start_actor(place)
+            slot.away = slot.away or self._start_actor(place, slot)
             return
         if self.spec.strategy == "strict_pack":
             slot.home = next((other.home for other in self._slots if other.home), None)
         elif elsewhere and not slot.away and (not slot.home or now >= slot.away_after):
-            slot.away = self._start_actor(ActorPlacement(avoid=self._nodes_to_avoid(slot)))
+            slot.away = self._start_actor(ActorPlacement(avoid=self._nodes_to_avoid(slot)), slot)
         if slot.home and not slot.at_home:
-            slot.at_home = self._start_actor(ActorPlacement(slot.group, slot.home))
+            slot.at_home = self._start_actor(ActorPlacement(slot.group, slot.home), slot)
 
     def _nodes_to_avoid(self, slot: WorkerSlot) -> set[str]:
         apart = self.spec.strategy == "strict_spread"
@@ -288,7 +327,10 @@ class Provisioner:
             if other.home and (apart or other.suspect or other is slot)
         }
 
-    def _start_actor(self, place: ActorPlacement) -> WorkerHandle:
-        handle = WorkerHandle(next(self._numbers), self.spec, place, self.config)
+    def _start_actor(self, place: ActorPlacement, slot: WorkerSlot) -> WorkerHandle:
+        spec = self.spec
+        if not slot.reserves_cpus:
+            spec = replace(spec, bundle={**spec.bundle, "CPU": 0})
+        handle = WorkerHandle(next(self._numbers), spec, place, self.config)
         handle.hello.add_done_callback(lambda _: self.wake.set())
         return handle

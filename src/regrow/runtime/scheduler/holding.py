@@ -10,6 +10,7 @@ from regrow.runtime import protocol
 from regrow.runtime.scheduler.hosting import ShardPlanner
 from regrow.runtime.scheduler.job import FailureBudget, FaultRecord, Job, SchedulerState
 from regrow.runtime.scheduler.roster import Member
+from regrow.runtime.scheduler.stragglers import StragglerWatch
 
 _NOBODY = -1
 """Its job number, which no caller has."""
@@ -22,9 +23,12 @@ class HoldJob(Job):
     stops trying, and the next job meets the same fault and reports it.
     """
 
-    def __init__(self, run: SchedulerState, planner: ShardPlanner) -> None:
+    def __init__(
+        self, run: SchedulerState, planner: ShardPlanner, stragglers: StragglerWatch
+    ) -> None:
         super().__init__(run, _NOBODY)
         self.planner = planner
+        self.stragglers = stragglers
         self.beside_tasks = False
         """Whether a job of tasks runs, and may need any worker."""
         self._budget = FailureBudget(run.policy.recovery.max_failures)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from regrow import journal
 from regrow.runtime.protocol import Drop, Load, Loaded, LoadFailed
@@ -34,6 +35,8 @@ class Copies:
     def __init__(self, run: SchedulerState) -> None:
         self._run = run
         self._copies: defaultdict[int, dict[int, Copy]] = defaultdict(dict)
+        self.load_seconds = math.inf
+        """The quickest load so far. Slower ones have queued, or had a slow worker."""
 
     def on(self, worker: int) -> Mapping[int, Copy]:
         return self._copies.get(worker, {})
@@ -83,6 +86,7 @@ class Copies:
             return was_stale
         copy.loaded = True
         seconds = self._run.now - copy.asked
+        self.load_seconds = min(self.load_seconds, seconds)
         self._run.note(journal.RankLoaded(event.worker, event.rank, copy.background, seconds))
         return True
 
@@ -138,28 +142,41 @@ class ShardPlanner:
         if self._planned_for == (situation := (self._candidates, hosts, run.roster.coming)):
             return
         self._planned_for = situation
-        previous = {
-            rank: worker
-            for rank, worker in (*self.target.items(), *enumerate(hosts))
-            if worker in run.roster and rank in self.copies.on(worker)
-        }
-        if not hosts:
-            previous = self._readers() | previous
-        self._chosen = chosen = placement.choose_candidates(
-            self._candidates, self._ranks, previous, minimum=policy.minimum, maximum=policy.maximum
-        )
-        expected = min(policy.maximum, max(policy.minimum, len(chosen) + run.roster.coming))
-        holders = self.copies.holders(loaded=False)
-        empty = expected - len(chosen)
-        self.target = placement.balance(chosen, self._ranks, previous, holders, empty)
-        self.room = placement.capacity(chosen)
+        self._chosen, self.target = self._place(self._candidates)
+        self.room = placement.capacity(self._chosen)
         if policy.standby:
             staying = [
                 candidate
                 for candidate in self._candidates
                 if not run.roster[candidate.worker].draining
             ]
+            holders = self.copies.holders(loaded=False)
             self._standby = placement.standbys(staying, self.target, holders)
+
+    def preview(self, speeds: Mapping[int, float]) -> dict[int, int]:
+        """The target that the workers would get at these speeds."""
+        return self._place([replace(c, speed=speeds[c.worker]) for c in self._candidates])[1]
+
+    def _place(
+        self, candidates: Sequence[placement.Candidate]
+    ) -> tuple[list[placement.Candidate], dict[int, int]]:
+        run, policy = self._run, self._run.policy
+        previous = {
+            rank: worker
+            for rank, worker in (*self.target.items(), *enumerate(self.hosts))
+            if worker in run.roster and rank in self.copies.on(worker)
+        }
+        if not self.hosts:
+            previous = self._readers() | previous
+        chosen = placement.choose_candidates(
+            candidates, self._ranks, previous, minimum=policy.minimum, maximum=policy.maximum
+        )
+        if not policy.may_crowd(self._ranks):
+            chosen[: self._ranks] = [replace(each, speed=1) for each in chosen[: self._ranks]]
+        expected = min(policy.maximum, max(policy.minimum, len(chosen) + run.roster.coming))
+        holders = self.copies.holders(loaded=False)
+        empty = expected - len(chosen)
+        return chosen, placement.balance(chosen, self._ranks, previous, holders, empty)
 
     def _readers(self) -> dict[int, int]:
         """For each rank, the worker that has fetched the rows in its middle."""

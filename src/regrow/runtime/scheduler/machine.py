@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from regrow import journal
 from regrow.errors import ClusterError
-from regrow.phrases import name_ranks
+from regrow.phrases import name_ranks, waited_in_vain
 from regrow.runtime import protocol
 from regrow.runtime.protocol import Command, Release
 from regrow.runtime.scheduler.holding import HoldJob
@@ -46,7 +46,7 @@ class Scheduler:
             self.job.settle()
             if self.job.done:
                 if isinstance(self.job, RankJob) and self.job.keeps_ranks:
-                    self.hold = HoldJob(self.run, self.job.planner)
+                    self.hold = HoldJob(self.run, self.job.planner, self.job.stragglers)
                 self.job = None
                 self._unsettle()
         while self.hold and self.hold.unsettled:
@@ -54,6 +54,11 @@ class Scheduler:
             self.hold.settle()
         self._watch_shortage()
         return self.run.commands
+
+    @property
+    def is_short(self) -> bool:
+        """Whether the job stands still for lack of workers."""
+        return self._short_since is not None
 
     def deadlines(self) -> Iterator[float]:
         """The times at which a `Tick` would change something, heartbeats aside."""
@@ -84,8 +89,7 @@ class Scheduler:
             case protocol.TasksSubmitted():
                 self.job = TaskJob(run, event)
             case protocol.RanksSubmitted():
-                held = self.hold.planner if self.hold else None
-                self.job, self.hold = RankJob(run, event, held), None
+                self.job, self.hold = RankJob(run, event, self.hold), None
             case protocol.Cancelled():
                 if not (event.gently and event.job in self._cancels):
                     self._cancels[event.job] = event
@@ -118,6 +122,14 @@ class Scheduler:
                     member.progressed = now
             case protocol.Lost():
                 self._lose(event.worker, event.cause, now)
+            case protocol.Recalled():
+                member.draining = True  # So it is no failure.
+                self._lose(event.worker, "gave way to another run", now)
+            case protocol.Resized():
+                member.cpus = event.cpus
+                self._unsettle()
+            case protocol.Draining() if member.draining:
+                pass
             case protocol.Draining():
                 member.draining = True
                 self.run.note(journal.WorkerDraining(event.worker, "preemption notice"))
@@ -175,10 +187,7 @@ class Scheduler:
     def _give_up_waiting(self, job: Job) -> None:
         seconds, since = self._recovery.wait_seconds, self._short_since
         if since is not None and self.run.now >= since + seconds and (shortage := job.shortage()):
-            message = (
-                f"Waited {seconds:g} s for {shortage}. Add machines, ask for fewer or smaller "
-                "workers, set Workers.minimum, or raise Recovery.wait_seconds."
-            )
+            message = waited_in_vain(seconds, shortage)
             job.fail(ClusterError(" ".join([message, *self._refusals[-3:]])))
 
     def _watch_shortage(self) -> None:

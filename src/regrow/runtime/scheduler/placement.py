@@ -24,6 +24,10 @@ class Candidate:
     """The most ranks that fit on its node, over all the workers there."""
     reluctant: bool = False
     """Whether it is about to leave, or has yet to show that it will stay."""
+    speed: float = 1
+    """That of each of its CPUs, relative to the fastest."""
+    size: float = 1
+    """Its CPUs, relative to those that every worker reserves."""
 
 
 class Space:
@@ -60,7 +64,9 @@ def choose_candidates(
     space = Space(candidates)
     chosen: list[Candidate] = []
     crowded: list[Candidate] = []
-    for candidate in sorted(candidates, key=lambda s: (s.reluctant, -hosted[s.worker], s.worker)):
+    for candidate in sorted(
+        candidates, key=lambda c: (c.reluctant, -c.speed, -hosted[c.worker], c.worker)
+    ):
         if len(chosen) == maximum:
             break
         if candidate.reluctant and len(chosen) >= minimum and capacity(chosen) >= ranks:
@@ -85,12 +91,12 @@ def balance(
     holders: Holders,
     empty: int = 0,
 ) -> dict[int, int]:
-    """Spread the ranks as evenly as memory allows, moving as few as possible.
+    """Spread the ranks by speed and size, as far as memory allows, moving as few as possible.
 
     Ranks that do not fit, and the shares of `empty` workers yet to come, get no host.
     """
-    staying = {candidate.worker for candidate in candidates}
-    orphans = [rank for rank in range(ranks) if previous.get(rank) not in staying]
+    keeping = {candidate.worker for candidate in candidates if candidate.speed == 1}
+    orphans = [rank for rank in range(ranks) if previous.get(rank) not in keeping]
     heirs = Counter(worker for rank in orphans for worker in holders.get(rank, ()))
     unborn = [Candidate(-1 - index, f"to come {index}", ranks, ranks) for index in range(empty)]
     shares = _shares([*candidates, *unborn], ranks, Counter(previous.values()), heirs)
@@ -119,10 +125,11 @@ def _shares(
     """Deal places out in turn. The odd ones go to those who can fill them without loading."""
     space = Space(candidates)
 
-    def turn(order: int) -> tuple[int, bool, bool, int]:
-        worker = candidates[order].worker
-        share = space.held[worker]
-        return share, share >= hosted[worker], share >= hosted[worker] + heirs[worker], order
+    def turn(order: int) -> tuple[float, bool, bool, int]:
+        candidate = candidates[order]
+        share = space.held[worker := candidate.worker]
+        seconds = (share + 1) / (candidate.speed * candidate.size)
+        return seconds, share >= hosted[worker], share >= hosted[worker] + heirs[worker], order
 
     turns = sorted(turn(order) for order in range(len(candidates)))
     while turns and ranks:

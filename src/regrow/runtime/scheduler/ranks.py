@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -12,9 +13,11 @@ from regrow.phrases import in_units, name_ranks
 from regrow.runtime import protocol
 from regrow.runtime.protocol import Halt, Keep, Pause, Start
 from regrow.runtime.scheduler.generation import Generation, GenerationPhase, Timeouts
+from regrow.runtime.scheduler.holding import HoldJob
 from regrow.runtime.scheduler.hosting import ShardPlanner
 from regrow.runtime.scheduler.job import FaultRecord, Job, SchedulerState
 from regrow.runtime.scheduler.roster import Member
+from regrow.runtime.scheduler.stragglers import Outlook, StragglerWatch
 
 MOST_ABANDONED = 3
 """Stuck threads hold memory, so a worker that has collected this many is replaced."""
@@ -32,13 +35,15 @@ class RankJob(Job):
     """A job of ranks. It starts generations, halts them and names the cause."""
 
     def __init__(
-        self, run: SchedulerState, order: protocol.RanksSubmitted, held: ShardPlanner | None
+        self, run: SchedulerState, order: protocol.RanksSubmitted, held: HoldJob | None
     ) -> None:
         super().__init__(run, order.job)
         self.round = order.round
         self.generation: Generation | None = None
         self._order = order
-        self.planner = held or ShardPlanner(run, order.ranks, order.rank_bytes)
+        self.planner = held.planner if held else ShardPlanner(run, order.ranks, order.rank_bytes)
+        self.stragglers = held.stragglers if held else StragglerWatch(run, self.planner)
+        self.stragglers.begin_job()
         self.planner.rank_bytes, self.planner.base_bytes = order.rank_bytes, order.base_bytes
         self.planner.copies.renew(order.round, only_unfinished=False)
         self.keeps_ranks = held is not None
@@ -57,6 +62,8 @@ class RankJob(Job):
         generation = self.generation
         if isinstance(event, protocol.Loaded):
             self.unsettled |= self.planner.copies.arrive(event)
+        elif isinstance(event, protocol.Paced):
+            self.stragglers.hear(event)
         elif isinstance(event, protocol.LoadFailed):
             self.unsettled = True
             if not self.planner.survives(event, generation.hosts if generation else ()):
@@ -100,22 +107,31 @@ class RankJob(Job):
         generation.formed = True
         self.run.note(journal.GenerationFormed(generation.number, self.round, [*generation.hosts]))
         self.resume()
+        self.stragglers.begin_generation(generation.hosts)
         self.unsettled = True
 
     def _trust(self, generation: Generation, event: protocol.Trusted) -> None:
         if generation.phase is GenerationPhase.FORMING and event.round > generation.first_round:
             self._begin(generation)  # A round proves what the late notices would have said.
         if event.round > generation.reached:
-            generation.reached = event.round
+            gained, generation.reached = event.round - generation.reached, event.round
             if generation.phase is GenerationPhase.RUNNING:
                 took = self.run.now - generation.since
                 self._timeouts.slowest_round = max(self._timeouts.slowest_round, took)
                 generation.since, generation.warned = self.run.now, False
+                self._watch_pace(generation, gained, took)
         if event.delta is not None and event.round > self.round:
             self.unsettled |= self.round == generation.first_round or self.run.policy.standby
             self.round = event.round
             self.run.budget.refund()
             self.run.commands.append(Keep(event.round, event.delta))
+
+    def _watch_pace(self, generation: Generation, rounds: int, seconds: float) -> None:
+        order = self._order
+        # The pace is read from a rank's thread, which says nothing of a GPU.
+        if order.last_round is not None and not (self.run.policy.gpus or generation.move):
+            outlook = Outlook(self.number, order.last_round - generation.reached, order.threads)
+            self.unsettled |= self.stragglers.gain(rounds, seconds, outlook)
 
     def _count_halted(self, generation: Generation, event: protocol.Halted) -> None:
         generation.awaited.discard(event.worker)
@@ -212,12 +228,16 @@ class RankJob(Job):
             self._movable_since = self.run.now
         vacated = sorted(set(generation.hosts) - set(hosts))
         draining = [worker for worker in vacated if self.run.roster[worker].draining]
+        givers = sorted(Counter(generation.hosts) - Counter(hosts))
+        slow = [worker for worker in givers if self.run.roster[worker].speed < 1]
         if draining:
             generation.move = f"worker {draining[0]}'s node is draining"
-        elif dict(enumerate(hosts)) == self.planner.target or self._has_lingered:
-            generation.move = f"spreading the ranks over {len(set(hosts))} workers"
-        else:
+        elif dict(enumerate(hosts)) != self.planner.target and not self._has_lingered:
             return
+        elif slow:
+            generation.move = f"worker {slow[0]} is slow"
+        else:
+            generation.move = f"spreading the ranks over {len(set(hosts))} workers"
         self._movable_since = None
         self.run.commands.append(Pause(generation.hosts[0], generation.number))
 
@@ -256,9 +276,17 @@ class RankJob(Job):
         if (outage := self.run.outage) and not outage.planned and generation.formed:
             unfinished = len(generation.paused) < self._order.ranks
             outage.rounds_redone += max(generation.reached - self.round, unfinished)
-        for worker in generation.worn:
+        worn = dict.fromkeys(generation.worn, "too many of its threads are stuck in XGBoost")
+        if self.run.policy.gpus and not self._left_together(generation):
+            # XGBoost gives NCCL up only at its timeout, and no socket of ours can wake it.
+            worn |= dict.fromkeys(generation.hosts, "its GPU may be stuck in NCCL")
+        for worker, reason in worn.items():
             if worker in self.run.roster and (self.keeps_ranks or not self._over):
-                self._release(worker, "too many of its threads are stuck in XGBoost")
+                self._release(worker, reason)
+
+    def _left_together(self, generation: Generation) -> bool:
+        """Whether no rank can have been left waiting for another. Pauses and ends are voted on."""
+        return len(generation.hosts) == 1 or bool(generation.paused or self.results)
 
     def _blame(self, generation: Generation) -> None:
         if generation.deaths:
@@ -267,12 +295,23 @@ class RankJob(Job):
             )
         elif generation.timed_out and generation.stuck:
             self.fail(self._stuck_error(generation))
+        elif generation.symptom and (slow := self._slow_hosts(generation)):
+            # If it is throttled by signals, it cannot connect: they make XGBoost's `recv` fail.
+            for worker in slow:
+                self._release(worker, "it is slow, and the ranks could not connect")
+            ranks = [rank for worker in slow for rank in generation.ranks_on(worker)]
+            self.interrupt(f"worker {slow[0]} is slow", ranks, generation.since, planned=True)
         elif generation.symptom:
             self.charge([generation.symptom])
         else:
             hosts = self.planner.ready() or generation.hosts
             moved = [rank for rank, host in enumerate(hosts) if host != generation.hosts[rank]]
             self.interrupt(generation.move or "", moved, generation.since, planned=True)
+
+    def _slow_hosts(self, generation: Generation) -> list[int]:
+        """The slow workers of a generation that has failed to form."""
+        hosts = () if generation.formed else sorted(set(generation.hosts))
+        return [worker for worker in hosts if self.run.roster[worker].speed < 1]
 
     def _stuck_error(self, generation: Generation) -> UserCodeError:
         return UserCodeError(

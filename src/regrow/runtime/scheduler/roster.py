@@ -28,6 +28,12 @@ class Policy:
     port_seconds: float = 0
     """How long ranks may need to wait for a free port."""
     recovery: Recovery = field(default_factory=Recovery)
+    spares: int = 0
+    gpus: bool = False
+
+    def may_crowd(self, ranks: int) -> bool:
+        """Whether the user has allowed for a worker with more than its even share of the ranks."""
+        return self.minimum < self.maximum or self.standby or ranks > self.count
 
 
 def default_ranks(workers: Workers) -> int:
@@ -58,7 +64,10 @@ class Member:
     welcome: float
     """When it may take ranks that others could keep."""
     newcomer: bool
+    cpus: int
     draining: bool = False
+    speed: float = 1
+    """Its speed as placements take it. That changes only when a move is worth its cost."""
 
 
 class Roster(dict[int, Member]):
@@ -81,7 +90,8 @@ class Roster(dict[int, Member]):
         if now - self._last_flap > 5 * FLAP_SECONDS:
             self._flaps = 0
         probation = min(2**self._flaps, FLAP_SECONDS) if self._flaps > 1 else 0
-        self[worker] = Member(node, node_bytes, now, now, now + probation, not self.coming)
+        cpus = self._policy.threads
+        self[worker] = Member(node, node_bytes, now, now, now + probation, not self.coming, cpus)
         self.coming = max(0, self.coming - 1)
 
     def note_host_lost(self, member: Member, now: float) -> None:
@@ -104,7 +114,9 @@ class Roster(dict[int, Member]):
                 m.node,
                 own,
                 room(m.node_bytes, on_node[m.node]),
-                m.draining or now < m.welcome,
+                reluctant=m.draining or now < m.welcome,
+                speed=m.speed,
+                size=m.cpus / self._policy.threads,
             )
             for worker, m in self.items()
         ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -44,4 +45,7 @@ class WorkerConfig:
         finally:
             gc.freeze()  # So the collection after each generation is quick.
             gc.enable()
-        return Worker(self, number)
+        worker = Worker(self, number)
+        if sys.platform == "linux":
+            worker.measure_pace()
+        return worker

@@ -15,8 +15,9 @@ from regrow.runtime import protocol
 from regrow.runtime.failure import Failure, ends_worker, user_code
 from regrow.runtime.protocol import Delta
 from regrow.runtime.threads import RankThread
-from regrow.runtime.worker.channel import Context, Interrupted, Paused, RankChannel, current
+from regrow.runtime.worker.channel import Context, Paused, RankChannel, current
 from regrow.runtime.worker.config import WorkerConfig
+from regrow.runtime.worker.faults import unthrottled
 from regrow.runtime.worker.shards import ShardEntry
 from regrow.xgb import communicator, sockets
 from regrow.xgb.sockets import CollectiveSockets
@@ -49,6 +50,7 @@ class GenerationRunner:
         self._joining = set(start.ports)
         self._connect_by = time.monotonic() + config.silence_seconds
         self._cpu_at_start: dict[int, float] = {}
+        self._struck = {rank: threading.Event() for rank in start.ports}
         self._channels = {rank: self._channel(rank) for rank in start.ports}
         self.threads: dict[int, RankThread] = {}
         for rank in start.ports:
@@ -60,6 +62,14 @@ class GenerationRunner:
     def pause(self) -> None:
         for channel in self._channels.values():
             channel.wants_pause = True
+
+    def proceed(self, rank: int) -> None:
+        if rank in self._struck:
+            self._struck[rank].set()
+
+    @property
+    def is_formed(self) -> bool:
+        return not self._joining
 
     def health(self) -> list[protocol.Event]:
         """What the driver learns with each heartbeat."""
@@ -79,6 +89,8 @@ class GenerationRunner:
         with self._lock:
             self._halted.set()
             self._sockets.sever()
+        for struck in self._struck.values():
+            struck.set()
         deadline = time.monotonic() + GRACE_SECONDS
         for thread in self.threads.values():
             thread.join(max(0, deadline - time.monotonic()))
@@ -104,12 +116,15 @@ class GenerationRunner:
                 post(protocol.Trusted(*who, round_, delta))
 
         def on_round(round_: int) -> None:
-            if round_ >= fault_round:
-                post(protocol.AwaitingFault(self._worker, rank))
-                self._halted.wait()
-                raise Interrupted
+            while fault_rounds and round_ >= fault_rounds[0]:
+                del fault_rounds[0]
+                self._struck[rank].clear()
+                self._channels[rank].check()
+                post(protocol.AwaitingFault(self._worker, rank, round_))
+                self._struck[rank].wait()
+                self._channels[rank].check()
 
-        fault_round = self._start.fault_rounds.get(rank, math.inf)
+        fault_rounds = sorted(self._start.fault_rounds.get(rank, ()))
         return RankChannel(
             rank,
             len(self._start.hosts),
@@ -155,7 +170,8 @@ class GenerationRunner:
         if allowed is not None:
             port = sockets.free_port(allowed, ipv6=":" in tracker.host, halted=self._halted)
         self._channels[rank].check()
-        communicator.join(tracker, rank, port)
+        with unthrottled():
+            communicator.join(tracker, rank, port)
         self._sockets.claim()
         with self._lock:
             self._channels[rank].check()

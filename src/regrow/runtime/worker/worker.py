@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import queue
-import signal
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -17,9 +15,10 @@ from regrow.progress import note_progress, on_progress
 from regrow.runtime import protocol
 from regrow.runtime.failure import Failure, ends_worker
 from regrow.runtime.threads import RankThread, drain, spawn
-from regrow.runtime.worker import usage
+from regrow.runtime.worker import faults, usage
 from regrow.runtime.worker.config import WorkerConfig
 from regrow.runtime.worker.generation import GenerationRunner
+from regrow.runtime.worker.pace import PaceMeter
 from regrow.runtime.worker.shards import ShardStore
 
 
@@ -44,6 +43,15 @@ class Worker:
         self._runner: GenerationRunner | None = None
         self._abandoned: list[RankThread] = []
 
+    def measure_pace(self) -> None:
+        """Report the ranks' pace from now on, for as long as the process lives."""
+        meter = PaceMeter(self._number, self._events.put)
+        spawn("pace", partial(meter.watch, self._training))
+
+    def _training(self) -> dict[int, RankThread]:
+        runner = self._runner
+        return runner.threads if runner and runner.is_formed else {}
+
     def receive(self, command: protocol.Command) -> None:
         runner = self._runner
         match command:
@@ -66,10 +74,10 @@ class Worker:
                 spawn("halt", partial(self._halt, runner, command.since))
             case protocol.Halt():
                 self._events.put(protocol.Halted(self._number, command.generation))
-            case protocol.InjectFault("exit"):
-                os._exit(1)
-            case protocol.InjectFault(action):
-                os.kill(os.getpid(), signal.SIGKILL if action == "kill" else signal.SIGSTOP)
+            case protocol.InjectFault():
+                faults.suffer(command.fault)
+            case protocol.Proceed() if runner:
+                runner.proceed(command.rank)
 
     def report(self) -> list[protocol.Event]:
         events = drain(self._events, min(1, self._config.silence_seconds / 5))
