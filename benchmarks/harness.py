@@ -93,6 +93,13 @@ def on_loopback(folder):
     }
 
 
+def run_on_loopback(module):
+    """Call the module's `main` in a new process, since Ray reads some settings on import."""
+    with tempfile.TemporaryDirectory(prefix="rb", dir="/tmp") as home:
+        command = [sys.executable, "-c", f"from benchmarks.{module} import main; main()"]
+        return subprocess.run([*command, *sys.argv[1:]], env=on_loopback(Path(home))).returncode
+
+
 def _watch(process, folder, trial, first_measures):
     """The peak PSS of all processes less the idle cluster's, and that of the largest one."""
     deadline, storm = time.time() + LIMIT_SECONDS, trial.storm

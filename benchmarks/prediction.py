@@ -6,7 +6,6 @@ Both sides read the Parquet files. regrow's time includes starting its workers, 
 """
 
 import argparse
-import subprocess
 import sys
 import tempfile
 import time
@@ -18,7 +17,7 @@ import pyarrow.parquet as pq
 import xgboost
 
 import regrow
-from benchmarks.harness import on_loopback
+from benchmarks.harness import run_on_loopback
 from regrow.cluster import connection
 
 FEATURES = 40
@@ -74,12 +73,5 @@ def main():
             )
 
 
-def main_on_loopback():
-    """In a new process, because Ray reads some of its settings when it is imported."""
-    with tempfile.TemporaryDirectory(prefix="rb", dir="/tmp") as home:
-        command = [sys.executable, "-c", "from benchmarks.prediction import main; main()"]
-        return subprocess.run([*command, *sys.argv[1:]], env=on_loopback(Path(home))).returncode
-
-
 if __name__ == "__main__":
-    sys.exit(main_on_loopback())
+    sys.exit(run_on_loopback("prediction"))

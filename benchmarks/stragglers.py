@@ -5,17 +5,14 @@ python -m benchmarks.stragglers [spare] [mixed] [meter]
 
 import os
 import statistics
-import subprocess
 import sys
-import tempfile
 import threading
 import time
-from pathlib import Path
 
 import psutil
 
 import regrow
-from benchmarks.harness import on_loopback
+from benchmarks.harness import run_on_loopback
 from benchmarks.workloads import PARAMS, WORKLOADS
 from regrow.chaos import Slow
 from regrow.runtime.threads import RankThread
@@ -116,7 +113,4 @@ def main():
 
 
 if __name__ == "__main__":
-    # In a new process, because Ray reads some of its settings when it is imported.
-    with tempfile.TemporaryDirectory(prefix="rb", dir="/tmp") as home:
-        command = [sys.executable, "-c", "from benchmarks.stragglers import main; main()"]
-        sys.exit(subprocess.run([*command, *sys.argv[1:]], env=on_loopback(Path(home))).returncode)
+    sys.exit(run_on_loopback("stragglers"))

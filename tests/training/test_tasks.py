@@ -154,6 +154,32 @@ def test_constraints_name_features_and_categories_need_no_encoding():
     np.testing.assert_array_equal(result.booster.inplace_predict(typed), expected)
 
 
+@pytest.mark.parametrize("most", [10**6, 1000], ids=["exact", "thinned"])
+def test_the_ranks_share_the_auc_of_a_large_set_and_stop_on_it_through_a_kill(most, monkeypatch):
+    monkeypatch.setattr("regrow.boosting.rank.metrics.LEAST_SHARED", 100)
+    monkeypatch.setattr("regrow.boosting.rank.metrics.MOST_GATHERED", most)
+    params = {"objective": "binary:logistic", "eval_metric": ["logloss", "aucpr", "auc"], "eta": 1}
+    features, signal = support.rows(1500, seed=1, width=X.shape[1])
+    options, events, expected = {"early_stopping_rounds": 4}, support.Events(), {}
+    result = train(
+        params,
+        regrow.Data(X, SIGNAL > 0),
+        50,
+        evals=[(regrow.Data(features, signal > 0), "valid")],
+        workers=regrow.Workers(1, ranks=3),
+        chaos=[Kill(0, round=3)] if most > 1000 else [],
+        on_event=events,
+        **options,
+    )
+    matrix = xgboost.QuantileDMatrix(X, SIGNAL > 0)
+    valid = [(xgboost.QuantileDMatrix(features, signal > 0, ref=matrix), "valid")]
+    xgboost.train(params, matrix, 50, evals=valid, evals_result=expected, **options)
+
+    assert (len(result.recoveries), events.warnings()) == (most > 1000, [])
+    for name, values in expected["valid"].items():
+        assert result.history["valid"][name] == pytest.approx(values, rel=1e-11)
+
+
 def test_a_set_too_large_to_gather_is_averaged_with_a_warning(monkeypatch):
     monkeypatch.setattr("regrow.boosting.rank.metrics.MOST_GATHERED", 1000)
     data, events = regrow.Data(X, SIGNAL), support.Events()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from xgboost import Booster
@@ -42,6 +42,8 @@ class Evaluation:
     """
     gathered: bool
     """Whether rank 0 scores all its rows, because a sum over ranks would not be exact."""
+    curves: Literal["exact", "thinned"] | None = None
+    """How the ranks share the work of AUC and AUCPR instead, if the labels let them."""
 
 
 @dataclass(frozen=True)

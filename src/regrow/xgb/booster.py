@@ -6,7 +6,7 @@ import json
 import os
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -124,6 +124,18 @@ def setting(booster: Booster, name: str) -> str:
     """The value that the booster has in effect for one of the parameters in `_PLACES`."""
     section, key = _PLACES[name]
     return str(json.loads(booster.save_config())["learner"][section][key])
+
+
+def leave_out_metrics(booster: Booster, names: Collection[str]) -> None:
+    """Make the booster score only its other metrics, and predict what those metrics would get."""
+    config = json.loads(booster.save_config())
+    learner = config["learner"]
+    learner["metrics"] = [metric for metric in learner["metrics"] if metric["name"] not in names]
+    learner["learner_train_param"]["disable_default_eval_metric"] = "1"
+    booster.load_config(json.dumps(config))
+    if learner["objective"]["name"] == "multi:softmax":
+        booster.set_param("objective", "multi:softprob")
+    booster.save_config()
 
 
 def parse_scores(line: str) -> dict[str, float]:

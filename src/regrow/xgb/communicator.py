@@ -69,7 +69,7 @@ def vote(*flags: bool) -> list[bool]:
     return [count > 0 for count in counts]
 
 
-def gather(part: bytes) -> list[memoryview]:
+def gather(part: bytes | memoryview) -> list[memoryview]:
     """Every rank's bytes, in rank order. Not to be trusted until a vote has followed."""
     rank = collective.get_rank()
     sizes = np.zeros(collective.get_world_size() + 1, np.int64)
@@ -81,7 +81,7 @@ def gather(part: bytes) -> list[memoryview]:
     return [merged[start:stop] for start, stop in itertools.pairwise(edges)]
 
 
-def gather_trusted(part: bytes) -> list[memoryview]:
+def gather_trusted(part: bytes | memoryview) -> list[memoryview]:
     """As `gather`, with the vote."""
     parts = gather(part)
     vote()

@@ -53,6 +53,11 @@ class ResolvedParams:
         return [name for name in self.metrics if not is_additive(name)]
 
 
+def is_additive_over_queries(metric: str) -> bool:
+    """Whether the metric is a weighted mean over query groups, if the rows have any."""
+    return bool(re.fullmatch(r"(ndcg|map|pre)(@\d+)?-?|auc|aucpr", metric))
+
+
 def is_additive(metric: str) -> bool:
     """Whether the metric is a weighted mean over rows, or the root of one."""
     return bool(_ADDITIVE.fullmatch(metric))

@@ -140,7 +140,7 @@ class DataShape:
 
     def _gathered(self, fit: FitShape, outputs: int) -> int:
         scored = [self.rows[0]] * fit.folds or self.scored_rows
-        rows = sum(each for each in scored if each <= MOST_GATHERED) if fit.gathers else 0
+        rows = sum(n if n <= MOST_GATHERED else MOST_GATHERED // 2 for n in scored) * fit.gathers
         return rows * (_GATHERED_ROW_BYTES + _GATHERED_OUTPUT_BYTES * outputs)
 
 

@@ -11,6 +11,7 @@ from regrow.boosting.driver.preparation import ScannedInputs
 from regrow.boosting.driver.request import FitRequest
 from regrow.boosting.plan import Evaluation, Folds, TrainingPlan, UserCode
 from regrow.boosting.rank import metrics
+from regrow.boosting.rank.curves import CURVES
 from regrow.boosting.rank.program import Boosting
 from regrow.boosting.snapshot import Snapshot
 from regrow.cluster.objects import Shared
@@ -127,7 +128,7 @@ class FitPlanner:
             plan.resolved,
             plain=plain,
             folds=plan.models if plan.folds else 0,
-            gathers=any(each.gathered for each in plan.evaluations),
+            gathers=any(each.gathered or each.curves for each in plan.evaluations),
             any_depth=self._data.is_bounded,
         )
         needs_memory = self._held or not finished
@@ -166,9 +167,16 @@ class FitPlanner:
         self, name: str, matrix: int, rows: Sequence[int], warn: Callable[[str], None]
     ) -> Evaluation:
         inexact = self._request.resolved.inexact_metrics
+        too_large = sum(rows) > metrics.MOST_GATHERED
+        is_large = sum(rows) >= metrics.LEAST_SHARED and all(rows)
+        if inexact and is_large and self._request.custom_metric is None:
+            scored = self._data.train if self.assignment else self._data.inputs[matrix]
+            if scored.groups is not None and all(map(parameters.is_additive_over_queries, inexact)):
+                return Evaluation(name, matrix, gathered=False)
+            if scored.groups is None and set(inexact) <= set(CURVES):
+                return Evaluation(name, matrix, not too_large, "thinned" if too_large else "exact")
         if self._request.custom_metric is not None:
             inexact.append("the custom metric")
-        too_large = sum(rows) > metrics.MOST_GATHERED
         if inexact and too_large:
             warn(
                 f"The evaluation set {name!r} has over {metrics.MOST_GATHERED:,} rows, so "

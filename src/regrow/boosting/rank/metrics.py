@@ -10,16 +10,19 @@ from xgboost import Booster, DMatrix, collective
 from xgboost.core import XGBoostError
 
 from regrow.boosting.plan import Evaluation, TrainingPlan, UserCode
+from regrow.boosting.rank.curves import CURVES, Curves
 from regrow.errors import ConfigError, DataError
 from regrow.runtime.failure import user_code, user_data
 from regrow.xgb import prediction_cache
-from regrow.xgb.booster import Overrides, parse_scores
-from regrow.xgb.communicator import LocalExecutor, from_rank_0, gather_trusted
+from regrow.xgb.booster import Overrides, leave_out_metrics, parse_scores
+from regrow.xgb.communicator import LocalExecutor, from_rank_0, gather_trusted, vote
 from regrow.xgb.forest import Forest
-from regrow.xgb.matrix import gather_labels
+from regrow.xgb.matrix import RowFields, gather_labels
 
 MOST_GATHERED = 20_000_000
 """The most rows of one set whose predictions are sent to rank 0 in each round."""
+LEAST_SHARED = 50_000
+"""Rank 0 scores a smaller set sooner than the ranks can share the work."""
 DIGITS = 13
 """The last digits of a sum depend on the number of threads, and must not decide a tie."""
 
@@ -40,24 +43,42 @@ class Evaluator:
         self._metric = None if code.custom_metric is None else _guarded(code.custom_metric)
         # The drop-in for xgboost_ray asks for margins, which XGBoost once gave to `feval`.
         self._output_margin = code.obj is not None or hasattr(code.custom_metric, "takes_margins")
-        self._gathered = {
-            index: gather_labels(matrices[index], plan.encoding.width)
-            for index in sorted({each.matrix for each in plan.evaluations if each.gathered})
-        }
-        self._scorer: tuple[Overrides, Booster] | None = None
+        self._shared: dict[int, tuple[DMatrix, Curves]] = {}
+        self._gathered: dict[int, DMatrix | None] = {}
+        for index, each in {each.matrix: each for each in plan.evaluations}.items():
+            exact = each.curves == "exact"
+            if each.curves and (shared := self._share(matrices[index], exact=exact)):
+                self._shared[index] = shared
+            elif each.gathered:
+                self._gathered[index] = gather_labels(matrices[index], plan.encoding.width)
+        self._scorers: dict[bool, tuple[Overrides, Booster]] = {}
+
+    def _share(self, matrix: DMatrix, *, exact: bool) -> tuple[DMatrix, Curves] | None:
+        """Labels that are neither shares nor classes are left to XGBoost."""
+        fields = RowFields.of(matrix)
+        labels, classes = fields.values["label"], self._plan.resolved.outputs
+        suits = labels.shape == (fields.rows,) and 0 <= labels.min() <= labels.max() <= max(
+            1, classes - 1
+        )
+        if vote(not suits)[0]:
+            return None
+        own = fields.featureless(self._plan.encoding.width)
+        return own, Curves(labels, fields.values["weight"], exact=exact)
 
     def score(
         self, evaluation: Evaluation, booster: Booster, epoch: int, overrides: Overrides
     ) -> dict[str, float]:
         matrix = self._matrices[evaluation.matrix]
-        if not evaluation.gathered:
+        if not (evaluation.gathered or evaluation.matrix in self._shared):
             return self._score_apart(matrix, booster, epoch)
         return self.score_margins(evaluation, margins_of(booster, matrix), epoch, overrides)
 
     def score_margins(
         self, evaluation: Evaluation, margins: np.ndarray, epoch: int, overrides: Overrides
     ) -> dict[str, float]:
-        """Unless the set is gathered, its matrix must have no features: it takes the margins."""
+        """If XGBoost scores the set by itself, its matrix takes the margins: it has no features."""
+        if shared := self._shared.get(evaluation.matrix):
+            return self._score_together(*shared, margins, epoch, overrides)
         if not evaluation.gathered:
             own = self._matrices[evaluation.matrix]
             scorer = self._executor(lambda: self._scorer_for(own, margins, overrides))
@@ -71,6 +92,19 @@ class Evaluator:
 
         return from_rank_0(lambda: self._executor(score))
 
+    def _score_together(
+        self, own: DMatrix, curves: Curves, margins: np.ndarray, epoch: int, overrides: Overrides
+    ) -> dict[str, float]:
+        names = self._plan.resolved.metrics
+        scorer = self._executor(lambda: self._scorer_for(own, margins, overrides, curves=False))
+        with user_data():
+            chances = scorer.predict(own, validate_features=False)
+        values = curves.score(chances, [name for name in CURVES if name in names])
+        if set(names) == values.keys():
+            return {name: values[name] for name in names}
+        others = iter(self._evaluate(scorer, own, epoch).items())
+        return dict((n, values[n]) if n in values else next(others) for n in names)
+
     def _score_apart(self, matrix: DMatrix, booster: Booster, epoch: int) -> dict[str, float]:
         values = self._evaluate(booster, matrix, epoch)
         if self._metric is None:
@@ -80,13 +114,17 @@ class Evaluator:
         sums = collective.allreduce(sums, collective.Op.SUM)
         return dict(zip(values, sums[1:] / sums[0], strict=True))
 
-    def _scorer_for(self, matrix: DMatrix, margins: np.ndarray, overrides: Overrides) -> Booster:
+    def _scorer_for(
+        self, matrix: DMatrix, margins: np.ndarray, overrides: Overrides, *, curves: bool = True
+    ) -> Booster:
         """Give the matrix these margins, and return a booster that predicts just them."""
-        if self._scorer is None or self._scorer[0] != overrides:
-            self._scorer = overrides, self._treeless(matrix, overrides)
+        if curves not in self._scorers or self._scorers[curves][0] != overrides:
+            self._scorers[curves] = overrides, self._treeless(matrix, overrides)
+            if not curves:
+                leave_out_metrics(self._scorers[curves][1], CURVES)
         if matrix.num_row():
             matrix.set_base_margin(margins.reshape(matrix.num_row(), -1))
-        return self._scorer[1]
+        return self._scorers[curves][1]
 
     def _treeless(self, matrix: DMatrix, overrides: Overrides) -> Booster:
         """A booster with no trees predicts the base margin, so it can score any margins."""
