@@ -16,6 +16,7 @@ from regrow.cluster.installation import installation
 from regrow.errors import ConfigError
 from regrow.xgb import errors, is_inside_xgboost, parameters, version
 from regrow.xgb.booster import BoosterConfig, LazyBooster, parse_scores, setting
+from regrow.xgb.forest import Forest
 from regrow.xgb.matrix import BatchIterator, RowFields
 from tests.support import rows
 
@@ -45,6 +46,13 @@ def resolve(**params):
 )
 def test_the_saved_configuration_tells_what_parameters_come_to(params, field, value):
     assert getattr(resolve(**params), field) == value, f"save_config tells {field} in another way"
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*not used")
+@pytest.mark.parametrize("params", [{}, {"rate_drop": 0.5}, {"one_drop": 1}, {"skip_drop": 0.5}])
+def test_a_model_whose_trees_have_weights_is_known_by_its_parameters(params):
+    model = xgboost.train(params, xgboost.DMatrix(FEATURES, SIGNAL), 2).save_raw()
+    assert resolve(**params).dropout == Forest.of(model).has_dropout, "It would lose the weights."
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,8 @@ from regrow.xgb.errors import explain
 
 Params = Mapping[str, Any] | Sequence[tuple[str, Any]]
 
-DROPOUT = ("rate_drop", "one_drop")
+DROPOUT = ("rate_drop", "one_drop", "skip_drop")
+"""With any of these, XGBoost keeps a weight for each tree, even if it never drops one."""
 _CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 _SEVERAL_OUTPUTS = {"num_class", "quantile_alpha", "expectile_alpha"}
 _SAMPLING = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
