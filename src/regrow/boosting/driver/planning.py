@@ -173,7 +173,8 @@ class FitPlanner:
             scored = self._data.train if self.assignment else self._data.inputs[matrix]
             if scored.groups is not None and all(map(parameters.is_additive_over_queries, inexact)):
                 return Evaluation(name, matrix, gathered=False)
-            if scored.groups is None and set(inexact) <= set(CURVES):
+            label = scored.layout.roles.get("label")
+            if scored.groups is None and set(inexact) <= set(CURVES) and label and label.width == 1:
                 return Evaluation(name, matrix, not too_large, "thinned" if too_large else "exact")
         if self._request.custom_metric is not None:
             inexact.append("the custom metric")
