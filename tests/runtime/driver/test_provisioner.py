@@ -267,3 +267,20 @@ def test_the_search_for_relief_ends_when_the_slow_worker(ending, cluster):
         cluster.provisioner.slow.clear()
     assert [actor.place.node for actor in cluster.step()] == ["a"] * (ending == "dies")
     assert relief.killed
+
+
+def test_a_run_gives_way_only_if_it_has_lost_the_room_of_a_worker(cluster, monkeypatch):
+    monkeypatch.setattr(provisioner.Standoff, "is_lost", lambda _: True)
+    first, survivor = cluster.running(Workers(2))
+    cluster.release(first)
+    cluster.provisioner.is_short = True
+    cluster.step()
+    (away,) = cluster.step(HOME_SECONDS)
+    assert not survivor.killed, "a group keeps the room for the replacement"
+
+    away.start_on("c")
+    cluster.step()
+    cluster.release(away)  # It had no group, so its room goes to whoever has waited longest.
+    cluster.step()
+    assert cluster.events.waiting(protocol.Recalled) == [protocol.Recalled(survivor.number)]
+    assert survivor.killed

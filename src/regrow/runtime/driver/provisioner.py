@@ -262,9 +262,10 @@ class Provisioner:
 
     def _give_way(self) -> None:
         """Give up all workers if another run that cannot go on has the better claim to them."""
-        homes = sum(slot.home is not None for slot in self._all_slots)
+        # A home with no group reserves nothing, so another run may have taken that room.
+        held = sum(bool(slot.worker or slot.group) for slot in self._all_slots)
         needed = self.spec.workers.minimum or self.spec.workers.count
-        if not (self.is_short and 0 < homes < needed and self.spec.group is None):
+        if not (self.is_short and 0 < held < needed and self.spec.group is None):
             self._standoff.end()
         elif self._standoff.is_lost():
             self.warn(
