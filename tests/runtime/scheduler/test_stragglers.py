@@ -83,6 +83,14 @@ def test_a_fixed_run_with_nowhere_to_go_says_so_once_and_stops_asking_when_it_is
     assert [each.wanted for each in story.asked] == [True, False]
 
 
+def test_a_job_that_ends_early_stops_asking(seed):
+    blows = Blow("slow"), Blow("stop", delay=60)
+    scenario = training(Workers(3), *blows, rounds=200, has_room=False, seed=seed)
+    trace = simulate(paced(scenario)).trace
+
+    assert [item.wanted for _, item in trace if isinstance(item, protocol.Relieve)] == [True, False]
+
+
 def test_a_worker_of_twice_the_speed_holds_twice_the_ranks_for_as_long_as_that_lasts(seed):
     slow = Story(ELASTIC, Blow("slow_cores"), seed=seed)
     assert len(slow.moves) == 1

@@ -173,6 +173,7 @@ class RankJob(Job):
         if self._over and self.generation is None:
             if not self.keeps_ranks:
                 self.planner.copies.keep_only(())
+                self.stragglers.end()
             self.finish()
 
     def _wind_down(self) -> None:

@@ -80,6 +80,10 @@ class StragglerWatch:
         self._told = set()  # Each call has its own journal.
         self._earlier_rounds = self._rounds
 
+    def end(self) -> None:
+        """Stop asking for machines. The workers may stay for other ranks, with another watch."""
+        self._relieve(set())
+
     def begin_generation(self, hosts: Sequence[int]) -> None:
         if (ranks := ranks_by_worker(enumerate(hosts))) != self._ranks:
             self._ranks = ranks
