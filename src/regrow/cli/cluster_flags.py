@@ -48,8 +48,8 @@ class WorkerFlags:
         round_seconds: When a round counts as stuck though all workers answer. Left out, 20 times
             the slowest round so far, and at least 30 minutes.
         checkpoint_seconds: How often to write a checkpoint to the run directory.
-        avoid_stragglers: Move ranks off a worker that the others wait for. It is on unless set to
-            false.
+        avoid_stragglers: Move ranks off a worker that the others wait for. To turn that off,
+            write --avoid-stragglers=false.
     """
 
     workers: int | None = None
