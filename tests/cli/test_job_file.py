@@ -42,6 +42,7 @@ wait-seconds = 60
 silence-seconds = 5
 round-seconds = 90
 checkpoint-seconds = 2.5
+avoid-stragglers = false
 tracker-host = "head"
 tracker-ports = "9000-9003"
 worker-ports = [9100, 9199]
@@ -80,7 +81,7 @@ def test_the_keys_reach_every_setting(call):
     assert got.workers == regrow.Workers(
         4, **sizes, cpus=2, memory=3 * 2**29, resources={"ssd": 1}, placement="pack"
     )
-    assert dataclasses.astuple(got.recovery) == (0, 60, 5, 90, 2.5)
+    assert dataclasses.astuple(got.recovery) == (0, 60, 5, 90, 2.5, False)
     assert dataclasses.astuple(got.network) == ("head", range(9000, 9004), range(9100, 9200))
     assert (got.xgb_model, got.maximize, got.verbose_eval) == ("old.ubj", False, 50)
     assert got.external_memory == "scratch"

@@ -76,7 +76,7 @@ def test_each_call_to_ray_may_fail_once(monkeypatch, caplog):
 
     raised = [
         failing(monkeypatch, groups, "placement_group_table", {0}),
-        failing(monkeypatch, groups, "_pin", {0}),
+        failing(monkeypatch, groups.PlacementGroups, "make_on", {0}),
         failing(monkeypatch, groups, "remove_placement_group", {0}),
         failing(monkeypatch, handle.WorkerHandle, "__init__", {0}),
         failing(monkeypatch, handle.WorkerHandle, "kill", {0}),

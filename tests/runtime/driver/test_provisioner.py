@@ -136,6 +136,16 @@ def test_when_the_node_is_in_doubt_another_is_tried_at_once(cluster):
     assert not cluster.events.waiting(protocol.StartFailed), "that is still the same fault"
 
 
+def test_a_candidate_that_ray_sent_to_a_dead_node_is_no_failure(cluster):
+    dead, _ = cluster.running(Workers(2))
+    cluster.release(dead, suspect=True)
+    away, _ = cluster.step()
+    away.hello.set_exception(RuntimeError("The actor died because its node has died."))
+    (another,) = cluster.step()
+    assert another.place.avoid == {"a"}
+    assert not cluster.events.waiting(protocol.StartFailed)
+
+
 def test_a_node_that_ray_has_given_up_is_not_tried(cluster):
     dead, _ = cluster.running(Workers(2, placement="strict_spread"))
     del cluster.nodes["a"]

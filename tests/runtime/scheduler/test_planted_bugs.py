@@ -139,7 +139,7 @@ BUGS = {
     "a cancel is lost": Bug(
         Scheduler,
         "_handle",
-        "self._cancels[event.job] = event.error",
+        "self._cancels[event.job] = event",
         "pass",
         "slow to come|outlived its cancelling",
     ),

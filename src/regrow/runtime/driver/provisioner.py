@@ -132,10 +132,12 @@ class Provisioner:
 
     def _meet(self, slot: WorkerSlot, handle: WorkerHandle) -> None:
         if error := handle.hello.exception():
+            cause, node_in_doubt = describe_death(error)
             if raised_by_regrow(error):
                 self.post(protocol.Crashed(error))
-            elif not (slot.suspect and handle is slot.at_home):
-                self.post(protocol.StartFailed(describe_death(error)[0]))
+            # Ray sends actors to a dead node until it has noticed, which is no new failure.
+            elif not (node_in_doubt or (slot.suspect and handle is slot.at_home)):
+                self.post(protocol.StartFailed(cause))
             slot.dismiss(handle)
             slot.retry_after = time.monotonic() + min(2**slot.failures - 1, 30)
             slot.failures += 1
