@@ -12,6 +12,9 @@ from xgboost.callback import LearningRateScheduler, TrainingCallback
 
 import regrow
 from regrow.chaos import AtRandom, Exit, Freeze, Kill
+from regrow.runtime import protocol
+from regrow.runtime.driver.pool import ActorPool
+from regrow.runtime.scheduler import backups
 from tests import support
 from tests.support import BINARY, Events, Script, assert_same, train, undisturbed
 from tests.training.callbacks import After, first_time, sigkill, sigkill_together, witness
@@ -58,6 +61,31 @@ def test_a_restart_after_every_round(expected):
     workers = regrow.Workers(2, spares=1)
     result = train(BINARY, DATA, 20, evals=EVALS, workers=workers, chaos=chaos)
     assert len(result.recoveries) == 9
+    assert_same(result, expected)
+
+
+@pytest.mark.core
+def test_a_replacement_goes_on_from_the_margins_that_another_worker_kept(expected, monkeypatch):
+    monkeypatch.setattr(backups, "BACKUP_SECONDS", 0)
+    monkeypatch.setattr(backups, "BACKUP_ROUNDS", 4)
+
+    fetched, tell = [], ActorPool.tell
+
+    def watch(pool, worker, command):
+        if isinstance(command, protocol.Load) and command.exported:
+            fetched.append(command.exported)
+        tell(pool, worker, command)
+
+    def count_rounds(event):
+        while event["kind"] == "loaded" and fetched:
+            rounds.extend(each.round for each in fetched.pop().get())
+
+    monkeypatch.setattr(ActorPool, "tell", watch)
+    rounds, slowly = [], After(lambda *_: time.sleep(0.1))
+    options = {"evals": EVALS, "callbacks": [slowly], "on_event": count_rounds}
+    result = train(BINARY, DATA, 20, workers=2, chaos=[Kill(1, round=19)], **options)
+    assert len(rounds) == 2, "one for each matrix"
+    assert min(rounds) >= 4
     assert_same(result, expected)
 
 

@@ -83,6 +83,8 @@ class RanksSubmitted(Event):
     """Where the job ends at the latest. Only if that is known does it leave slow workers."""
     threads: int = 1
     """Each rank's."""
+    backs_up: bool = False
+    """Whether a rank's export is worth keeping on another worker."""
 
 
 class Cancelled(Event):
@@ -312,7 +314,16 @@ class Load(Command):
     program: Shared[Program] = _attached()
     state: Shared[State] = _attached()
     exported: PendingResult | None = _attached()
-    """From the worker that runs the rank meanwhile."""
+    """From the worker that runs the rank meanwhile, or else from the one that has its backup."""
+
+
+class BackUp(Command):
+    """Keep the latest exports of these ranks, which other workers run, and of no others."""
+
+    worker: int
+    ranks: tuple[int, ...]
+    job: int = _attached()
+    exports: Mapping[int, PendingResult | None] = _attached()
 
 
 class Drop(Command):

@@ -163,6 +163,7 @@ class Fit:
             base_bytes=need.base,
             last_round=plan.rounds,
             threads=threads,
+            backs_up=plan.uses_margins,
         )
         job.on_message = lambda rank, item: journal.note(events.RankMessage(rank, item))
         if not plan.folds:

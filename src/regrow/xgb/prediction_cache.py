@@ -29,7 +29,10 @@ def absorb(booster: Booster, matrix: DMatrix, outputs: int, clear: Callable[[], 
 
     `clear` must remove the matrix's base margin.
     """
-    margins_of(booster, matrix)
+    rounds = booster.num_boosted_rounds()
+    if matrix.num_row():  # A range with no trees gives the same, with no pass over the features.
+        options = {"output_margin": True, "validate_features": False}
+        booster.predict(matrix, iteration_range=(rounds, rounds), **options)
     clear()
     zeros = np.zeros((matrix.num_row(), outputs), np.float32)
-    booster.boost(matrix, booster.num_boosted_rounds(), grad=zeros, hess=zeros + 1)
+    booster.boost(matrix, rounds, grad=zeros, hess=zeros + 1)

@@ -32,6 +32,7 @@ class Referee:
         self.notes: list[protocol.Log] = []
         self.finishes: list[protocol.Finish] = []
         self._tickets: dict[tuple[int, int], int] = {}
+        self._backups: dict[int, tuple[int, ...]] = {}
         self._urgent: set[tuple[int, int]] = set()
         self._failed_loads: list[float] = []
         self._blows: dict[int, object] = {}
@@ -215,6 +216,17 @@ class Referee:
         assert len(copies) * size <= world.scenario.worker_bytes, "a worker is out of memory"
         assert on_node * size <= world.scenario.node_bytes, "a node is out of memory"
 
+    def _backup(self, backup: protocol.BackUp) -> None:
+        world = self.world
+        assert backup.worker in self.present
+        self._backups[backup.worker] = backup.ranks
+        node, nodes = world.workers[backup.worker].node, Counter()
+        nodes.update(world.workers[worker].node for worker in self.present)
+        for host in (world.group.hosts[rank] for rank in backup.ranks):
+            assert host != backup.worker, "a backup would die with its rank"
+            if 2 * max(nodes.values()) <= len(self.present):
+                assert world.workers[host].node != node, "a backup would die with its node"
+
     def _drop(self, drop: protocol.Drop) -> None:
         group = self.world.group
         in_use = group and not self._halted and group.hosts[drop.rank] == drop.worker
@@ -296,6 +308,7 @@ class Referee:
 
     def _finish(self, finish: protocol.Finish) -> None:
         self.finishes.append(finish)
+        assert not any(map(self._backups.get, self.present)), "a backup outlives its job"
         was_stopping, self._stopping = self._stopping, False
         if isinstance(finish.error, Stopped):
             assert was_stopping, "the stopping of an earlier job counted"

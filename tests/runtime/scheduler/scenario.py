@@ -124,7 +124,8 @@ class Scenario:
 
 
 def training(workers: Workers, *blows: Blow, rank_bytes: int = 0, **options) -> Scenario:
-    job = RanksSubmitted(0, workers.ranks or default_ranks(workers), rank_bytes=rank_bytes)
+    ranks = workers.ranks or default_ranks(workers)
+    job = RanksSubmitted(0, ranks, rank_bytes=rank_bytes, backs_up=True)
     return Scenario(workers, (job,), blows, **options)
 
 
@@ -160,7 +161,7 @@ def draw(seed: int) -> Scenario:
     if seed < HOLDING:
         return scenario
     rng, ranks = random.Random(-seed), scenario.jobs[-1].ranks
-    fit = RanksSubmitted(0, ranks, rank_bytes=1)
+    fit = RanksSubmitted(0, ranks, rank_bytes=1, backs_up=True)
     kinds = [fit, fit, fit, replace(fit, round=9), TasksSubmitted(0, 3)]
     jobs = [replace(fit, hold=True), *rng.choices(kinds, k=rng.randint(2, 5))]
     return replace(
@@ -231,7 +232,7 @@ def _draw_jobs(
 ) -> tuple[TasksSubmitted | RanksSubmitted, ...]:
     tasks = [TasksSubmitted(0, rng.randrange(7)) for _ in range(rng.randrange(3))]
     tasks = [TasksSubmitted(0, threads, shares=True) if task.count > 4 else task for task in tasks]
-    train = RanksSubmitted(0, ranks, round=rng.choice([0, 0, 9]), rank_bytes=1)
+    train = RanksSubmitted(0, ranks, round=rng.choice([0, 0, 9]), rank_bytes=1, backs_up=True)
     call = RanksSubmitted(0, ranks, rank_bytes=1, every_result=True)
     rest = rng.choices([[train], [call] * 3, [train, *tasks, train], [call, train]], [7, 1, 1, 1])
     return tuple(replace(job, job=number) for number, job in enumerate([*tasks, *rest[0]]))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
+from regrow.runtime.scheduler.backups import Backups
 from regrow.runtime.scheduler.holding import HoldJob
 from regrow.runtime.scheduler.hosting import Copies, ShardPlanner
 from regrow.runtime.scheduler.job import FailureBudget
@@ -30,6 +31,12 @@ class Bug(NamedTuple):
 
 
 BUGS = {
+    "backups stay after their job": Bug(
+        RankJob, "settle", "self._backups.end()", "pass", "a backup outlives"
+    ),
+    "backups stay on their rank's node": Bug(
+        Backups, "_partners", "max(on_node.values())", "1", "die with its node"
+    ),
     "a fit starts before its ranks are fitted to it": Bug(
         ShardPlanner, "ready", "None if any(stale) else hosts", "hosts", "another job's", HOLDING
     ),

@@ -208,3 +208,10 @@ def test_with_standbys_recovery_reads_nothing_and_they_are_built_again():
     assert len(story.noted("standby_ready")) >= 2
     first_standby = next(load for load in story.told(protocol.Load) if load.background)
     assert story.trace.index(story.told(protocol.Keep)[0]) < story.trace.index(first_standby)
+
+
+def test_each_rank_of_a_long_run_has_a_backup_unless_it_has_a_standby():
+    backups = Story(FIXED, rounds=200).told(protocol.BackUp)
+    assert sorted(rank for backup in backups[:4] for rank in backup.ranks) == [0, 1, 2, 3]
+    with_standby = Story(Workers(4, minimum=2, standby=True), rounds=200)
+    assert not any(backup.ranks for backup in with_standby.told(protocol.BackUp))

@@ -10,6 +10,7 @@ from regrow.runtime.worker.config import WorkerConfig
 from regrow.runtime.worker.function import Commits, Function, FunctionShard
 from regrow.runtime.worker.generation import GenerationRunner
 from regrow.runtime.worker.worker import Worker
+from tests.cluster.runs import eventually
 from tests.runtime.support import TIMEOUT_SECONDS, Local, assert_own_fault, bug
 
 PROGRAM = Local(Function(Local(os.getpid), "getpid"))
@@ -58,3 +59,15 @@ def test_a_bug_in_a_halt_is_regrows_own(worker, start_command, monkeypatch):
     answer(worker, LOAD, protocol.Loaded)
     answer(worker, start_command(1), protocol.RankFinished)
     assert_own_fault(answer(worker, HALT, protocol.Crashed).error.error())
+
+
+def test_a_backup_outlives_its_host_and_serves_no_other_job(worker):
+    def back_up(exports):
+        worker.receive(protocol.BackUp(7, (*exports,), job=3, exports=exports))
+
+    back_up({0: Local("round 8"), 1: Local("round 8")})
+    back_up({0: Local(None), 1: Local("round 16")})
+    eventually(lambda: worker.export(3, 1) == "round 16")
+    assert (worker.export(3, 0), worker.export(4, 0)) == ("round 8", None)
+    back_up({})
+    eventually(lambda: worker.export(3, 0) is None)

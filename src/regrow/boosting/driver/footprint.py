@@ -22,8 +22,9 @@ COUNTED_DEPTH = 8
 _MOST_CACHED_NODES = 1 << 16
 _ROWS_A_NODE = 32
 """A tree seldom has more nodes than one for so many rows."""
-_MARGIN_BYTES = 18
-"""For each row and output: two snapshots, XGBoost's copy of one, and after a fault the base."""
+_MARGIN_BYTES = 22
+"""For each row and output: two snapshots, XGBoost's copy of one, another rank's backup, and after
+a fault the base."""
 _FOLD_ROW_BYTES = 24
 """For each row and fold, the matrices of labels for the metrics."""
 _GATHERED_ROW_BYTES, _GATHERED_OUTPUT_BYTES = 24, 20

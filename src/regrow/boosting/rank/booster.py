@@ -61,6 +61,7 @@ class RankBooster:
         self._forest = so_far
         self.rounds = len(so_far.rounds) if so_far else 0
         """The number of rounds in the whole model."""
+        self._first_round = self.rounds
         self.booster = self._make(so_far.placeholder() if so_far and plan.uses_margins else so_far)
 
     def sketch(self, generation: int, obj: Objective) -> None:
@@ -93,7 +94,9 @@ class RankBooster:
         """Go on with a booster that has the margins in its cache. Each matrix takes one round."""
         self._lacks_cache = False
         forest, matrices = self.forest_getter()(), self._matrices
-        margins = [prediction_cache.margins_of(self.booster, matrix) for matrix in matrices]
+        margins = [*self.margins]
+        if self.rounds > self._first_round:
+            margins = [prediction_cache.margins_of(self.booster, matrix) for matrix in matrices]
         self._start_over(Forest(forest.header, forest.rounds[: -len(matrices)]), margins)
         for index, matrix in reversed(list(enumerate(matrices))):
             clear = functools.partial(self._carry, index, prediction_cache.NO_MARGINS)

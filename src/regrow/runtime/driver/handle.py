@@ -61,8 +61,8 @@ class WorkerHandle:
         news: Future[list[Event]] = self._actor.poll.remote().future()
         return news
 
-    def export(self, rank: int) -> PendingResult:
-        return PendingResult(self._actor.export.remote(rank))
+    def export(self, job: int, rank: int) -> PendingResult:
+        return PendingResult(self._actor.export.remote(job, rank))
 
     def kill(self) -> None:
         ray.kill(self._actor)

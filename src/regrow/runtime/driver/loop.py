@@ -64,6 +64,8 @@ class DriverLoop:
         self._tracker: Tracker | None = None
         self._forming: protocol.Start | None = None
         self._hosts: Sequence[int] = ()
+        self._keepers: dict[int, int] = {}
+        """The worker that has each rank's backup."""
         self._broken: BaseException | None = None
         self._closing = False
         self._is_open = True
@@ -161,6 +163,8 @@ class DriverLoop:
                 self._load(command, job)
             case protocol.Load() if self._held:
                 self._load(command, self._held)
+            case protocol.BackUp() if job:
+                self._back_up(command, job.event.job)
             case protocol.Drop() | protocol.Pause():
                 tell(command.worker, command)
             case protocol.Start():
@@ -193,13 +197,17 @@ class DriverLoop:
                 self._journal.note(usage)
 
     def _load(self, command: protocol.Load, job: RankSubmission[Any]) -> None:
-        rank, state = command.rank, job.shared_state()
+        rank, state, number = command.rank, job.shared_state(), job.event.job
         is_running = command.background and self._hosts
-        exported = self._pool.export(self._hosts[rank], rank) if is_running else None
-        command = replace(
-            command, job=job.event.job, program=job.program, state=state, exported=exported
-        )
+        source = self._hosts[rank] if is_running else self._keepers.get(rank)
+        exported = None if source is None else self._pool.export(source, number, rank)
+        command = replace(command, job=number, program=job.program, state=state, exported=exported)
         self._pool.tell(command.worker, command)
+
+    def _back_up(self, command: protocol.BackUp, job: int) -> None:
+        self._keepers |= dict.fromkeys(command.ranks, command.worker)
+        exports = {rank: self._pool.export(self._hosts[rank], job, rank) for rank in command.ranks}
+        self._pool.tell(command.worker, replace(command, job=job, exports=exports))
 
     def _open_tracker(self, command: protocol.Start) -> None:
         self._hosts, self._forming = command.hosts, command
@@ -241,7 +249,7 @@ class DriverLoop:
             self._tracker.close()
 
     def _finish(self, results: dict[int, Any], error: BaseException | Failure | None) -> None:
-        job, self._job, self._hosts = self._job, None, ()
+        job, self._job, self._hosts, self._keepers = self._job, None, (), {}
         if job and error is None:
             if isinstance(job, RankSubmission) and job.holds:
                 self._held = job

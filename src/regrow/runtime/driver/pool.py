@@ -63,9 +63,9 @@ class ActorPool:
         if handle := self._handles.get(worker):
             handle.poll().add_done_callback(partial(self._answered, handle))
 
-    def export(self, worker: int, rank: int) -> PendingResult | None:
+    def export(self, worker: int, job: int, rank: int) -> PendingResult | None:
         handle = self._handles.get(worker)
-        return handle.export(rank) if handle else None
+        return handle.export(job, rank) if handle else None
 
     def release(self, worker: int, *, silent: bool) -> None:
         handle = self._handles.pop(worker)

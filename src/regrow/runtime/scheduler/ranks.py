@@ -12,6 +12,7 @@ from regrow.errors import ClusterError, UserCodeError
 from regrow.phrases import in_units, name_ranks
 from regrow.runtime import protocol
 from regrow.runtime.protocol import Halt, Keep, Pause, Start
+from regrow.runtime.scheduler.backups import Backups
 from regrow.runtime.scheduler.generation import Generation, GenerationPhase, Timeouts
 from regrow.runtime.scheduler.holding import HoldJob
 from regrow.runtime.scheduler.hosting import ShardPlanner
@@ -48,6 +49,7 @@ class RankJob(Job):
         self.planner.copies.renew(order.round, only_unfinished=False)
         self.keeps_ranks = held is not None
         """Whether the ranks stay loaded after it."""
+        self._backups = Backups(run, self.planner.copies, order.round)
         self._timeouts = Timeouts(run.policy, order.least_round_seconds)
         self._movable_since: float | None = None
         self._stopping: Any = None
@@ -125,6 +127,8 @@ class RankJob(Job):
             self.round = event.round
             self.run.budget.refund()
             self.run.commands.append(Keep(event.round, event.delta))
+            if self._order.backs_up and generation.phase is GenerationPhase.RUNNING:
+                self._backups.refresh(generation.hosts, self.round)
 
     def _watch_pace(self, generation: Generation, rounds: int, seconds: float) -> None:
         order = self._order
@@ -171,6 +175,7 @@ class RankJob(Job):
         elif not self._over:
             self._steer()
         if self._over and self.generation is None:
+            self._backups.end()
             if not self.keeps_ranks:
                 self.planner.copies.keep_only(())
                 self.stragglers.end()

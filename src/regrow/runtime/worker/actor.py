@@ -56,5 +56,5 @@ class RegrowWorker:
     def poll(self) -> list[Any]:
         return self._worker.report()
 
-    def export(self, rank: int) -> Any:
-        return self._worker.export(rank)
+    def export(self, job: int, rank: int) -> Any:
+        return self._worker.export(job, rank)

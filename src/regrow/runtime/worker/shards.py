@@ -40,11 +40,11 @@ class ShardEntry:
             self.shard.catch_up(state, threads)
             return self.shard
 
-    def export(self) -> Any:
+    def export(self, job: int) -> Any:
         if not self.lock.acquire(blocking=False):
             return None
         try:
-            return self.shard.export() if self.shard else None
+            return self.shard.export() if self.shard and self.job == job else None
         finally:
             self.lock.release()
 

@@ -16,6 +16,7 @@ from regrow.runtime import protocol
 from regrow.runtime.failure import Failure, ends_worker
 from regrow.runtime.threads import RankThread, drain, spawn
 from regrow.runtime.worker import faults, usage
+from regrow.runtime.worker.backups import BackupStore
 from regrow.runtime.worker.config import WorkerConfig
 from regrow.runtime.worker.generation import GenerationRunner
 from regrow.runtime.worker.pace import PaceMeter
@@ -40,6 +41,7 @@ class Worker:
             on_loaded=self._loaded,
             on_error=self._load_failed,
         )
+        self._backups = BackupStore()
         self._runner: GenerationRunner | None = None
         self._abandoned: list[RankThread] = []
 
@@ -59,6 +61,8 @@ class Worker:
                 self._tasks.submit(self._run_task, command)
             case protocol.Load():
                 self._shards.load(command)
+            case protocol.BackUp():
+                self._backups.refresh(command)
             case protocol.Drop():
                 self._shards.drop(command.rank)
             case protocol.Start():
@@ -88,9 +92,10 @@ class Worker:
         used = usage.measure(self._number, self._config.threads)
         return [protocol.Heartbeat(self._number, progressed, complaint, used), *events]
 
-    def export(self, rank: int) -> Any:
+    def export(self, job: int, rank: int) -> Any:
         entry = self._shards.entries.get(rank)
-        return entry.export() if entry else None
+        own = entry.export(job) if entry else None
+        return self._backups.get(job, rank) if own is None else own
 
     def _enter_thread(self) -> None:
         # A wait for a store has its own deadline, and must not pass for a stuck worker.
