@@ -19,7 +19,7 @@ from regrow.xgb.booster import LOAD_CONFIG, LazyBooster, Overrides
 from regrow.xgb.callbacks import restore_fields, save_fields
 from regrow.xgb.communicator import run_locally
 from regrow.xgb.forest import Forest
-from regrow.xgb.parameters import DROPOUT
+from regrow.xgb.parameters import DROPOUT, leaves
 
 _LEARNER = ("booster", "objective", "eval_metric", "device")
 _FIXED = (*_LEARNER, "tree_method", "updater", "process_type", "max_bin")
@@ -74,11 +74,14 @@ class ModelView(LazyBooster):
             params = {params: value}
         for name, new in params.items() if isinstance(params, Mapping) else params:
             if name in _FIXED or (name in DROPOUT and not self._plan.dropout):
-                raise ConfigError(f"{name} cannot change during a run. Set it in params.")
+                raise _cannot_change(name)
             if new is not None:
                 self._override(name, str(new.tolist() if isinstance(new, np.ndarray) else new))
 
     def load_config(self, config: str) -> None:
+        for name, value in leaves(json.loads(config)):
+            if name in DROPOUT and float(value) and not self._plan.dropout:
+                raise _cannot_change(name)
         self._override(LOAD_CONFIG, config)
 
     def load_model(self, fname: Any) -> None:
@@ -162,6 +165,10 @@ def check(callbacks: Sequence[Any]) -> None:
             raise ConfigError(
                 f"{type(each).__name__} needs both state_dict and load_state_dict, or neither."
             )
+
+
+def _cannot_change(name: str) -> ConfigError:
+    return ConfigError(f"{name} cannot change during a run. Set it in params.")
 
 
 def _as_json(name: str, state: Any) -> Any:
