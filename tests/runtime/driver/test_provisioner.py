@@ -294,3 +294,17 @@ def test_a_run_gives_way_only_if_it_has_lost_the_room_of_a_worker(cluster, monke
     cluster.step()
     assert cluster.events.waiting(protocol.Recalled) == [protocol.Recalled(survivor.number)]
     assert survivor.killed
+
+
+def test_a_run_that_has_lost_every_worker_claims_room_and_has_nothing_to_give(cluster, monkeypatch):
+    claims = []
+    monkeypatch.setattr(provisioner.Standoff, "is_lost", lambda it: claims.append(it) or True)
+    for actor in cluster.running(Workers(2)):
+        cluster.release(actor)
+    cluster.nodes = {"c": {"CPU": 2}}
+    cluster.provisioner.is_short = True
+    replacements = cluster.step()
+
+    assert claims, "A run that can never fit would keep its workers until both time out."
+    assert [actor.killed for actor in replacements] == [False, False]
+    assert not cluster.warnings

@@ -267,9 +267,9 @@ class Provisioner:
         # A home with no group reserves nothing, so another run may have taken that room.
         held = sum(bool(slot.worker or slot.group) for slot in self._all_slots)
         needed = self.spec.workers.minimum or self.spec.workers.count
-        if not (self.is_short and 0 < held < needed and self.spec.group is None):
+        if not (self.is_short and held < needed and self.spec.group is None):
             self._standoff.end()
-        elif self._standoff.is_lost():
+        elif self._standoff.is_lost() and held:  # A run that holds nothing still makes its claim.
             self.warn(
                 "Another run also waits for workers, and each holds some that the other needs. "
                 "This one gives its own up, and goes on when there is room for all of them."
