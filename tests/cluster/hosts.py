@@ -98,9 +98,9 @@ class Host:
 
 
 class Hosts:
-    """A head with no CPUs, and nodes with one each."""
+    """A head with no CPUs, and nodes that have some."""
 
-    def __init__(self, stack, count):
+    def __init__(self, stack, count, cpus=1):
         require(sys.platform == "linux" and os.geteuid() == 0, "needs root on Linux")
         require_programs("ip", "nft", "nsenter", "unshare")
         environment = os.environ | {
@@ -116,16 +116,18 @@ class Hosts:
         self.head.run("ip link add switch type bridge")
         self.head.bring_up("switch")
         for node in self.nodes:
-            self.head.run(
-                f"ip link add to{node.pid} type veth peer name eth0 netns {node.pid};"
-                f"ip link set to{node.pid} master switch up"
-            )
+            self.lay_cable(f"to{node.pid}", node)
+            self.head.run(f"ip link set to{node.pid} master switch up")
             node.bring_up("eth0")
         self.head.start_ray(num_cpus=0, gcs_server_port=6379, no_monitor=True, _system_config=LEAN)
         for node in self.nodes:
             node.start_ray(
-                num_cpus=1, gcs_address=environment["RAY_ADDRESS"], include_log_monitor=False
+                num_cpus=cpus, gcs_address=environment["RAY_ADDRESS"], include_log_monitor=False
             )
+
+    def lay_cable(self, device, node):
+        """Join a new device of the head's to the node's eth0."""
+        self.head.run(f"ip link add {device} type veth peer name eth0 netns {node.pid}")
 
     def idle_cpus(self):
         ask = "import ray; ray.init(); print(ray.available_resources().get('CPU', 0))"

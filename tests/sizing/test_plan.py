@@ -14,6 +14,7 @@ from regrow import Data, Workers
 from regrow.boosting.driver.footprint import Footprint
 from regrow.cluster.resources import ResourceSpec, bundle_of
 from regrow.config import PROCESS_BYTES
+from regrow.sizing import stall
 from regrow.sizing.capacity import Capacity
 from tests import support
 
@@ -44,6 +45,29 @@ def test_each_thing_that_takes_memory_is_counted(no_cluster):
     assert plain < data_bytes(folds=5)
     assert plain < data_bytes(evals=valid) < data_bytes({"eval_metric": "auc"}, evals=valid)
     assert plain == data_bytes(evals=[(DATA, "train")]), "one Data is one matrix"
+
+
+@pytest.mark.parametrize(
+    ("workers", "share"),
+    [
+        (Workers(4, ranks=8), 4),
+        (Workers(4, minimum=2), 8),
+        (Workers(4, minimum=2, ranks=4), 4),
+        (Workers(4, minimum=2, spares=1), 4),
+        (Workers(5, minimum=2, ranks=20), 20),
+    ],
+)
+def test_only_survivors_share_the_rows_that_are_read_again(no_cluster, workers, share):
+    assert regrow.plan({}, DATA, workers=workers).stall_rows == ROWS // share
+
+
+def test_more_ranks_are_advised_where_they_would_halve_a_long_stall(no_cluster, monkeypatch):
+    monkeypatch.setattr(stall, "_READ_SECONDS", 1e-3)
+    plan = regrow.plan({}, DATA, workers=Workers(5, minimum=2))
+    assert "10,000 rows are read again, in about 80 s" in str(plan)
+    assert "With ranks=20" in plan.notes[0]
+    better = regrow.plan({}, DATA, workers=Workers(5, minimum=2, ranks=20))
+    assert (better.stall_seconds, better.notes) == (plan.stall_seconds / 2, ())
 
 
 def test_standby_and_the_minimum_add_whole_ranks(no_cluster):

@@ -8,12 +8,16 @@ import sys
 
 import pytest
 import ray
+from pyarrow import fs
 
 from regrow import ConfigError, RegrowError
 from regrow.chaos import AtRandom, Freeze, Kill
 from regrow.cli import main
 from regrow.cli.flags import parse_fault
-from regrow.soak import supervisor
+from regrow.data import Data, open_input
+from regrow.soak import job, outages, supervisor
+from regrow.soak.counts import FaultCounts
+from regrow.soak.job import Outcome
 from regrow.soak.supervisor import Attempt, Supervisor, growth, leftovers, own_usage
 
 
@@ -36,6 +40,7 @@ def test_a_short_soak(tmp_path):
     assert 0 < counts["iteration_time"] <= counts["elapsed_time"]
     assert counts["absolute_time"] <= counts["last_update"]
     assert done.stdout.startswith("Iteration 1,")
+    assert "Leaks were not looked for" in done.stderr
 
 
 def soak_on_the_shared_ray(tmp_path, monkeypatch, iterate):
@@ -62,9 +67,47 @@ def test_ctrl_c_ends_the_soak_without_failing_it(ray_cluster, tmp_path, monkeypa
 
 def test_a_wrong_model_fails_the_soak_and_keeps_the_journal(ray_cluster):
     judge = Supervisor.__new__(Supervisor)
-    judge._expected = {"job": "right"}
+    judge._expected, judge._counts = {"job": Outcome("right")}, FaultCounts(0)
     with pytest.raises(RegrowError, match=r"another model.*kept in runs/3"):
-        judge._check_run(Attempt(None, "job", "runs/3", 0), ray.put("wrong"))
+        judge._check_run(Attempt(None, "job", "runs/3", 0), ray.put(Outcome("wrong")))
+
+
+def test_no_leak_is_claimed_before_a_comparison():
+    counts = FaultCounts(0)
+    counts.models = 2
+    assert counts.verdict().startswith("No wrong model or hang in 2 runs. Leaks were not")
+    counts.leak_checks = 1
+    assert counts.verdict() == "No wrong model, hang or leak in 2 runs."
+
+
+def test_a_death_or_a_notice_counts_once_the_run_has_noticed_it():
+    struck = enumerate(["kill", "exit", "drain", "drain", "slow"])
+    journal = [{"kind": "chaos", "action": a, "worker": w, "phase": "round"} for w, a in struck]
+    journal += [
+        {"kind": "worker_lost", "worker": 0, "cause": "died", "ranks": []},
+        {"kind": "worker_draining", "worker": 2, "reason": ""},
+        {"kind": "worker_lost", "worker": 2, "cause": "died", "ranks": []},
+    ]
+    (counts := FaultCounts(0)).count_fit({"time": 0, **event} for event in journal)
+    assert counts.kinds == {"kill": 1, "drain": 1, "slow": 1}
+
+
+def test_an_outage_of_the_store_is_waited_out_and_counted_once(tmp_path, monkeypatch):
+    job.write_data(folder := str(tmp_path / "data"), seed=0)
+    record = str(tmp_path / "outages")
+    flaky = fs.PyFileSystem(outages.FlakyStore(fs.LocalFileSystem(), record))
+    monkeypatch.setattr(outages, "OUTAGE_SECONDS", 10**9)
+    monkeypatch.setattr(outages, "OUTAGE_SHARE", 1)
+
+    def mend(seconds):
+        pauses.append(seconds)
+        outages.OUTAGE_SHARE = int(len(pauses) < 3)
+
+    pauses = []
+    monkeypatch.setattr("regrow.data.stores.retries.pause", mend)
+    assert "label" in open_input(Data(folder, "label", filesystem=flaky)).source.names()
+    assert len(pauses) >= 3
+    assert outages.count_outages(record) == 1
 
 
 def test_growth_in_descriptors_is_seen():

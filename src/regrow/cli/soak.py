@@ -59,5 +59,4 @@ def soak(
         raise RegrowError(f"The soak failed with --seed {seed}. {error}") from error
     if run_dir is None:
         shutil.rmtree(folder, ignore_errors=True)
-    runs = counts.models
-    echo(f"No wrong model, hang or leak in {runs} runs." if runs else "No run had finished.")
+    echo(counts.verdict())

@@ -218,11 +218,14 @@ def end_frozen_worker(node: str, pid: int) -> None:
         _killer.options(scheduling_strategy=there).remote(pid)
 
 
-def _kill(pid: int) -> None:
+def kill_worker(pid: int) -> bool:
+    """Kill a worker of regrow's on this machine. Return whether it was there."""
     with suppress(OSError):
         # If the worker has ended, its number may be another program's by now.
         if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"ray::RegrowWorker"):
             os.kill(pid, signal.SIGKILL)
+            return True
+    return False
 
 
-_killer: Any = ray.remote(num_cpus=0, num_returns=0, max_retries=0)(_kill)
+_killer: Any = ray.remote(num_cpus=0, num_returns=0, max_retries=0)(kill_worker)

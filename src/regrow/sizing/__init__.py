@@ -22,6 +22,7 @@ from regrow.data.survey import Survey, survey
 from regrow.errors import ConfigError
 from regrow.phrases import in_units
 from regrow.runtime.scheduler.roster import default_ranks
+from regrow.sizing import stall
 from regrow.sizing.capacity import Capacity
 from regrow.sizing.result import Plan
 from regrow.xgb.parameters import Params
@@ -108,6 +109,8 @@ def _plan(load: LoadRequest, fit: FitRequest, folds: int) -> Plan:
     named = {"rows": train} | {f"evals.{name}": each for name, each in evals.items()}
     estimated = [name for name, each in named.items() if not each.has_exact_rows]
     spooled = () if load.external_memory or params.approx else shape.partitions
+    reloaded = stall.ranks_reloaded(workers, ranks)
+    seconds = reloaded * stall.load_seconds(shape.partitions, spec.threads)
     return Plan(
         rows=train.rows,
         features=train.layout.encoding.width,
@@ -124,11 +127,14 @@ def _plan(load: LoadRequest, fit: FitRequest, folds: int) -> Plan:
         disk_at_minimum=need.disk * at_minimum if at_minimum else None,
         temporary_disk=max((each.spool_bytes for each in spooled), default=0),
         object_store=sum(each.object_bytes for each in surveys.values()),
+        stall_rows=reloaded * sum(each.rows for each in shape.partitions),
+        stall_seconds=seconds,
         fits=verdict.fits,
         reason=verdict.reason,
         notes=(
             *verdict.notes,
             *_caveats(workers, surveys.values(), deepest.memory(own) - need.memory(own)),
+            *filter(None, [stall.advice(workers, ranks, seconds)]),
             *tables.warnings,
         ),
     )

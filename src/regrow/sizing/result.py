@@ -22,6 +22,9 @@ class Plan:
         memory_at_minimum: With only `minimum` workers left. None if the run cannot shrink.
         temporary_disk: What a load also uses if there is room, to be quicker.
         object_store: What rows that are in memory take in Ray's object store, over all nodes.
+        stall_rows: The most rows that one worker reads again after another is lost, unless it
+            has them on standby.
+        stall_seconds: Roughly how long that takes. The wait for a machine comes on top.
         fits: Whether the run can start on the cluster as it is now. None if there is no cluster,
             unless `Workers.memory` is too little for any.
         reason: Why it does not fit, or why that is not known.
@@ -43,6 +46,8 @@ class Plan:
     disk_at_minimum: int | None
     temporary_disk: int
     object_store: int
+    stall_rows: int
+    stall_seconds: float
     fits: bool | None
     reason: str | None
     notes: tuple[str, ...]
@@ -69,6 +74,10 @@ class Plan:
             lines.append(("While loading", f"about {size} of disk, if there is room"))
         if self.object_store >> 20:
             lines.append(("Ray's object store", f"about {in_units(self.object_store)} in all"))
+        reading = f"{self.stall_rows:,} rows are read again, in about {self.stall_seconds:.0f} s"
+        if self.stall_seconds >= 1:
+            unless = ", unless a standby has them" if self.memory_with_standby else ""
+            lines.append(("After a lost worker", reading + unless))
         verdict = {True: "Yes.", False: "No.", None: "Not known."}[self.fits]
         lines.append(("Fits", f"{verdict} {self.reason or ''}".rstrip()))
         lines += [("Note", note) for note in self.notes]

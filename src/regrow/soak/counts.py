@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from regrow.journal import EventDict, FaultInjected, Started, WorkerLost, parse
+from regrow.journal import EventDict, FaultInjected, Started, WorkerDraining, WorkerLost, parse
+from regrow.phrases import count
 
 
 class FaultCounts:
@@ -19,6 +20,8 @@ class FaultCounts:
         self.models = 0
         self.kinds: Counter[str] = Counter()
         self.phases: Counter[str] = Counter()
+        self.leak_checks = 0
+        """How often a parent's threads, descriptors and memory were compared with earlier ones."""
         self._seed = seed
         self._began = self._last = time.time()
         self._iteration_time = 0.0
@@ -27,18 +30,35 @@ class FaultCounts:
     def elapsed(self) -> float:
         return time.time() - self._began
 
-    def count_run(self, journal: Iterable[EventDict]) -> None:
-        """A fault counts only if the run then found its worker lost."""
-        self.models += 1
-        struck: dict[int, FaultInjected] = {}
+    def count_fit(self, journal: Iterable[EventDict]) -> None:
+        """A death or a notice counts only once the run has noticed it."""
+        awaited: dict[tuple[int, type], FaultInjected] = {}
         for event in map(parse, journal):
             if isinstance(event, Started):
-                struck = {}
+                awaited = {}
+            elif isinstance(event, FaultInjected) and event.action == "slow":
+                self.count(event.action, event.phase)
             elif isinstance(event, FaultInjected):
-                struck[event.worker] = event
-            elif isinstance(event, WorkerLost) and (fault := struck.pop(event.worker, None)):
-                self.kinds[fault.action] += 1
-                self.phases[fault.phase] += 1
+                sign = WorkerDraining if event.action == "drain" else WorkerLost
+                awaited[event.worker, sign] = event
+            elif isinstance(event, WorkerLost | WorkerDraining) and (
+                fault := awaited.pop((event.worker, type(event)), None)
+            ):
+                self.count(fault.action, fault.phase)
+
+    def count(self, kind: str, phase: str | None = None, times: int = 1) -> None:
+        self.kinds += Counter({kind: times})
+        self.phases += Counter({phase: times} if phase else {})
+
+    def verdict(self) -> str:
+        if not self.models:
+            return "No run had finished."
+        if self.leak_checks:
+            return f"No wrong model, hang or leak in {count(self.models, 'run')}."
+        return (
+            f"No wrong model or hang in {count(self.models, 'run')}. Leaks were not looked for: "
+            "that takes a parent that lives through two iterations."
+        )
 
     def end_iteration(self) -> None:
         now = time.time()
@@ -57,6 +77,7 @@ class FaultCounts:
             "faults": self.kinds.total(),
             "faults_by_kind": self.kinds,
             "faults_by_phase": self.phases,
+            "leak_checks": self.leak_checks,
             "error": error,
         }
         partial = path.with_name(f".{path.name}.partial")

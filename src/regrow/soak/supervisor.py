@@ -11,11 +11,11 @@ import signal
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import ray
 from ray.cluster_utils import Cluster
@@ -27,7 +27,8 @@ from regrow.errors import RegrowError
 from regrow.rundir import RunReader
 from regrow.rundir.store import Store
 from regrow.soak.counts import FaultCounts
-from regrow.soak.job import CHILD_CPUS, SoakJob
+from regrow.soak.job import Kind, Outcome, SoakJob, outage_record, write_data
+from regrow.soak.outages import count_outages
 
 HANG_SECONDS = 900
 """A run that takes this long counts as hung."""
@@ -35,6 +36,10 @@ RELEASE_SECONDS = 60
 PARENT_KILL_CHANCE = 0.55
 FIRST_RUN_SECONDS = 30
 """How long a run is expected to take, until one has finished."""
+THREADS = 2
+"""Those of each rank in an elastic run, if the cluster has the CPUs."""
+
+KINDS: tuple[Kind, ...] = get_args(Kind)
 
 Usage = dict[str, int]
 """The threads, descriptors and memory of a process."""
@@ -65,7 +70,8 @@ class ParentSlot:
 
     actor: Any
     usage: Usage | None = None
-    """After its first run."""
+    """Once it has run every kind of job, and so has imported all that they need."""
+    kinds: set[Kind] = field(default_factory=set)
     spared: bool = False
     """Never killed, so that a slow leak has the time to show."""
 
@@ -95,15 +101,20 @@ class Supervisor:
         self._slots = [ParentSlot(_parent.remote(), spared=n == 1) for n in range(parents)]
         self._run_seconds: float = FIRST_RUN_SECONDS
         self._usage: Usage | None = None
-        jobs = [SoakJob(seed, children, elastic) for elastic in (False, True)]
-        digests = [_answer(self._slots[0].actor.call.remote(job.undisturbed)) for job in jobs]
-        self._expected = dict(zip(jobs, digests, strict=True))
+        write_data(data := f"{self._folder}/data", seed)
+        has_room = ray.cluster_resources().get("CPU", 0) >= _cpus_for_threads(parents, children)
+        threads: dict[Kind, int] = {"elastic": THREADS if has_room else 1}
+        jobs = [SoakJob(each, seed, children, data, threads.get(each, 1)) for each in KINDS]
+        slot = self._slots[min(1, parents - 1)]
+        calls = (slot.actor.call.remote(job.undisturbed) for job in jobs)
+        self._expected: dict[SoakJob, Outcome] = dict(zip(jobs, map(_answer, calls), strict=True))
+        slot.kinds.update(KINDS)
 
     def iterate(self) -> None:
         """Finish one run in each slot. Raise on a wrong model, a hang or a leak."""
         jobs, iteration = list(self._expected), self._counts.iteration
         running = dict(
-            self._start(slot, jobs[(iteration + n) % 2], f"{self._folder}/{iteration}-{n}")
+            self._start(slot, jobs[(iteration + n) % len(jobs)], f"{self._folder}/{iteration}-{n}")
             for n, slot in enumerate(self._slots)
         )
         while running:
@@ -123,6 +134,8 @@ class Supervisor:
     def close(self) -> None:
         for slot in self._slots:
             ray.kill(slot.actor)
+        with suppress(OSError):
+            Store(f"{self._folder}/data").delete_all()
 
     def _start(self, slot: ParentSlot, job: SoakJob, run_dir: str) -> tuple[Any, Attempt]:
         attempt = Attempt(slot, job, run_dir, time.monotonic())
@@ -133,22 +146,29 @@ class Supervisor:
 
     def _check_run(self, attempt: Attempt, call: Any) -> bool:
         """Whether the run has finished. If not, its parent was killed and has been replaced."""
+        slot, job, counts = attempt.slot, attempt.job, self._counts
         if attempt.killed:
-            attempt.slot.actor, attempt.slot.usage = _parent.remote(), None
-            self._counts.kinds["parent"] += 1
+            slot.actor, slot.usage, slot.kinds = _parent.remote(), None, set()
+            counts.count("parent")
         try:
-            digest = ray.get(call)
+            outcome: Outcome = ray.get(call)
         except RayTaskError as error:
             raise _failure(attempt, f"raised {error.cause!r}") from error
         except RayActorError as error:
             if attempt.killed:
                 return False
             raise _failure(attempt, "lost its parent, which was not killed") from error
-        if digest != self._expected[attempt.job]:
+        if outcome.digest != self._expected[job].digest:
             raise _failure(attempt, "returned another model than the undisturbed one")
-        if attempt.slot.spared:
+        if slot.spared:
             self._run_seconds = time.monotonic() - attempt.began
-        self._counts.count_run(RunReader(attempt.run_dir).new_events())
+        if not attempt.killed:
+            slot.kinds.add(job.kind)
+        counts.models += 1
+        for run_dir in job.run_dirs(attempt.run_dir):
+            counts.count_fit(RunReader(run_dir).new_events())
+        counts.count("kill", "between fits", outcome.idle_kills)
+        counts.count("outage", times=count_outages(outage_record(attempt.run_dir)))
         Store(attempt.run_dir).delete_all()
         return True
 
@@ -157,7 +177,10 @@ class Supervisor:
             raise RegrowError(f"The runs have ended, and left {' and '.join(leftovers())}.")
         self._usage = _check_usage(own_usage, self._usage, "the soak's own process")
         for slot in self._slots:
-            slot.usage = _check_usage(partial(_usage_of, slot.actor), slot.usage, "a parent")
+            if slot.kinds.issuperset(KINDS):
+                first = slot.usage
+                slot.usage = _check_usage(partial(_usage_of, slot.actor), first, "a parent")
+                self._counts.leak_checks += first is not None
 
 
 @contextmanager
@@ -171,12 +194,18 @@ def supervise(
         else:
             stack.callback((cluster := Cluster()).shutdown)
             stack.callback(ray.shutdown)
-            # Twice the need: a frozen worker keeps its share for a while after it is replaced.
-            cpus = math.ceil(parents * children * CHILD_CPUS)
-            cluster.add_node(num_cpus=cpus, include_dashboard=False)
+            cpus = _cpus_for_threads(parents, children)
+            # Ray would start a process ahead for each CPU.
+            lean = {"enable_worker_prestart": False, "prestart_worker_first_driver": False}
+            cluster.add_node(num_cpus=cpus, include_dashboard=False, _system_config=lean)
             cluster.add_node(num_cpus=cpus)
             ray.init(address=cluster.address, logging_level=logging.ERROR, log_to_driver=False)
         yield stack.enter_context(closing(Supervisor(parents, children, seed, folder, counts)))
+
+
+def _cpus_for_threads(parents: int, children: int) -> int:
+    """Twice the need: a frozen worker keeps its share for a while after it is replaced."""
+    return 2 * math.ceil(parents / len(KINDS)) * children * (THREADS + 1)
 
 
 def own_usage() -> Usage:

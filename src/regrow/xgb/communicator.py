@@ -88,6 +88,17 @@ def gather_trusted(part: bytes | memoryview) -> list[memoryview]:
     return parts
 
 
+def on_any_rank(flags: np.ndarray) -> np.ndarray:
+    """For each of a multiple of 64 flags, whether any rank raised it.
+
+    It goes round the ring of ranks three times, the vote included, where `gather_trusted` needs
+    five. And what a rank sends does not grow with their number.
+    """
+    merged = collective.allreduce(np.packbits(flags).view(np.uint64), collective.Op.BITWISE_OR)
+    vote()
+    return np.unpackbits(merged.view(np.uint8)).reshape(flags.shape)
+
+
 def from_rank_0(work: Callable[[], T]) -> T:
     """Rank 0 does the work, and every rank gets the result."""
     own = pickle.dumps(work()) if collective.get_rank() == 0 else b""

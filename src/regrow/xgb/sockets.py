@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import pickle
 import socket
 import stat
 import struct
@@ -13,8 +12,10 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+import numpy as np
+
 from regrow.errors import ClusterError
-from regrow.xgb.communicator import gather_trusted
+from regrow.xgb.communicator import on_any_rank
 from regrow.xgb.tracker import Address
 
 COOLING_SECONDS = 65
@@ -77,13 +78,14 @@ class CollectiveSockets:
                 if _has_link_options(link) and (peer := _peer(link)):
                     self._seen.add(os.fstat(link.fileno()).st_ino)
                     self._links[link] = link.getsockname()[1], peer.port
-            found = pickle.dumps([*self._links.values()])
-        ends = [pair for part in gather_trusted(found) for pair in pickle.loads(part)]
-        local_ports, remote_ports = {local for local, _ in ends}, {remote for _, remote in ends}
+            in_use = np.zeros((2, 1 << 16), bool)
+            for local, remote in self._links.values():
+                in_use[0, local] = in_use[1, remote] = True
+        local_ports, remote_ports = on_any_rank(in_use)
         with self._lock:
             for link, (local, remote) in list(self._links.items()):
                 # One port in common is enough, since a proxy would change the caller's.
-                if local in remote_ports or remote in local_ports:
+                if remote_ports[local] or local_ports[remote]:
                     self._probe_when_idle(link)
                 else:
                     del self._links[link]

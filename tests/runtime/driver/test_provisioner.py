@@ -146,6 +146,18 @@ def test_a_candidate_that_ray_sent_to_a_dead_node_is_no_failure(cluster):
     assert not cluster.events.waiting(protocol.StartFailed)
 
 
+@pytest.mark.parametrize("is_short", [False, True])
+def test_a_replacement_leaves_the_cores_to_a_standby_unless_it_is_awaited(cluster, is_short):
+    dead, neighbour = cluster.provision(Workers(2, standby=True))
+    for actor in dead, neighbour:
+        actor.start_on("a")
+    cluster.step()
+    cluster.release(dead)
+    assert not cluster.step()
+    cluster.provisioner.is_short = is_short
+    assert len(cluster.step(0 if is_short else provisioner.STANDBY_SECONDS)) == 1
+
+
 def test_a_node_that_ray_has_given_up_is_not_tried(cluster):
     dead, _ = cluster.running(Workers(2, placement="strict_spread"))
     del cluster.nodes["a"]

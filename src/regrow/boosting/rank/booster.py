@@ -48,7 +48,7 @@ class RankBooster:
             and plan.uses_margins
             and plan.device == devices.CPU
             and len(matrices) <= prediction_cache.MOST_MATRICES
-            and vote(any(margins.size for margins in self.margins))[0]
+            and (bool(so_far) or vote(any(margins.size for margins in self.margins))[0])
         )
         self._labels = matrices[0] if labels is None else labels
         self._executor = executor

@@ -142,8 +142,11 @@ class RoundLoop:
         return agreed.stop
 
     def _count_threads(self) -> tuple[int, ...]:
-        counts = np.zeros(self._channel.world_size, np.int32)
-        counts[self._channel.rank] = min(self._plan.threads, connection.cores())
+        wanted, ranks = self._plan.threads, self._channel.world_size
+        if wanted == 1 or not self._channel.anyone(connection.cores() < wanted):
+            return (wanted,) * ranks
+        counts = np.zeros(ranks, np.int32)
+        counts[self._channel.rank] = min(wanted, connection.cores())
         return tuple(collective.allreduce(counts, collective.Op.SUM).tolist())
 
 

@@ -84,7 +84,9 @@ class ActorPool:
         self._wake.set()
 
     def set_short(self, is_short: bool) -> None:
-        self._provisioner.is_short = is_short
+        was_short, self._provisioner.is_short = self._provisioner.is_short, is_short
+        if is_short and not was_short:
+            self._wake.set()
 
     def close(self) -> None:
         """End every worker. If the control store is down, that finishes when it is back."""

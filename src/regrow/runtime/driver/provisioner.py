@@ -30,6 +30,8 @@ HOME_SECONDS = 5
 """How long a replacement may take on its predecessor's node before others are tried too."""
 SLOW_HOME_SECONDS = 30
 """The same for a first worker, whose environment may be cold, and the most on a slow cluster."""
+STANDBY_SECONDS = 2
+"""How long a standby that takes over has the cores of its node, before a worker starts there."""
 
 
 @dataclass
@@ -109,7 +111,11 @@ class Provisioner:
             if slot.worker is handle:
                 slot.dismiss(handle)
                 slot.suspect = handle.suspect
-                slot.away_after = time.monotonic() + (0 if handle.suspect else self._timeout)
+                now = time.monotonic()
+                is_shared = any(other.worker and other.home == slot.home for other in self._slots)
+                if self.spec.workers.standby and is_shared and not handle.suspect:
+                    now = slot.quiet_until = now + STANDBY_SECONDS
+                slot.away_after = now + (0 if handle.suspect else self._timeout)
         for slots in self._leaving, self._relieved:
             for slot in [slot for slot in slots if slot.worker is None]:
                 slot.clear()
@@ -309,7 +315,8 @@ class Provisioner:
 
     def _search(self, slot: WorkerSlot, *, elsewhere: bool) -> None:
         now = time.monotonic()
-        if now < slot.retry_after or self.closed.is_set():
+        is_early = now < slot.retry_after or (now < slot.quiet_until and not self.is_short)
+        if is_early or self.closed.is_set():
             return
         if self.spec.group is not None:
             place = ActorPlacement(self.spec.group, avoid=self._refusals)

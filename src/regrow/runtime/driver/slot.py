@@ -28,6 +28,8 @@ class WorkerSlot:
     suspect: bool = False
     failures: int = 0
     retry_after: float = 0
+    quiet_until: float = 0
+    """No worker starts before this, unless the run stands still for one."""
     extra: PlacementGroup | None = None
     """Reserves more CPUs for a worker on a large node."""
     is_sized: bool = False
