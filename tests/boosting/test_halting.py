@@ -41,9 +41,8 @@ def test_a_halt_hands_in_its_rounds_without_touching_a_booster_that_is_in_use(mo
     )
     quiet = {"on_capture": lambda *_: None, "on_round": lambda _: None}
     channel = RankChannel(0, 1, 0, threads=1, halted=halted, leader=True, **quiet)
-    monkeypatch.setattr(
-        "regrow.runtime.worker.channel.CAPTURE_SHARE", 1e-9
-    )  # Rounds 1 and 2 stay unsent.
+    # Rounds 1 and 2 stay unsent.
+    monkeypatch.setattr("regrow.runtime.worker.channel.CAPTURE_SECONDS", 1000)
     trees, boost = [], xgboost.Booster.boost
     monkeypatch.setattr(xgboost.Booster, "boost", lambda *a, **k: trees.append(boost(*a, **k)))
     cache = MarginCache(HeldMatrix(xgboost.QuantileDMatrix(*support.rows())))

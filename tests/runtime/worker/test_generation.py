@@ -66,7 +66,6 @@ def test_ranks_form_go_on_from_the_kept_round_and_finish(run, events):
 
 
 def test_a_halt_frees_a_rank_from_a_vote_and_hands_in_the_unsent_rounds(run, events, monkeypatch):
-    monkeypatch.setattr(channel, "CAPTURE_SHARE", 1e-12)
     monkeypatch.setattr(channel, "CAPTURE_SECONDS", 1000)
     runner = run(commit_for_ever, fault_rounds={1: [3]})
     assert events.take(protocol.AwaitingFault) == protocol.AwaitingFault(7, 1, 3)

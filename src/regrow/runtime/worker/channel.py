@@ -16,10 +16,8 @@ from regrow.errors import RegrowError
 from regrow.runtime.protocol import Delta, Messages, RankResult
 from regrow.xgb import communicator
 
-CAPTURE_SHARE = 0.01
-"""The share of a rank's time that may go into capturing rounds as they pass."""
-CAPTURE_SECONDS = 0.5
-"""The longest gap between captures, whatever they cost."""
+CAPTURE_SECONDS = 0.3
+"""The least gap between captures. Each costs Ray and the driver some milliseconds."""
 
 Capture = Callable[[int], Any]
 """Gives the payload for the trusted rounds beyond a given one. Any thread may call it."""
@@ -138,12 +136,10 @@ class RankChannel:
         self._trusted = None
 
     def _capture(self) -> None:
-        started = time.monotonic()
         if captured := self.trusted_since(self._captured):
             self._captured = captured[0]
             self.on_capture(*captured)
-        ended = time.monotonic()
-        self._capture_due = ended + min((ended - started) / CAPTURE_SHARE, CAPTURE_SECONDS)
+        self._capture_due = time.monotonic() + CAPTURE_SECONDS
 
     def _vote(self, *flags: bool) -> list[bool]:
         self.check()  # A lone rank has no socket whose end would tell it.
