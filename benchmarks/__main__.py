@@ -78,6 +78,9 @@ def main():
             RESULTS.write_text(json.dumps(results))
             show(suite, measures(trials))
         if suite == "ranks":
+            subprocess.run([sys.executable, "-m", "benchmarks.ranks"], check=True)
+            results[suite] = json.loads((CACHE / "ranks.json").read_text())
+            RESULTS.write_text(json.dumps(results))
             subprocess.run([sys.executable, "-m", "benchmarks.scale"], check=True)
         if suite == "memory" and not arguments.only:
             subprocess.run([sys.executable, "-m", "benchmarks.sizing"], check=True)
@@ -89,7 +92,7 @@ def main():
     if "search" in results:
         show("search targets", targets.search_ratios(medians))
     show("targets", targets.ratios(medians))
-    if "kill" in results:
+    if {"kill", "ranks"} <= results.keys():
         show("spot nodes", targets.spot_model(medians))
     if {"standard", "kill"} <= results.keys():
         script = Path(__file__).with_name("chart.py")

@@ -11,7 +11,10 @@ PANELS = (
     ("Total time (s)", "standard", "total s"),
     ("Peak memory (MiB)", "standard", "memory MiB"),
     ("Stall after a kill (s)", "kill", "stall s"),
+    ("First round from a slow store (s)", "remote", "first round s"),
+    ("A search of 20 trials (s)", "search", "total s"),
 )
+SEARCH = ", trials"
 NAMES = {"single": "one process", "dask": "xgboost.dask", "ray_train": "Ray Train"}
 
 
@@ -33,11 +36,15 @@ def draw(axes, title, trials):
 
 def main(source, target):
     results = json.loads(Path(source).read_text())
-    figure, panels = plt.subplots(1, len(PANELS), figsize=(11, 2.8), layout="constrained")
-    for axes, (title, suite, measure) in zip(panels, PANELS, strict=True):
+    searches = results.pop("search", {}).items()
+    if trials := {name.removesuffix(SEARCH): runs for name, runs in searches if SEARCH in name}:
+        results["search"] = trials
+    panels = [panel for panel in PANELS if panel[1] in results]
+    figure = plt.figure(figsize=(11, 5.2), layout="constrained")
+    for place, (title, suite, measure) in enumerate(panels, 1):
         trials = {name: [run[measure] for run in runs] for name, runs in results[suite].items()}
         trials.pop("bare", None)
-        draw(axes, title, trials)
+        draw(figure.add_subplot(2, 3, place), title, trials)
     figure.savefig(target, dpi=130)
 
 

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from benchmarks import search, stores
 from benchmarks.environments import python_for
 from benchmarks.workloads import WORKLOADS
 
-LIMIT_SECONDS = 600
+LIMIT_SECONDS = 1200
 SETTLE_SECONDS = 2
 """For the processes that a new cluster starts in the background."""
 WORKER_TITLES = ("ray::RegrowWorker", "ray::RayTrainWorker", "ray::_RemoteRay", "spawn_main")
@@ -40,7 +40,7 @@ class Trial:
     @property
     def weighed(self):
         """Reading PSS takes CPU time, so trials that are about something else do without it."""
-        return not (self.storm or self.trainer == "ranks")
+        return not self.storm
 
 
 def run(trial):
@@ -50,11 +50,11 @@ def run(trial):
     if not trial.in_store:
         return _run(trial, dict)
     with stores.slow_store(workload.folder.parent) as store:
-        options = {**trial.options, "url": store.url(workload.folder.name)}
-        return _run(replace(trial, options=options), partial(stores.traffic, store, workload))
+        url = store.url(workload.folder.name)
+        return _run(trial, partial(stores.traffic, store, workload), url)
 
 
-def _run(trial, first_measures):
+def _run(trial, first_measures, url=None):
     """`first_measures` is called once the first round is done."""
     with tempfile.TemporaryDirectory(prefix="rb", dir="/tmp") as name:
         folder = Path(name)
@@ -64,7 +64,7 @@ def _run(trial, first_measures):
         command = [python_for(trial.trainer), "-m", "benchmarks.trial"]
         with open(folder / "output", "w") as output:
             process = psutil.Popen(
-                [*command, json.dumps({"folder": name, **spec})],
+                [*command, json.dumps({"folder": name, "url": url, **spec})],
                 env=on_loopback(folder),
                 stdin=subprocess.PIPE,
                 stdout=output,
@@ -192,9 +192,6 @@ def _measures(log, trial):
     if trial.storm:
         return {"rounds done": max(ended) + 1}
     gaps = [later - earlier for (earlier, _), (later, _) in itertools.pairwise(rounds)]
-    if trial.trainer == "ranks":
-        second, recovery = (log[f"cpu-{span}"][0][1] / 1000 for span in ("second", "recovery"))
-        return {"CPU ms a round": second * statistics.median(gaps), "CPU ms a recovery": recovery}
     measures = {
         "first round s": rounds[0][0] - start,
         # The mean takes in work that only some rounds do. After a fault it would mislead.

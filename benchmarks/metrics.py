@@ -6,31 +6,44 @@ python -m benchmarks.metrics
 import statistics
 import sys
 
+import ray
+
 import regrow
 from benchmarks.harness import run_on_loopback
 from benchmarks.workloads import PARAMS, WORKLOADS
 
 METRICS, ROUNDS, REPEATS = ("logloss", "auc", "aucpr"), 14, 3
+WORKERS = 2, 4
 
 
-def round_seconds(loaded, metric):
+def fit(loaded, metric):
+    """Return a round's seconds, and the CPU seconds that rank 0 takes for one."""
     events = []
     loaded.train(
         PARAMS | {"eval_metric": metric}, ROUNDS, on_event=events.append, verbose_eval=False
     )
     times = [event["time"] for event in events if event["kind"] == "round"]
-    return (times[-1] - times[0]) / (ROUNDS - 1)
+    [busy] = [event["seconds"] for event in events if event["kind"] == "busy"]
+    return (times[-1] - times[0]) / (ROUNDS - 1), busy[0] / ROUNDS
 
 
 def main():
     (workload := WORKLOADS["standard"]).write()
     train, valid = regrow.Data(workload.folder, "y"), regrow.Data(workload.paths()[:8], "y")
-    with regrow.load(train, evals=[(valid, "valid")], workers=regrow.Workers(2, cpus=1)) as loaded:
-        trials = [[round_seconds(loaded, metric) for metric in METRICS] for _ in range(REPEATS)]
-    for place, metric in enumerate(METRICS):
-        seconds = statistics.median(trial[place] for trial in trials)
-        ratios = sorted(trial[place] / trial[0] for trial in trials)
-        print(f"{metric}: {seconds * 1000:.0f} ms;", *(f"{r:.2f}" for r in ratios), "of logloss")
+    ray.init(num_cpus=max(WORKERS), include_dashboard=False, logging_level="ERROR")
+    for count in WORKERS:
+        workers = regrow.Workers(count, cpus=1)
+        with regrow.load(train, evals=[(valid, "valid")], workers=workers) as loaded:
+            trials = [[fit(loaded, metric) for metric in METRICS] for _ in range(REPEATS)]
+        for place, metric in enumerate(METRICS):
+            seconds = statistics.median(trial[place][0] for trial in trials)
+            ratios = sorted(trial[place][0] / trial[0][0] for trial in trials)
+            added = statistics.median(trial[place][1] - trial[0][1] for trial in trials)
+            print(
+                f"{count} workers, {metric}: {seconds * 1000:.0f} ms;",
+                *(f"{ratio:.2f}" for ratio in ratios),
+                f"of logloss; {added * 1000:.0f} ms more of rank 0's CPU",
+            )
 
 
 if __name__ == "__main__":

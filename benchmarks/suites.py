@@ -36,13 +36,18 @@ SUITES = {
         name: Trial("regrow", rounds=40, options={"count": 1, "cpus": 2, "ranks": 2, "nthread": n})
         for name, n in (("a thread a core", 1), ("two threads a core", 2))
     },
-    "late": {"standby, kill at 500": Trial("regrow", rounds=503, kill_after=500, options=STANDBY)},
+    "late": {f"kill at {n}": Trial("regrow", rounds=n + 3, kill_after=n) for n in (30, 2000)},
+    "small-ranks": {
+        f"{n} ranks": Trial("regrow", options={"count": 3, "minimum": 2, "ranks": n}, **KILL)
+        for n in (3, 6, 12, 24)
+    },
     "storm": {
         "regrow, undisturbed": Trial("regrow", rounds=100_000, storm=(1000, 300)),
         "regrow, standby": Trial("regrow", options=STANDBY, **STORM),
         **{name: Trial(name, options=RETRY, **STORM) for name in RIVALS},
     },
-    "ranks": {f"{n} ranks": Trial("ranks", "short", options={"ranks": n}) for n in (16, 64)},
+    "ranks": {},  # `benchmarks.ranks` makes clusters of its own.
+    "remote": {n: Trial(n, rounds=2, in_store=True) for n in ("regrow", "single", *RIVALS)},
     "stores": {
         f"{files} files, {place}": Trial("regrow", files, kill_after=2, in_store=place == "store")
         for files in ("many", "few")
@@ -51,7 +56,7 @@ SUITES = {
     "search": {
         **{
             f"{name}, trials": Trial(name, rounds=15, options={"job": "trials"})
-            for name in ("regrow", "single", "dask")
+            for name in ("regrow", "single", *RIVALS)
         },
         **{
             f"{name}, cv": Trial(name, rounds=10, options={"job": "cv"})

@@ -3,7 +3,7 @@
 import math
 import statistics
 
-from benchmarks.suites import RIVALS, STORM
+from benchmarks.suites import RIVALS
 
 NODE_HOURS = 24
 """The mean life of a spot node, in the model."""
@@ -45,18 +45,20 @@ def ratios(medians):
         return [medians.of("kill", name, "stall s") / medians.best_rival("kill", "stall s")]
 
     stormy, calm = medians.storm_rounds()
+    early, late = (medians.of("late", f"kill at {n}", "stall s") for n in (30, 2000))
     rival = medians.best_rival("storm", "rounds done", max)
 
     rows = [
-        ("Total / one process", "≤ 1.0", against("single", "total s")),
+        ("Total / one process", "≤ 0.9", against("single", "total s")),
         ("Total / fastest rival", "≤ 0.75", against(None, "total s")),
         ("First round / fastest rival", "≤ 0.55", against(None, "first round s")),
-        ("Round / bare loop", "≤ 1.03", against("bare", "round s")),
+        ("Round / bare loop", "≤ 1.03; 1.08 on short", against("bare", "round s")),
         ("Memory / leanest rival", "≤ 0.65", against(None, "memory MiB")),
         ("Memory / one process", "≤ 0.65", against("single", "memory MiB")),
-        ("Stall, new worker / best rival", "≤ 0.4", stall("regrow")),
+        ("Stall, new worker / best rival", "≤ 0.3", stall("regrow")),
         ("Stall, spare / best rival", "≤ 0.3", stall("regrow, spare")),
         ("Stall, standby / best rival", "≤ 0.05", stall("regrow, standby")),
+        ("Stall at round 2,000 / at round 30", "≤ 1.2", [late / early]),
         ("Rounds in the storm / undisturbed", "≥ 0.7", [stormy / calm]),
         ("Rounds in the storm / best rival", "≥ 3", [stormy / rival]),
     ]
@@ -118,18 +120,19 @@ def spot_model(medians):
     """The share of time in which rounds are done, if preemptions are a Poisson process.
 
     Each costs a fixed time, which begins anew if another comes meanwhile. That leaves
-    exp(-rate * cost) of the time.
+    exp(-rate * cost) of the time. Every trainer must connect its ranks again, and XGBoost does
+    that round a ring, so each node adds what one of 16 ranks took across the slow link.
     """
-    stormy, calm = medians.storm_rounds()
     costs = {
-        "regrow, standby": STORM["storm"][0] * (1 - stormy / calm),
+        "regrow, standby": medians.of("kill", "regrow, standby", "stall s"),
         "regrow, a new worker": medians.of("kill", "regrow", "stall s"),
         "Restart all: dask": medians.of("kill", "dask", "stall s"),
         "Restart all: ray_train": medians.of("kill", "ray_train", "stall s"),
     }
-    rows = [["Model", "Seconds a preemption", "100 nodes", "1,000 nodes"]]
+    per_node = medians.of("ranks", "16 ranks, 1 ms", "form again s") / 16
+    rows = [["Model", "Seconds a preemption", "10 nodes", "100 nodes", "1,000 nodes"]]
     for name, seconds in costs.items():
         if not math.isnan(cost := seconds + NOTICE_SECONDS):
-            shares = (math.exp(-nodes / (NODE_HOURS * 3600) * cost) for nodes in (100, 1000))
-            rows.append([name, f"{cost:.1f}", *(f"{share:.1%}" for share in shares)])
+            lost = (n / (NODE_HOURS * 3600) * (cost + n * per_node) for n in (10, 100, 1000))
+            rows.append([name, f"{cost:.1f}", *(f"{math.exp(-each):.1%}" for each in lost)])
     return rows

@@ -3,14 +3,15 @@
 import importlib
 import json
 import sys
+from dataclasses import replace
 
 from benchmarks.probe import Probe, log
 from benchmarks.workloads import WORKLOADS
 
 
-def main(folder, trainer, workload, rounds, kill_after, options):
+def main(folder, url, trainer, workload, rounds, kill_after, options):
     module = importlib.import_module(f"benchmarks.trainers.{trainer}")
-    workload = WORKLOADS[workload]
+    workload = replace(WORKLOADS[workload], url=url)
     with module.cluster(workload, **options) as train:
         log(folder, "ready", 0)
         sys.stdin.readline()

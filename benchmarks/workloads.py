@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow import fs
 
 CACHE = Path(__file__).resolve().parent / ".cache"
 PARAMS = {"objective": "binary:logistic", "tree_method": "hist", "max_depth": 6, "subsample": 0.8}
@@ -18,6 +19,8 @@ class Workload:
     width: int
     files: int
     rounds: int
+    url: str | None = None
+    """Where a store has the folder, if the trainers are to read it there."""
 
     @property
     def folder(self):
@@ -29,6 +32,13 @@ class Workload:
 
     def paths(self):
         return [str(path) for path in sorted(self.folder.glob("*.parquet"))]
+
+    def files_to_read(self):
+        """The paths, and their file system unless they are local."""
+        if self.url is None:
+            return self.paths(), None
+        store, folder = fs.FileSystem.from_uri(self.url)
+        return [f"{folder}/{Path(path).name}" for path in self.paths()], store
 
     def write(self):
         if len(self.paths()) != self.files:
@@ -99,13 +109,15 @@ WORKLOADS = {
 }
 
 
-def read(paths):
+def read(workload, rank=0, ranks=1):
     """The features and the labels, as a careful user reads them: one copy, a file at a time."""
-    rows = sum(pq.read_metadata(path).num_rows for path in paths)
-    names = [name for name in pq.read_schema(paths[0]).names if name != "y"]
+    paths, store = workload.files_to_read()
+    paths = paths[rank::ranks]
+    rows = sum(pq.read_metadata(path, filesystem=store).num_rows for path in paths)
+    names = [name for name in pq.read_schema(paths[0], filesystem=store).names if name != "y"]
     features, labels, at = np.empty((rows, len(names)), np.float32), np.empty(rows, np.float32), 0
     for path in paths:
-        table = pq.read_table(path)
+        table = pq.read_table(path, filesystem=store)
         features[at : at + len(table)] = np.array([table[name].to_numpy() for name in names]).T
         labels[at : at + len(table)] = table["y"].to_numpy()
         at += len(table)

@@ -10,9 +10,9 @@ from xgboost.tracker import RabitTracker
 from benchmarks.workloads import PARAMS, read
 
 
-def rank(arguments, paths, rounds, probe):
+def rank(arguments, workload, rounds, probe):
     with collective.CommunicatorContext(**arguments):
-        matrix = xgboost.QuantileDMatrix(*read(paths[collective.get_rank() :: 2]), nthread=1)
+        matrix = xgboost.QuantileDMatrix(*read(workload, collective.get_rank(), 2), nthread=1)
         booster = xgboost.Booster(PARAMS | {"nthread": 1}, [matrix])
         for round_ in range(rounds):
             booster.update(matrix, round_)
@@ -25,6 +25,6 @@ def cluster(workload):
         tracker = RabitTracker(2, "127.0.0.1")
         tracker.start()
         with multiprocessing.get_context("spawn").Pool(2) as pool:
-            pool.starmap(rank, [(tracker.worker_args(), workload.paths(), rounds, probe)] * 2, 1)
+            pool.starmap(rank, [(tracker.worker_args(), workload, rounds, probe)] * 2, 1)
 
     yield train

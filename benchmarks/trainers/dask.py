@@ -25,7 +25,8 @@ class Checkpoint(xgboost.callback.TrainingCallback):
 @contextmanager
 def cluster(workload, retry=False, job=None):
     def persisted():
-        frame = dd.read_parquet(workload.paths())
+        paths, store = workload.files_to_read()
+        frame = dd.read_parquet(paths, filesystem=store or "fsspec")
         features, labels = client.persist([frame.drop(columns="y"), frame["y"]])
         return xgboost_dask.DaskQuantileDMatrix(client, features, labels)
 

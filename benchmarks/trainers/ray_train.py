@@ -10,6 +10,7 @@ import xgboost
 from ray import train as ray_train
 from ray.train.xgboost import XGBoostTrainer
 
+from benchmarks import search
 from benchmarks.workloads import PARAMS, read
 
 
@@ -28,19 +29,27 @@ def worker(config):
     if checkpoint := ray_train.get_checkpoint():
         start = xgboost.Booster(model_file=Path(checkpoint.path, "model.ubj"))
     rank = ray_train.get_context().get_world_rank()
-    matrix = xgboost.QuantileDMatrix(*read(config["paths"][rank::2]), nthread=1)
+    matrix = xgboost.QuantileDMatrix(*read(config["workload"], rank, 2), nthread=1)
     rounds = config["rounds"] - (start.num_boosted_rounds() if start else 0)
     callbacks = [Checkpoint(), config["probe"]] if config["retry"] else [config["probe"]]
     xgboost.train(PARAMS | {"nthread": 1}, matrix, rounds, xgb_model=start, callbacks=callbacks)
 
 
+def searcher(config):
+    """All trials in one run, on one matrix."""
+    rank = ray_train.get_context().get_world_rank()
+    matrix = xgboost.QuantileDMatrix(*read(config["workload"], rank, 2), nthread=1)
+    for params in search.TRIALS:
+        xgboost.train(params | {"nthread": 1}, matrix, config["rounds"])
+
+
 @contextmanager
-def cluster(workload, retry=False):
+def cluster(workload, retry=False, job=None):
     def train(rounds, probe):
         failures = ray_train.FailureConfig(max_failures=-1)
-        config = {"paths": workload.paths(), "rounds": rounds, "probe": probe, "retry": retry}
+        config = {"workload": workload, "rounds": rounds, "probe": probe, "retry": retry}
         XGBoostTrainer(
-            worker,
+            searcher if job else worker,
             train_loop_config=config,
             scaling_config=ray_train.ScalingConfig(num_workers=2),
             run_config=ray_train.RunConfig(storage_path=str(probe.folder), failure_config=failures),

@@ -9,15 +9,14 @@ import ray
 from ray.cluster_utils import Cluster
 
 import regrow
+import regrow.training  # Now, as every trainer's imports are made before the clock starts.
 from benchmarks.probe import log
 from benchmarks.trainers import loaded
 from benchmarks.workloads import PARAMS, Sparse
 
 
 @contextmanager
-def cluster(
-    workload, drain_after=None, external_memory=False, nthread=None, url=None, job=None, **workers
-):
+def cluster(workload, drain_after=None, external_memory=False, nthread=None, job=None, **workers):
     nodes = Cluster()
     nodes.add_node(num_cpus=0 if drain_after else 4, include_dashboard=False)
     for _ in range(3 if drain_after else 0):
@@ -26,7 +25,7 @@ def cluster(
     if isinstance(workload, Sparse):
         data = regrow.Data(*workload.arrays())
     else:
-        data = regrow.Data(url or workload.folder, label="y")
+        data = regrow.Data(workload.url or workload.folder, label="y")
     wanted = regrow.Workers(**{"count": 2, "cpus": 1, **workers})
 
     def train(rounds, probe):

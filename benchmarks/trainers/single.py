@@ -11,18 +11,18 @@ from benchmarks.workloads import PARAMS, read
 @contextmanager
 def cluster(workload, job=None):
     def train(rounds, probe):
-        matrix = xgboost.QuantileDMatrix(*read(workload.paths()), nthread=2)
+        matrix = xgboost.QuantileDMatrix(*read(workload), nthread=2)
         xgboost.train(PARAMS | {"nthread": 2}, matrix, rounds, callbacks=[probe])
 
     def trials(rounds, probe):
         def fit(params, rounds, callbacks):
             xgboost.train(params | {"nthread": 2}, matrix, rounds, callbacks=callbacks)
 
-        matrix = xgboost.QuantileDMatrix(*read(workload.paths()), nthread=2)
+        matrix = xgboost.QuantileDMatrix(*read(workload), nthread=2)
         search.run_trials(fit, rounds, probe.folder)
 
     def cv(rounds, probe):
-        matrix = xgboost.DMatrix(*read(workload.paths()), nthread=2)  # Only this kind has slices.
+        matrix = xgboost.DMatrix(*read(workload), nthread=2)  # Only this kind has slices.
         xgboost.cv(PARAMS | {"nthread": 2}, matrix, rounds, nfold=search.FOLDS, as_pandas=False)
 
     yield {None: train, "trials": trials, "cv": cv}[job]

@@ -5,16 +5,25 @@ from contextlib import contextmanager
 import ray
 
 import xgboost_ray
+from benchmarks import search
 from benchmarks.workloads import PARAMS
 
 
 @contextmanager
-def cluster(workload, retry=False):
-    def train(rounds, probe):
-        matrix = xgboost_ray.RayDMatrix(workload.paths(), label="y")
+def cluster(workload, retry=False, job=None):
+    def fit(params, rounds, callbacks):
+        paths, store = workload.files_to_read()
+        reading = {"filesystem": store} if store else {}
+        matrix = xgboost_ray.RayDMatrix(paths, label="y", **reading)
         actors = xgboost_ray.RayParams(num_actors=2, cpus_per_actor=1, max_actor_restarts=1000)
         actors.checkpoint_frequency = 5 if retry else rounds + 1
-        xgboost_ray.train(PARAMS, matrix, rounds, ray_params=actors, callbacks=[probe])
+        xgboost_ray.train(params, matrix, rounds, ray_params=actors, callbacks=callbacks)
+
+    def train(rounds, probe):
+        if job:
+            search.run_trials(fit, rounds, probe.folder)
+        else:
+            fit(PARAMS, rounds, [probe])
 
     with ray.init(address="local", num_cpus=4, include_dashboard=False):
         yield train
