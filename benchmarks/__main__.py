@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -77,7 +78,9 @@ def main():
             results.setdefault(suite, {}).update(trials)
             RESULTS.write_text(json.dumps(results))
             show(suite, measures(trials))
-        if suite == "ranks":
+        if suite == "ranks" and os.geteuid():
+            print("The suite `ranks` is left out: its network namespaces need root.")
+        elif suite == "ranks":
             subprocess.run([sys.executable, "-m", "benchmarks.ranks"], check=True)
             results[suite] = json.loads((CACHE / "ranks.json").read_text())
             RESULTS.write_text(json.dumps(results))

@@ -6,6 +6,7 @@ python -m benchmarks.metrics
 import statistics
 import sys
 
+import numpy as np
 import ray
 
 import regrow
@@ -13,6 +14,7 @@ from benchmarks.harness import run_on_loopback
 from benchmarks.workloads import PARAMS, WORKLOADS
 
 METRICS, ROUNDS, REPEATS = ("logloss", "auc", "aucpr"), 14, 3
+RANKING_METRICS, QUERY_ROWS = ("logloss", "ndcg", "map"), 20
 WORKERS = 2, 4
 
 
@@ -27,23 +29,29 @@ def fit(loaded, metric):
     return (times[-1] - times[0]) / (ROUNDS - 1), busy[0] / ROUNDS
 
 
+def compare(train, valid, count, metrics):
+    workers = regrow.Workers(count, cpus=1)
+    with regrow.load(train, evals=[(valid, "valid")], workers=workers) as loaded:
+        trials = [[fit(loaded, metric) for metric in metrics] for _ in range(REPEATS)]
+    for place, metric in enumerate(metrics):
+        seconds = statistics.median(trial[place][0] for trial in trials)
+        ratios = sorted(trial[place][0] / trial[0][0] for trial in trials)
+        added = statistics.median(trial[place][1] - trial[0][1] for trial in trials)
+        print(
+            f"{count} workers, {metric}: {seconds * 1000:.0f} ms;",
+            *(f"{ratio:.2f}" for ratio in ratios),
+            f"of {metrics[0]}; {added * 1000:.0f} ms more of rank 0's CPU",
+        )
+
+
 def main():
     (workload := WORKLOADS["standard"]).write()
-    train, valid = regrow.Data(workload.folder, "y"), regrow.Data(workload.paths()[:8], "y")
+    train, half = regrow.Data(workload.folder, "y"), workload.paths()[: workload.files // 2]
+    queries = np.arange(workload.rows // 2) // QUERY_ROWS
     ray.init(num_cpus=max(WORKERS), include_dashboard=False, logging_level="ERROR")
     for count in WORKERS:
-        workers = regrow.Workers(count, cpus=1)
-        with regrow.load(train, evals=[(valid, "valid")], workers=workers) as loaded:
-            trials = [[fit(loaded, metric) for metric in METRICS] for _ in range(REPEATS)]
-        for place, metric in enumerate(METRICS):
-            seconds = statistics.median(trial[place][0] for trial in trials)
-            ratios = sorted(trial[place][0] / trial[0][0] for trial in trials)
-            added = statistics.median(trial[place][1] - trial[0][1] for trial in trials)
-            print(
-                f"{count} workers, {metric}: {seconds * 1000:.0f} ms;",
-                *(f"{ratio:.2f}" for ratio in ratios),
-                f"of logloss; {added * 1000:.0f} ms more of rank 0's CPU",
-            )
+        compare(train, regrow.Data(half, "y"), count, METRICS)
+    compare(train, regrow.Data(half, "y", qid=queries), WORKERS[0], RANKING_METRICS)
 
 
 if __name__ == "__main__":

@@ -119,20 +119,24 @@ def search_ratios(medians):
 def spot_model(medians):
     """The share of time in which rounds are done, if preemptions are a Poisson process.
 
-    Each costs a fixed time, which begins anew if another comes meanwhile. That leaves
-    exp(-rate * cost) of the time. Every trainer must connect its ranks again, and XGBoost does
-    that round a ring, so each node adds what one of 16 ranks took across the slow link.
+    Each costs a time that begins anew if another comes meanwhile, which leaves exp(-rate * cost).
+    All trainers pay the measured time to connect as many ranks. With standby that is paid again
+    for the hand-back, and the rounds go at half speed until the replacement has loaded.
     """
+    standby, new, dask, ray_train = (
+        medians.of("kill", name, "stall s")
+        for name in ("regrow, standby", "regrow", "dask", "ray_train")
+    )
     costs = {
-        "regrow, standby": medians.of("kill", "regrow, standby", "stall s"),
-        "regrow, a new worker": medians.of("kill", "regrow", "stall s"),
-        "Restart all: dask": medians.of("kill", "dask", "stall s"),
-        "Restart all: ray_train": medians.of("kill", "ray_train", "stall s"),
+        "regrow, standby": (standby + new / 2, 2),
+        "regrow, a new worker": (new, 1),
+        "Restart all: dask": (dask, 1),
+        "Restart all: ray_train": (ray_train, 1),
     }
-    per_node = medians.of("ranks", "16 ranks, 1 ms", "form again s") / 16
-    rows = [["Model", "Seconds a preemption", "10 nodes", "100 nodes", "1,000 nodes"]]
-    for name, seconds in costs.items():
+    forming = {n: medians.of("ranks", f"{n} ranks, 1 ms", "form again s") for n in (16, 64, 256)}
+    rows = [["Model", "Seconds, without connecting", *(f"{n} nodes" for n in forming)]]
+    for name, (seconds, times) in costs.items():
         if not math.isnan(cost := seconds + NOTICE_SECONDS):
-            lost = (n / (NODE_HOURS * 3600) * (cost + n * per_node) for n in (10, 100, 1000))
+            lost = (n / (NODE_HOURS * 3600) * (cost + times * each) for n, each in forming.items())
             rows.append([name, f"{cost:.1f}", *(f"{math.exp(-each):.1%}" for each in lost)])
     return rows

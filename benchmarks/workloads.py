@@ -1,6 +1,9 @@
 """The inputs, written once to a cache folder. Old peers import this too, so it is plain."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -110,15 +113,20 @@ WORKLOADS = {
 
 
 def read(workload, rank=0, ranks=1):
-    """The features and the labels, as a careful user reads them: one copy, a file at a time."""
+    """The features and the labels, as a careful user reads them: one copy, and a file at a time
+    from a disk or eight from a store."""
     paths, store = workload.files_to_read()
-    paths = paths[rank::ranks]
-    rows = sum(pq.read_metadata(path, filesystem=store).num_rows for path in paths)
-    names = [name for name in pq.read_schema(paths[0], filesystem=store).names if name != "y"]
-    features, labels, at = np.empty((rows, len(names)), np.float32), np.empty(rows, np.float32), 0
-    for path in paths:
-        table = pq.read_table(path, filesystem=store)
+
+    def copy(file, at):
+        table = file.read()
         features[at : at + len(table)] = np.array([table[name].to_numpy() for name in names]).T
         labels[at : at + len(table)] = table["y"].to_numpy()
-        at += len(table)
+
+    opening = partial(pq.ParquetFile, filesystem=store, pre_buffer=bool(store))
+    with ThreadPoolExecutor(8 if store else 1) as pool:
+        files = list(pool.map(opening, paths[rank::ranks]))
+        *starts, rows = accumulate((file.metadata.num_rows for file in files), initial=0)
+        names = [name for name in files[0].schema_arrow.names if name != "y"]
+        features, labels = np.empty((rows, len(names)), np.float32), np.empty(rows, np.float32)
+        list(pool.map(copy, files, starts))
     return features, labels

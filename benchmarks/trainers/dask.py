@@ -5,6 +5,7 @@ from contextlib import contextmanager
 import dask.dataframe as dd
 import xgboost
 from distributed import Client, LocalCluster
+from fsspec.implementations.arrow import ArrowFSWrapper
 from xgboost import dask as xgboost_dask
 
 from benchmarks import search
@@ -26,7 +27,7 @@ class Checkpoint(xgboost.callback.TrainingCallback):
 def cluster(workload, retry=False, job=None):
     def persisted():
         paths, store = workload.files_to_read()
-        frame = dd.read_parquet(paths, filesystem=store or "fsspec")
+        frame = dd.read_parquet(paths, filesystem=ArrowFSWrapper(store) if store else "fsspec")
         features, labels = client.persist([frame.drop(columns="y"), frame["y"]])
         return xgboost_dask.DaskQuantileDMatrix(client, features, labels)
 
