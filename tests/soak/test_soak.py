@@ -81,12 +81,14 @@ def test_no_leak_is_claimed_before_a_comparison():
 
 
 def test_a_death_or_a_notice_counts_once_the_run_has_noticed_it():
-    struck = enumerate(["kill", "exit", "drain", "drain", "slow"])
+    struck = enumerate(["kill", "exit", "drain", "drain", "slow", "slow"])
     journal = [{"kind": "chaos", "action": a, "worker": w, "phase": "round"} for w, a in struck]
     journal += [
         {"kind": "worker_lost", "worker": 0, "cause": "died", "ranks": []},
         {"kind": "worker_draining", "worker": 2, "reason": ""},
         {"kind": "worker_lost", "worker": 2, "cause": "died", "ranks": []},
+        {"kind": "worker_lost", "worker": 5, "cause": "died", "ranks": []},
+        *({"kind": "round", "round": round_, "metrics": {}} for round_ in range(2)),
     ]
     (counts := FaultCounts(0)).count_fit({"time": 0, **event} for event in journal)
     assert counts.kinds == {"kill": 1, "drain": 1, "slow": 1}

@@ -8,7 +8,16 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from regrow.journal import EventDict, FaultInjected, Started, WorkerDraining, WorkerLost, parse
+from regrow.journal import (
+    EventDict,
+    FaultInjected,
+    RoundDone,
+    Started,
+    WorkerDraining,
+    WorkerLost,
+    WorkerReleased,
+    parse,
+)
 from regrow.phrases import count
 
 
@@ -22,6 +31,8 @@ class FaultCounts:
         self.phases: Counter[str] = Counter()
         self.leak_checks = 0
         """How often a parent's threads, descriptors and memory were compared with earlier ones."""
+        self.threads = 1
+        """Those of each rank in the elastic runs."""
         self._seed = seed
         self._began = self._last = time.time()
         self._iteration_time = 0.0
@@ -31,13 +42,24 @@ class FaultCounts:
         return time.time() - self._began
 
     def count_fit(self, journal: Iterable[EventDict]) -> None:
-        """A death or a notice counts only once the run has noticed it."""
+        """Count a death or a notice once the run has noticed it.
+
+        A worker that is slowed counts once, when it has lived on to the end of a round.
+        """
         awaited: dict[tuple[int, type], FaultInjected] = {}
+        slowed: dict[int, FaultInjected] = {}
+        counted: set[int] = set()
         for event in map(parse, journal):
+            if isinstance(event, WorkerLost | WorkerReleased):
+                slowed.pop(event.worker, None)
             if isinstance(event, Started):
-                awaited = {}
+                awaited, slowed, counted = {}, {}, set()
+            elif isinstance(event, RoundDone):
+                for worker in slowed.keys() - counted:
+                    self.count("slow", slowed[worker].phase)
+                    counted.add(worker)
             elif isinstance(event, FaultInjected) and event.action == "slow":
-                self.count(event.action, event.phase)
+                slowed[event.worker] = event
             elif isinstance(event, FaultInjected):
                 sign = WorkerDraining if event.action == "drain" else WorkerLost
                 awaited[event.worker, sign] = event
@@ -57,7 +79,7 @@ class FaultCounts:
             return f"No wrong model, hang or leak in {count(self.models, 'run')}."
         return (
             f"No wrong model or hang in {count(self.models, 'run')}. Leaks were not looked for: "
-            "that takes a parent that lives through two iterations."
+            "that takes a parent that has run every kind of job, and then one more."
         )
 
     def end_iteration(self) -> None:
@@ -77,6 +99,7 @@ class FaultCounts:
             "faults": self.kinds.total(),
             "faults_by_kind": self.kinds,
             "faults_by_phase": self.phases,
+            "elastic_threads": self.threads,
             "leak_checks": self.leak_checks,
             "error": error,
         }

@@ -103,7 +103,8 @@ class Supervisor:
         self._usage: Usage | None = None
         write_data(data := f"{self._folder}/data", seed)
         has_room = ray.cluster_resources().get("CPU", 0) >= _cpus_for_threads(parents, children)
-        threads: dict[Kind, int] = {"elastic": THREADS if has_room else 1}
+        counts.threads = THREADS if has_room else 1
+        threads: dict[Kind, int] = {"elastic": counts.threads}
         jobs = [SoakJob(each, seed, children, data, threads.get(each, 1)) for each in KINDS]
         slot = self._slots[min(1, parents - 1)]
         calls = (slot.actor.call.remote(job.undisturbed) for job in jobs)
