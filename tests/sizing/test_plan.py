@@ -70,6 +70,12 @@ def test_more_ranks_are_advised_where_they_would_halve_a_long_stall(no_cluster, 
     assert (better.stall_seconds, better.notes) == (plan.stall_seconds / 2, ())
 
 
+@pytest.mark.parametrize("params", [{"rate_drop": 0.1}, {"tree_method": "approx"}])
+def test_a_stall_that_grows_with_the_model_is_noted(no_cluster, params):
+    [note] = regrow.plan(params, DATA).notes
+    assert "grows with the trees" in note
+
+
 def test_standby_and_the_minimum_add_whole_ranks(no_cluster):
     workers = Workers(8, minimum=2, standby=True)
     plan = regrow.plan({}, DATA, workers=workers, external_memory=True)

@@ -111,6 +111,7 @@ def _plan(load: LoadRequest, fit: FitRequest, folds: int) -> Plan:
     spooled = () if load.external_memory or params.approx else shape.partitions
     reloaded = stall.ranks_reloaded(workers, ranks)
     seconds = reloaded * stall.load_seconds(shape.partitions, spec.threads)
+    uses_margins = not (params.dropout or params.approx)
     return Plan(
         rows=train.rows,
         features=train.layout.encoding.width,
@@ -134,7 +135,7 @@ def _plan(load: LoadRequest, fit: FitRequest, folds: int) -> Plan:
         notes=(
             *verdict.notes,
             *_caveats(workers, surveys.values(), deepest.memory(own) - need.memory(own)),
-            *filter(None, [stall.advice(workers, ranks, seconds)]),
+            *stall.notes(workers, ranks, seconds, uses_margins=uses_margins),
             *tables.warnings,
         ),
     )

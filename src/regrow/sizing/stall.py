@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from regrow.config import Workers
 from regrow.data import Partition
@@ -26,12 +26,17 @@ def load_seconds(partitions: Sequence[Partition], threads: int) -> float:
     return sum(each.entries for each in partitions) * (_READ_SECONDS + _BIN_SECONDS / threads)
 
 
-def advice(workers: Workers, ranks: int, seconds: float) -> str | None:
+def notes(workers: Workers, ranks: int, seconds: float, *, uses_margins: bool) -> Iterator[str]:
+    if not uses_margins:
+        yield "With dropout or approx, a stall also grows with the trees: all are predicted again."
+    yield from _advice(workers, ranks, seconds)
+
+
+def _advice(workers: Workers, ranks: int, seconds: float) -> Iterator[str]:
     """Say what twice the ranks would gain, if the stall is long and they would halve it."""
     halves = ranks_reloaded(workers, 2 * ranks) == ranks_reloaded(workers, ranks)
-    if not halves or workers.standby or seconds < _LONG_SECONDS:
-        return None
-    return (
-        f"With ranks={2 * ranks}, more survivors would share a lost worker's rows, and the stall "
-        f"would be about {seconds / 2:.0f} s. Each rank on a worker adds to a round's time."
-    )
+    if halves and not workers.standby and seconds >= _LONG_SECONDS:
+        yield (
+            f"With ranks={2 * ranks}, more survivors would share a lost worker's rows, and the "
+            f"stall would be about {seconds / 2:.0f} s. Each rank on a worker adds to a round."
+        )
