@@ -79,6 +79,26 @@ def test_a_halt_frees_a_rank_from_a_vote_and_hands_in_the_unsent_rounds(run, eve
     assert not events.waiting(protocol.LinkBroke | protocol.RankRaised)
 
 
+def test_a_commit_does_not_wait_for_the_end_of_the_long_step_after_it(run, events):
+    released = threading.Event()
+
+    def commit_twice_and_work():
+        context().commit("first")
+        context().commit("second")
+        released.wait()
+
+    def kept():
+        runner.health()
+        rounds.extend(each.delta.payload.round for each in events.waiting(protocol.Trusted))
+        return 2 in rounds
+
+    rounds, runner = [], run(commit_twice_and_work)
+    try:
+        eventually(kept)
+    finally:
+        released.set()
+
+
 def test_a_halt_names_the_rank_that_is_stuck_in_the_users_code(run, events):
     stuck, released = threading.Event(), threading.Event()
 

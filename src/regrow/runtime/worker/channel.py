@@ -66,6 +66,7 @@ class RankChannel:
         self._trusted: tuple[int, Capture] | None = None
         self._captured = 0
         self._capture_due = 0.0
+        self._capturing = threading.Lock()
 
     def begin(self, round_: int) -> None:
         self.round = self._captured = round_
@@ -121,9 +122,9 @@ class RankChannel:
 
     def trusted_since(self, since: int) -> tuple[int, Delta] | None:
         """The trusted rounds beyond `since`, if this rank is the leader and has any."""
-        if self._trusted is None:
+        if (trusted := self._trusted) is None:
             return None
-        round_, capture = self._trusted
+        round_, capture = trusted
         if round_ <= since:
             return None
         messages = {
@@ -131,15 +132,21 @@ class RankChannel:
         }
         return round_, Delta(capture(since), messages)
 
+    def flush(self) -> None:
+        """Send the rounds that wait for the end of a long one. Any thread may call it."""
+        if time.monotonic() >= self._capture_due:
+            self._capture()
+
     def close(self) -> None:
         """Let go of the generation's booster now, and not at some later garbage collection."""
         self._trusted = None
 
     def _capture(self) -> None:
-        if captured := self.trusted_since(self._captured):
-            self._captured = captured[0]
-            self.on_capture(*captured)
-        self._capture_due = time.monotonic() + CAPTURE_SECONDS
+        with self._capturing:
+            if captured := self.trusted_since(self._captured):
+                self._captured = captured[0]
+                self.on_capture(*captured)
+                self._capture_due = time.monotonic() + CAPTURE_SECONDS
 
     def _vote(self, *flags: bool) -> list[bool]:
         self.check()  # A lone rank has no socket whose end would tell it.

@@ -82,6 +82,8 @@ class GenerationRunner:
             return []
         if address := self._sockets.unanswered():
             return [broke(f"worker {self._worker} gets no answer from {address}")]
+        if first := self._channels.get(0):
+            first.flush()
         return [protocol.Trusted(*self._origin, self._channels[min(self._channels)].round)]
 
     def halt(self, since: int) -> protocol.Halted:
