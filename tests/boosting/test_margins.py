@@ -1,12 +1,15 @@
 """A copy of a rank takes its margins from the copy that trains, and predicts only the rest."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import xgboost
 from numpy.testing import assert_array_equal
 
 from regrow.boosting.rank.held import HeldMatrix
-from regrow.boosting.rank.margins import MarginCache
+from regrow.boosting.rank.margins import NEAR_ROUNDS, MarginCache
+from regrow.boosting.rank.program import BoostingShard
 from regrow.boosting.snapshot import RoundResult, Snapshot
 from regrow.xgb.forest import Forest
 from tests.support import rows
@@ -75,6 +78,14 @@ def test_a_note_of_a_round_that_was_lost_is_not_used():
     standby.adopt(host.export(), Snapshot())
     standby.catch_up(state_of(grown(10), generation=1), 1)
     assert_stands_at(standby, grown(10))
+
+
+@pytest.mark.parametrize(("kept", "in_the_load"), [(2, []), (4 + NEAR_ROUNDS, []), (40, [36])])
+def test_only_an_old_backup_is_caught_up_with_during_the_load(kept, in_the_load, predicted):
+    host, program = copy(), SimpleNamespace(plan=SimpleNamespace(uses_margins=True))
+    host.save(grown(4), 4, 0)
+    BoostingShard(program, [], [copy()]).catch_up(state_of(grown(kept)), 1, [host.export()])
+    assert predicted == [4, *in_the_load]
 
 
 def test_margins_that_come_late_change_nothing():

@@ -77,10 +77,18 @@ class PendingResult:
 
     def __init__(self, reference: Any) -> None:
         self._ref = reference
+        self._due = time.monotonic() + ANSWER_SECONDS
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PendingResult, (self._ref,)  # The deadline runs from its arrival.
 
     def get(self) -> Any:
         """The answer, or `None` if the worker that was asked is lost or slow."""
+        left = max(SHORTEST_TRY_SECONDS, self._due - time.monotonic())
+        if not ray.wait([self._ref], timeout=left, fetch_local=False)[0]:
+            return None
+        size = ray_compat.object_bytes(self._ref) or 0
         try:
-            return ray.get(self._ref, timeout=ANSWER_SECONDS)
+            return ray.get(self._ref, timeout=ANSWER_SECONDS + size / SLOW_BYTES_PER_SECOND)
         except RayError:
             return None

@@ -21,6 +21,8 @@ from regrow.xgb.forest import Forest
 
 SNAPSHOT_EVERY = 4
 """Rounds between snapshots. A survivor predicts fewer than twice as many trees again."""
+NEAR_ROUNDS = 32
+"""The most trees that are left to be predicted while the other ranks wait to connect."""
 
 
 class MarginSnapshot(NamedTuple):
@@ -91,6 +93,10 @@ class MarginCache:
             owned = snapshot.margins.copy()  # Frees Ray's store.
             self._saved.append(snapshot._replace(margins=owned))
             self._apply_saved(state)
+
+    def is_near(self, state: Snapshot) -> bool:
+        is_ahead = any(each.round > state.round for each in self._saved.copy())
+        return is_ahead or state.round - self._round <= NEAR_ROUNDS
 
     def catch_up(self, state: Snapshot, threads: int) -> None:
         if state.round <= self._round or not self.held.matrix.num_row():

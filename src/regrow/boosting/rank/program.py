@@ -137,8 +137,8 @@ class BoostingShard:
         if exported is not None:
             for each, snapshot in zip(self.caches, exported, strict=True):
                 each.adopt(snapshot, state)
-        elif self._uses_margins:
-            for each in self.caches:
+        for each in self.caches if self._uses_margins else ():
+            if exported is None or not each.is_near(state):
                 each.catch_up(state, threads)
 
     def run(self, channel: RankChannel, state: Snapshot) -> FinalModel | None:

@@ -22,7 +22,9 @@ from regrow.runtime.protocol import Command, Event
 from regrow.runtime.worker.actor import RegrowWorker
 from regrow.runtime.worker.config import WorkerConfig
 
-_remote_worker: Any = ray.remote(RegrowWorker)
+# An export can wait for room in Ray's object store, so it must not take a heartbeat's thread.
+_THREADS: Any = {"concurrency_groups": {"export": 1}}
+_remote_worker: Any = ray.remote(**_THREADS)(RegrowWorker)
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,9 @@ class WorkerHandle:
         return news
 
     def export(self, job: int, rank: int) -> PendingResult:
-        return PendingResult(self._actor.export.remote(job, rank))
+        return PendingResult(
+            self._actor.export.options(concurrency_group="export").remote(job, rank)
+        )
 
     def kill(self) -> None:
         ray.kill(self._actor)
@@ -78,7 +82,7 @@ def _options(spec: ResourceSpec, place: ActorPlacement) -> dict[str, Any]:
         "num_gpus": resources.pop("GPU", None),
         "memory": resources.pop("memory", None),
         "resources": resources,
-        "max_concurrency": 3,  # A poll, a command and an export.
+        "max_concurrency": 2,  # A poll and a command.
         "enable_task_events": False,
         "scheduling_strategy": "SPREAD" if "spread" in spec.strategy else "DEFAULT",
     }

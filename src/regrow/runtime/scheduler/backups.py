@@ -15,10 +15,11 @@ BACKUP_SECONDS = 10
 
 
 class Backups:
-    """Has each rank's margins copied to another worker, on another node if there is one.
+    """Has each rank's margins copied to another worker.
 
-    A rank's next host then predicts only the trees since. Nothing waits for a backup, and one
-    that is missing or out of date costs only time.
+    A rank's next host then predicts only the trees since. No round waits for a backup, and one
+    that is missing or out of date costs only time. A worker keeps those of one other, which
+    bounds its memory. So they are on another node unless one node has most of the workers.
     """
 
     def __init__(self, run: SchedulerState, copies: Copies, round_: int) -> None:

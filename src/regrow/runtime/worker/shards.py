@@ -99,7 +99,6 @@ class ShardStore:
             xgboost.set_config(nthread=self._threads)
             on_progress.set(beat)
             beat()
-            exported = command.exported.get() if command.exported else None
             with entry.lock:
                 if command.ticket != entry.ticket:
                     return
@@ -110,7 +109,13 @@ class ShardStore:
                     loading, entry.job = LoadContext(self._threads, beat, entry.shard), None
                     entry.shard = self._program_for(command).load(command.rank, loading)
                     entry.job = command.job
-                entry.shard.catch_up(command.state.get(), self._threads, exported)
+                shard = entry.shard
+            # Only now, so that the wait for a worker that does not answer passes with the load.
+            exported = command.exported.get() if command.exported else None
+            with entry.lock:
+                if command.ticket != entry.ticket:
+                    return
+                shard.catch_up(command.state.get(), self._threads, exported)
         except BaseException as error:
             if not entry.dropped:
                 self._on_error(command, error)
