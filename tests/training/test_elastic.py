@@ -2,8 +2,10 @@
 
 import gc
 import time
+import weakref
 
 import pytest
+from xgboost.callback import TrainingCallback
 
 from regrow import Workers, context
 from regrow.boosting.rank.margins import MarginCache
@@ -21,15 +23,20 @@ def expected():
     return undisturbed(BINARY, DATA, ROUNDS, ranks=4)
 
 
-def count_matrices(model, epoch):
-    if epoch == ROUNDS - 1:
-        # The giver is told only after a round on the new workers, and frees on another thread.
-        deadline = time.monotonic() + 20
-        while (count := sum(type(each) is MarginCache for each in gc.get_objects())) > 2:
-            if time.monotonic() > deadline:
-                break
-            time.sleep(0.1)
-        context().send(count)
+class CountMatrices(TrainingCallback):
+    """Sends how many of the matrices that a generation began with are left at the end."""
+
+    alive = None
+
+    def after_iteration(self, model, epoch, evals_log):
+        # Only before the giver is told, since a list of all objects keeps them from being freed.
+        if self.alive is None:
+            self.alive = weakref.WeakSet(o for o in gc.get_objects() if type(o) is MarginCache)
+        if epoch == ROUNDS - 1:
+            deadline = time.monotonic() + 20  # It frees them on another thread.
+            while len(self.alive) > 2 and time.monotonic() < deadline:
+                time.sleep(0.1)
+            context().send(len(self.alive))
 
 
 @pytest.mark.core
@@ -42,7 +49,7 @@ def test_a_survivor_takes_the_lost_ranks_and_hands_them_to_a_newcomer(expected, 
         done=(tmp_path / "done", lambda e: e.of("worker_lost") and spread(e)[-2:] == [1, 2]),
     )
     callbacks = [witness(), sigkill_when(tmp_path / "both"), slow_until(tmp_path / "done")]
-    callbacks.append(After(count_matrices))
+    callbacks.append(CountMatrices())
     workers = Workers(2, minimum=1)
     result = train(BINARY, DATA, ROUNDS, workers=workers, callbacks=callbacks, on_event=events)
 

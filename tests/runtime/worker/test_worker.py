@@ -1,7 +1,9 @@
 """A worker in this process. The test plays the driver."""
 
 import os
+import threading
 import time
+import weakref
 
 import pytest
 
@@ -10,6 +12,7 @@ from regrow.runtime.worker.config import WorkerConfig
 from regrow.runtime.worker.function import Commits, Function, FunctionShard
 from regrow.runtime.worker.generation import GenerationRunner
 from regrow.runtime.worker.worker import Worker
+from regrow.xgb import communicator
 from tests.cluster.runs import eventually
 from tests.runtime.support import TIMEOUT_SECONDS, Local, assert_own_fault, bug
 
@@ -59,6 +62,27 @@ def test_a_bug_in_a_halt_is_regrows_own(worker, start_command, monkeypatch):
     answer(worker, LOAD, protocol.Loaded)
     answer(worker, start_command(1), protocol.RankFinished)
     assert_own_fault(answer(worker, HALT, protocol.Crashed).error.error())
+
+
+def test_a_dropped_shard_is_freed_while_its_thread_is_stuck(worker, start_command, monkeypatch):
+    def run(shard, *_):
+        shards.append(weakref.ref(shard))
+
+    def leave(plain=communicator.leave):
+        released.wait()
+        plain()
+
+    shards, released = [], threading.Event()
+    monkeypatch.setattr(FunctionShard, "run", run)
+    monkeypatch.setattr(communicator, "leave", leave)
+    answer(worker, LOAD, protocol.Loaded)
+    answer(worker, start_command(1), protocol.RankFinished)
+    answer(worker, HALT, protocol.Halted)
+    worker.receive(protocol.Drop(7, 0))
+    try:
+        eventually(lambda: shards[0]() is None)
+    finally:
+        released.set()
 
 
 def test_a_backup_outlives_its_host_and_serves_no_other_job(worker):

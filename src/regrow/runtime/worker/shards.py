@@ -85,8 +85,8 @@ class ShardStore:
 
     def drop(self, rank: int) -> None:
         if entry := self.entries.pop(rank, None):
-            entry.dropped = True
-            del entry
+            # A thread that is stuck in leaving its communicator still has the entry.
+            entry.dropped, entry.shard = True, None
             self.free_memory()
 
     def free_memory(self) -> None:
