@@ -68,7 +68,8 @@ def test_rounds_go_on_without_it_and_a_lost_worker_is_replaced_afterwards(cluste
     assert_nothing_left()
 
 
-@pytest.mark.parametrize("removed", [pytest.param("before", marks=pytest.mark.slow), "after"])
+@pytest.mark.slow
+@pytest.mark.parametrize("removed", ["before", "after"])
 def test_it_restarts_during_a_commit_and_while_a_place_is_sought(cluster, undisturbed, removed):
     cluster.resize(1)
     bad = cluster.add(stalling="Commit")

@@ -27,6 +27,7 @@ def moves(run):
     return [event for event in run.events.of("resumed") if event["planned"]]
 
 
+@pytest.mark.slow
 def test_four_nodes_then_two_then_four_then_a_drain(cluster, undisturbed):
     cluster.resize(4)
     with Run(workers=workers(4, minimum=2)) as run:

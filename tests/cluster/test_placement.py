@@ -68,6 +68,7 @@ def test_two_runs_that_do_not_fit_together_take_turns(cluster, undisturbed):
     assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_nodes_stall_while_preparing_and_committing_bundles(cluster, undisturbed):
     cluster.resize(1)
     stalled = cluster.add(stalling="Prepare")

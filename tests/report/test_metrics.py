@@ -40,6 +40,7 @@ print(page)
 """
 
 
+@pytest.mark.slow
 def test_the_gauges_reach_rays_prometheus_endpoint():
     pytest.importorskip("prometheus_client", reason="The endpoint needs ray[default].")
     command = [sys.executable, "-c", SCRIPT]

@@ -68,6 +68,7 @@ def test_eight_runs_in_a_row_leave_nothing_however_they_end():
     assert descriptors[-1] <= descriptors[0] + 4
 
 
+@pytest.mark.slow
 def test_train_works_in_a_task_and_in_an_actor():
     def call():
         return support.train(support.BINARY, support.binary(), 3, workers=1)
@@ -106,6 +107,7 @@ def test_a_callback_that_holds_the_interpreter_is_not_taken_for_a_frozen_worker(
     assert not events.of("worker_lost")
 
 
+@pytest.mark.slow
 def test_a_script_with_no_cluster_prints_progress_and_two_lines_for_a_fault():
     script = """
 import regrow

@@ -55,6 +55,7 @@ def test_two_kills_among_four_workers_on_200_files(tmp_path):
     assert_same(result, undisturbed(BINARY, data, 100, ranks=4))
 
 
+@pytest.mark.slow
 def test_a_restart_after_every_round(expected):
     """Nine rounds span two of the margin cache's snapshots."""
     chaos = [Kill(round_ % 2, round=round_) for round_ in range(1, 10)]
