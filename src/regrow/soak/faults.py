@@ -13,7 +13,7 @@ from regrow import chaos
 from regrow.cluster import ray_compat
 from regrow.journal import EventDict, WorkerJoined, WorkerLost, WorkerReleased, parse
 
-_WEIGHTS = {"kill": 6, "exit": 5, "freeze": 2, "drain": 4, "slow": 2}
+_WEIGHTS = {"kill": 6, "exit": 5, "freeze": 2, "drain": 4, "slow": 4}
 _RANDOM_SECONDS = 40
 
 _kill: Any = ray.remote(num_cpus=0, max_retries=0)(ray_compat.kill_worker)

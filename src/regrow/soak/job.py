@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 from pyarrow import fs, parquet
-from xgboost.callback import LearningRateScheduler, TrainingCallback
+from xgboost.callback import LearningRateScheduler
 
 from regrow.boosting.rank.metrics import LEAST_SHARED
 from regrow.config import Recovery, Workers
@@ -20,6 +20,7 @@ from regrow.data import Data
 from regrow.journal import EventDict
 from regrow.rundir.store import Location, Store
 from regrow.soak import faults
+from regrow.soak.callbacks import Sleep, learning_rate
 from regrow.soak.outages import FlakyStore
 from regrow.training import CVResult, Result, cv, load, train
 from regrow.xgb import version
@@ -125,7 +126,7 @@ class SoakJob:
         return {
             "num_boost_round": MOST_ROUNDS,
             "early_stopping_rounds": PATIENCE,
-            "callbacks": [LearningRateScheduler(lambda epoch: 0.6 * 0.995**epoch), _Sleep()],
+            "callbacks": [LearningRateScheduler(learning_rate), Sleep()],
             "verbose_eval": False,
             "run_dir": run_dir,
             "chaos": faults.draw(rng, count, self.children, PATIENCE + 5),
@@ -160,11 +161,3 @@ def _outcome(results: list[Result | CVResult], idle_kills: int = 0) -> Outcome:
             digest.update(booster.save_raw())
         digest.update(repr(result.history).encode())
     return Outcome(digest.hexdigest(), idle_kills)
-
-
-class _Sleep(TrainingCallback):
-    """Gives newcomers and standbys the time to load while rounds go on."""
-
-    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
-        time.sleep(0.05)
-        return False
