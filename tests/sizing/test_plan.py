@@ -61,13 +61,28 @@ def test_only_survivors_share_the_rows_that_are_read_again(no_cluster, workers, 
     assert regrow.plan({}, DATA, workers=workers).stall_rows == ROWS // share
 
 
-def test_more_ranks_are_advised_where_they_would_halve_a_long_stall(no_cluster, monkeypatch):
+def test_more_ranks_are_advised_where_they_would_shorten_a_long_stall(no_cluster, monkeypatch):
     monkeypatch.setattr(stall, "_READ_SECONDS", 1e-3)
     plan = regrow.plan({}, DATA, workers=Workers(5, minimum=2))
     assert "10,000 rows are read again, in about 80 s" in str(plan)
     assert "With ranks=20" in plan.notes[0]
     better = regrow.plan({}, DATA, workers=Workers(5, minimum=2, ranks=20))
-    assert (better.stall_seconds, better.notes) == (plan.stall_seconds / 2, ())
+    assert (better.stall_seconds, better.notes) == (plan.stall_seconds / 2, plan.notes[1:])
+    assert "With ranks=12" in regrow.plan({}, DATA, workers=Workers(4, minimum=2)).notes[0]
+    [note] = regrow.plan({}, DATA, workers=4).notes
+    assert note.startswith("With standby=True")
+
+
+def test_a_metric_that_is_added_up_over_queries_takes_no_room_for_all_rows(no_cluster):
+    rows = np.arange(ROWS)
+    queries = Data(np.ones((ROWS, 2)), rows % 2, qid=rows // 20)
+
+    def memory(metric, data):
+        return regrow.plan({"eval_metric": metric}, data, evals=[(data, "valid")]).memory
+
+    assert memory("ndcg", queries) == memory("rmse", queries)
+    plain = Data(np.ones((ROWS, 2)), rows % 2)
+    assert memory("ndcg", plain) > memory("rmse", plain)
 
 
 @pytest.mark.parametrize("params", [{"rate_drop": 0.1}, {"tree_method": "approx"}])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from regrow.phrases import count, in_units
+from regrow.phrases import in_units
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,8 +56,9 @@ class Plan:
         counts = [("Rows", "rows", self.rows)]
         counts += [(f"Rows of {name}", f"evals.{name}", rows) for name, rows in self.evals.items()]
         counts += [("Features", "features", self.features), ("Ranks", "ranks", self.ranks)]
+        each = f"Each of {self.workers} workers" if self.workers > 1 else "The worker"
         needs = [
-            (f"Each of {count(self.workers, 'worker')}", self.memory, self.disk),
+            (each, self.memory, self.disk),
             ("With standby", self.memory_with_standby, self.disk_with_standby),
             (f"At the minimum of {self.minimum}", self.memory_at_minimum, self.disk_at_minimum),
         ]

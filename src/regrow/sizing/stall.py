@@ -13,6 +13,8 @@ _READ_SECONDS = 20e-9
 _BIN_SECONDS = 95e-9
 """Unlike reading, this is shared among a worker's threads."""
 _LONG_SECONDS = 10
+_WORTH_MORE_RANKS = 0.7
+"""They are advised if they leave at most this share of the stall."""
 
 
 def ranks_reloaded(workers: Workers, ranks: int) -> int:
@@ -27,16 +29,19 @@ def load_seconds(partitions: Sequence[Partition], threads: int) -> float:
 
 
 def notes(workers: Workers, ranks: int, seconds: float, *, uses_margins: bool) -> Iterator[str]:
+    """Say what the estimate leaves out, and what would shorten a long stall."""
     if not uses_margins:
         yield "With dropout or approx, a stall also grows with the trees: all are predicted again."
-    yield from _advice(workers, ranks, seconds)
+    if seconds < _LONG_SECONDS or workers.standby or workers.gpus or workers.count == 1:
+        return
 
+    def share(ranks: int) -> float:
+        return ranks_reloaded(workers, ranks) / ranks
 
-def _advice(workers: Workers, ranks: int, seconds: float) -> Iterator[str]:
-    """Say what twice the ranks would gain, if the stall is long and they would halve it."""
-    halves = ranks_reloaded(workers, 2 * ranks) == ranks_reloaded(workers, ranks)
-    if halves and not workers.standby and seconds >= _LONG_SECONDS:
+    best = min(range(workers.count, 2 * ranks + 1, workers.count), key=share)
+    if (left := share(best) / share(ranks)) <= _WORTH_MORE_RANKS:
         yield (
-            f"With ranks={2 * ranks}, more survivors would share a lost worker's rows, and the "
-            f"stall would be about {seconds / 2:.0f} s. Each rank on a worker adds to a round."
+            f"With ranks={best}, more survivors would share a lost worker's rows, and the stall "
+            f"would be about {seconds * left:.0f} s. Each rank on a worker adds to a round."
         )
+    yield "With standby=True, and a minimum or a spare, a recovery would read no rows."
