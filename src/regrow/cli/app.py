@@ -52,7 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             command(*bound.args, **bound.kwargs)
         sys.stdout.flush()
     except CycloptsError as error:
-        return _end(f"{error} See `regrow --help`.", _MISUSE)
+        name = " ".join(["regrow", *(error.command_chain or ())])
+        return _end(f"{error} See `{name} --help`.", _MISUSE)
     except (ClusterError, RecoveryError) as error:
         return _end(str(error), _CLUSTER_FAILURE)
     except RegrowError as error:

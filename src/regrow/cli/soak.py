@@ -30,7 +30,7 @@ def soak(
         seconds: Start no further iteration after this long. Left out, it runs until Ctrl-C.
         seed: Fixes the data and the faults that are planned.
         parents: The runs that train at once, each driven by an actor that may be killed.
-        children: The workers of each run.
+        children: The workers of each run, at least 2.
         run_dir: A path or URL for the runs' directories. On a cluster, all nodes must reach it.
         output: A JSON file for the counts. Left out, the path in TEST_OUTPUT_JSON, if any.
     """
