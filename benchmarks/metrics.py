@@ -44,14 +44,19 @@ def compare(train, valid, count, metrics):
         )
 
 
-def main():
+def inputs(*, in_queries):
+    """The standard rows, and half of them to score."""
     (workload := WORKLOADS["standard"]).write()
-    train, half = regrow.Data(workload.folder, "y"), workload.paths()[: workload.files // 2]
-    queries = np.arange(workload.rows // 2) // QUERY_ROWS
+    for part in 1, 2:
+        qid = np.arange(workload.rows // part) // QUERY_ROWS if in_queries else None
+        yield regrow.Data(workload.paths()[: workload.files // part], "y", qid=qid)
+
+
+def main():
     ray.init(num_cpus=max(WORKERS), include_dashboard=False, logging_level="ERROR")
     for count in WORKERS:
-        compare(train, regrow.Data(half, "y"), count, METRICS)
-    compare(train, regrow.Data(half, "y", qid=queries), WORKERS[0], RANKING_METRICS)
+        compare(*inputs(in_queries=False), count, METRICS)
+    compare(*inputs(in_queries=True), WORKERS[0], RANKING_METRICS)
 
 
 if __name__ == "__main__":
