@@ -71,6 +71,7 @@ def test_more_ranks_are_advised_where_they_would_shorten_a_long_stall(no_cluster
     assert "With ranks=12" in regrow.plan({}, DATA, workers=Workers(4, minimum=2)).notes[0]
     [note] = regrow.plan({}, DATA, workers=4).notes
     assert note.startswith("With standby=True")
+    assert regrow.plan({}, DATA, workers=Workers(8, minimum=1, ranks=2)).notes == (note,)
 
 
 def test_a_metric_that_is_added_up_over_queries_takes_no_room_for_all_rows(no_cluster):

@@ -38,7 +38,7 @@ def notes(workers: Workers, ranks: int, seconds: float, *, uses_margins: bool) -
     def share(ranks: int) -> float:
         return ranks_reloaded(workers, ranks) / ranks
 
-    best = min(range(workers.count, 2 * ranks + 1, workers.count), key=share)
+    best = min(range(workers.count, 2 * ranks + 1, workers.count), key=share, default=ranks)
     if (left := share(best) / share(ranks)) <= _WORTH_MORE_RANKS:
         yield (
             f"With ranks={best}, more survivors would share a lost worker's rows, and the stall "
