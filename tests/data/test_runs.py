@@ -9,23 +9,24 @@ import regrow
 from regrow import Data, DataError
 from regrow.chaos import Kill
 from tests.data.test_reloading import CHANGED, linked, swapped
+from tests.training.callbacks import held_at
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
 
 def test_a_replacement_refuses_the_files_of_a_repointed_link(tmp_path):
     link, repoint = linked(tmp_path, swapped("x"))
-    events = []
+    events, repointed = [], tmp_path / "repointed"
 
     def on_event(event):
-        if event["kind"] == "round" and "round" not in events:
+        if event["kind"] == "generation" and not repointed.exists():
             repoint()
+            repointed.touch()
         events.append(event["kind"])
 
+    options = {"callbacks": [held_at(0, repointed)], "chaos": [Kill(1, round=5)]}
     with pytest.raises(DataError, match=CHANGED):
-        regrow.train(
-            {}, Data(link, "y"), 60, workers=2, chaos=[Kill(1, round=50)], on_event=on_event
-        )
+        regrow.train({}, Data(link, "y"), 10, workers=2, on_event=on_event, **options)
     assert "halted" in events
 
 

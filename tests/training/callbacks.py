@@ -78,6 +78,16 @@ def slow_until(marker):
     return After(lambda model, epoch: None if marker.exists() else time.sleep(0.3))
 
 
+def held_at(round_, until=None):
+    """Holds the run in this round until the file exists, since `on_event` does not hold it."""
+
+    def hold(model, epoch):
+        while epoch == round_ and not (until and until.exists()):
+            time.sleep(0.05)
+
+    return After(hold)
+
+
 def busy_until(marker):
     """Keeps the run going until the file exists, with rounds that need a CPU."""
 

@@ -14,7 +14,7 @@ from regrow.data.stores.cache import free_temporary_bytes
 from tests import support
 from tests.data.store import Store
 from tests.support import BINARY, Events, Script, assert_same, train, undisturbed
-from tests.training.callbacks import slow_until
+from tests.training.callbacks import held_at, slow_until
 
 ROUNDS = 100
 FILES = 4
@@ -42,7 +42,7 @@ def store(folder):
         yield store
 
 
-def test_rows_are_fetched_once_and_outages_are_waited_out(store, folder, expected):
+def test_rows_are_fetched_once_and_outages_are_waited_out(store, folder, expected, tmp_path):
     events, told, before_the_kill = Events(), threading.Event(), {}
 
     def on_event(event):
@@ -50,6 +50,7 @@ def test_rows_are_fetched_once_and_outages_are_waited_out(store, folder, expecte
         if event["kind"] == "generation" and not before_the_kill:
             before_the_kill.update(requests=dict(store.requests), sent=dict(store.sent))
             store.fault = lambda method, key: None if told.is_set() else 503
+            (tmp_path / "failing").touch()
         elif event["kind"] == "warning":
             told.set()
 
@@ -58,6 +59,7 @@ def test_rows_are_fetched_once_and_outages_are_waited_out(store, folder, expecte
         Data(store.url("t"), "y"),
         ROUNDS,
         workers=Workers(2, cpus=1),
+        callbacks=[held_at(0, tmp_path / "failing")],
         chaos=[Kill(1, round=50)],
         on_event=on_event,
     )

@@ -14,6 +14,7 @@ from tests.data.lake import flights
 from tests.data.store import Store
 from tests.support import Events, assert_same
 from tests.test_docs import ROOT, blocks
+from tests.training.callbacks import held_at
 
 ONE_WORKER = regrow.Workers(1, ranks=2, cpus=1)
 
@@ -63,18 +64,21 @@ def table(original, tmp_path):
 def test_a_worker_is_lost_during_an_outage_while_the_table_changes(
     outage, table, tmp_path, expected
 ):
-    events = Events()
+    events, failing = Events(), tmp_path / "failing"
     with Store(tmp_path, latency=0.05, rate=50e6) as store:
 
         def disturb(event):
             events(event)
             if event["kind"] == "generation" and not events.of("worker_lost"):
                 store.fail_for(outage)  # from the next request, which is the replacement's
+                failing.touch()
             elif event["kind"] == "worker_lost":
                 change(table)
 
         options = {"workers": 2, "chaos": [Kill(1, round=5)], "on_event": disturb}
-        result = run_example(tmp_path, store.url("flights"), **options)
+        result = run_example(
+            tmp_path, store.url("flights"), callbacks=[held_at(0, failing)], **options
+        )
     [recovery] = result.recoveries
     assert store.faults[503]
     assert recovery.seconds_stalled >= outage
@@ -89,7 +93,7 @@ def test_a_resumed_run_reads_the_snapshot_that_it_began_with(table, tmp_path, ex
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        run_example(tmp_path, table, workers=ONE_WORKER, on_event=die)
+        run_example(tmp_path, table, workers=ONE_WORKER, callbacks=[held_at(6)], on_event=die)
     change(table)
     with pytest.raises(regrow.RunDirError, match=r"tables\.data\.version was 3, and is now 5"):
         run_example(tmp_path, table, version=5)
