@@ -200,9 +200,12 @@ def test_what_callbacks_set_at_the_start_and_add_to_the_history_is_as_on_one_mac
     class Smooth(TrainingCallback):
         def before_training(self, model):
             model.set_param("huber_slope", 5)
+            model.load_config(model.save_config())
             return model
 
         def after_iteration(self, model, epoch, evals_log):
+            if epoch == 2:
+                model.load_config(model.save_config().replace('"max_depth":"6"', '"max_depth":"2"'))
             log = evals_log["own"]
             log.setdefault("smooth", []).append(np.mean(log["mphe"][-3:]))
 
@@ -217,5 +220,6 @@ def test_what_callbacks_set_at_the_start_and_add_to_the_history_is_as_on_one_mac
     chaos = [Kill(0, round=5)]
     result = train(params, DATA, 8, evals=[(DATA, "own")], workers=2, chaos=chaos, **options)
     assert len(result.recoveries) == 1
+    assert result.booster.get_dump()[-1].count("leaf") == 4
     np.testing.assert_array_equal(result.booster.inplace_predict(X), expected.inplace_predict(X))
     assert_same_history(result.history, history)

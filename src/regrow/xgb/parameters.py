@@ -182,6 +182,23 @@ def with_positions(config: BoosterConfig, names: Sequence[str] | None, width: in
         ) from None
 
 
+def fixed_settings(config: str) -> dict[str, object]:
+    """What a booster's configuration says of the parameters that a run's plan rests on."""
+    learner = json.loads(config)["learner"]
+    flat, objective = dict(leaves(learner)), learner["learner_train_param"]["objective"]
+    metrics = [metric["name"] for metric in learner["metrics"]]
+    adds_up = is_additive_over_queries if objective.startswith("rank:") else is_additive
+    if len(metrics) == 1 and adds_up(metrics[0]):
+        metrics = []  # It may be the default, which XGBoost lists only once it has scored a set.
+    return {
+        "booster": flat["booster"],
+        "objective": objective,
+        "eval_metric": metrics,
+        "tree_method": flat.get("updater_seq"),
+        "max_bin": flat.get("max_bin"),
+    }
+
+
 def leaves(node: dict[str, Any]) -> Iterable[tuple[str, str]]:
     """The settings in a part of a booster's configuration, at any depth."""
     for name, value in node.items():

@@ -19,7 +19,7 @@ from regrow.xgb.booster import LOAD_CONFIG, LazyBooster, Overrides
 from regrow.xgb.callbacks import restore_fields, save_fields
 from regrow.xgb.communicator import run_locally
 from regrow.xgb.forest import Forest
-from regrow.xgb.parameters import DROPOUT, leaves
+from regrow.xgb.parameters import DROPOUT, fixed_settings, leaves
 
 _LEARNER = ("booster", "objective", "eval_metric", "device")
 _FIXED = (*_LEARNER, "tree_method", "updater", "process_type", "max_bin")
@@ -82,10 +82,23 @@ class ModelView(LazyBooster):
         for name, value in leaves(json.loads(config)):
             if name in DROPOUT and float(value) and not self._plan.dropout:
                 raise _cannot_change(name)
+        before, after = self._fixed_under(()), self._fixed_under(((LOAD_CONFIG, config),))
+        for name in before:
+            if after[name] != before[name]:
+                raise _cannot_change(name)
         self._override(LOAD_CONFIG, config)
 
     def load_model(self, fname: Any) -> None:
         raise ConfigError("A callback cannot replace the model. Pass it as xgb_model.")
+
+    def _fixed_under(self, overrides: Overrides) -> dict[str, object]:
+        """XGBoost ignores parts of a configuration, so a booster with no trees tries it out."""
+
+        def ask() -> str:
+            treeless = Forest(self._forest().header).build()
+            return self._plan.booster_config.booster(treeless, overrides).save_config()
+
+        return fixed_settings(run_locally(ask))
 
     def _override(self, name: str, value: str) -> None:
         self.overrides = (*(pair for pair in self.overrides if pair[0] != name), (name, value))
