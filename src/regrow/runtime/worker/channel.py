@@ -108,8 +108,7 @@ class RankChannel:
             if self._messages:
                 self._by_round[round_] = self._messages
             self._trusted = round_, capture
-            if last or time.monotonic() >= self._capture_due:
-                self._capture()
+            self.flush(now=last)
         self.round = round_
         if self._pausing and not last:
             raise Paused
@@ -117,7 +116,7 @@ class RankChannel:
 
     def finish(self, value: bytes) -> RankResult:
         self.agree(stop=True)
-        self._capture()
+        self.flush(now=True)
         return RankResult(value, self._messages if self.rank == 0 else ())
 
     def trusted_since(self, since: int) -> tuple[int, Delta] | None:
@@ -132,21 +131,19 @@ class RankChannel:
         }
         return round_, Delta(capture(since), messages)
 
-    def flush(self) -> None:
-        """Send the rounds that wait for the end of a long one. Any thread may call it."""
-        if time.monotonic() >= self._capture_due:
-            self._capture()
-
-    def close(self) -> None:
-        """Let go of the generation's booster now, and not at some later garbage collection."""
-        self._trusted = None
-
-    def _capture(self) -> None:
+    def flush(self, *, now: bool = False) -> None:
+        """Send the trusted rounds to the driver, if they are due. Any thread may call it."""
+        if not now and time.monotonic() < self._capture_due:
+            return
         with self._capturing:
             if captured := self.trusted_since(self._captured):
                 self._captured = captured[0]
                 self.on_capture(*captured)
                 self._capture_due = time.monotonic() + CAPTURE_SECONDS
+
+    def close(self) -> None:
+        """Let go of the generation's booster now, and not at some later garbage collection."""
+        self._trusted = None
 
     def _vote(self, *flags: bool) -> list[bool]:
         self.check()  # A lone rank has no socket whose end would tell it.
