@@ -9,7 +9,7 @@ import xgboost
 from regrow.boosting.plan import Evaluation, UserCode
 from regrow.boosting.rank import curves
 from regrow.boosting.rank.metrics import Evaluator
-from regrow.xgb import parameters
+from regrow.xgb import parameters, version
 from regrow.xgb.booster import BoosterConfig, parse_scores
 from regrow.xgb.communicator import LocalExecutor
 from tests.support import rows
@@ -41,6 +41,10 @@ CASES = {
     "chances": (SOFTMAX | {"objective": "multi:softprob"}, {"label": CLASSES}),
     "a missing class": (SOFTMAX | {"num_class": 4}, {"label": CLASSES}),
 }
+if version.AVERAGES_AREAS_OF_LABELS:
+    LABELS = np.column_stack([SIGNAL > 0, SIGNAL > 2, np.clip(FEATURES[:, 3], 0, 1)])
+    CASES["several labels"] = LOGISTIC, {"label": LABELS, "weight": WEIGHTS}
+    CASES["a label of one class"] = LOGISTIC | {"base_score": 0.5}, {"label": LABELS * [1, 0, 1]}
 
 
 @pytest.fixture(scope="module")

@@ -194,14 +194,16 @@ def test_a_set_too_large_to_gather_is_averaged_with_a_warning(monkeypatch):
     assert result.history["own"]["median"] == pytest.approx(expected["median"], rel=0.05)
 
 
-def test_so_is_the_auc_of_several_labels_a_row(monkeypatch):
+@pytest.mark.skipif(support.OLD_XGBOOST, reason="XGBoost 3.2 has no such AUC.")
+def test_the_auc_of_several_labels_a_row_is_not(monkeypatch):
     monkeypatch.setattr("regrow.boosting.rank.metrics.LEAST_SHARED", 100)
     monkeypatch.setattr("regrow.boosting.rank.metrics.MOST_GATHERED", 1000)
     data, events = regrow.Data(X, TWO > 0), support.Events()
     params = BINARY | {"eval_metric": "auc"}
-    undisturbed(params, data, 1, ranks=2, evals=[(data, "own")], on_event=events)
-    [warning] = events.warnings()
-    assert "auc will be an average" in warning
+    result = undisturbed(params, data, ROUNDS, ranks=2, evals=[(data, "own")], on_event=events)
+    expected = on_one_machine(params, {"label": TWO > 0}, {})[1]["own"]
+    assert not events.warnings()
+    assert result.history["own"]["auc"] == pytest.approx(expected["auc"], rel=1e-11)
 
 
 @pytest.mark.filterwarnings("ignore:.*booster=dart")

@@ -93,7 +93,7 @@ class TrainingPlan:
     @property
     def uses_margins(self) -> bool:
         """Whether margins stand in for earlier trees. Otherwise a booster holds all of them."""
-        return not (self.dropout or self.resolved.approx)
+        return self.resolved.uses_margins and not self.dropout
 
     def finished_model(self, forest: Forest, state: CallbackState) -> Booster:
         """The model as users get it. Call it outside the communicator."""

@@ -12,7 +12,7 @@ import ray
 from regrow import remote
 from regrow.boosting.driver.footprint import COUNTED_DEPTH, DataShape, FitShape, is_bounded
 from regrow.boosting.driver.request import FitRequest, LoadRequest
-from regrow.boosting.rank.metrics import LEAST_SHARED
+from regrow.boosting.rank.metrics import sharing
 from regrow.cluster import connection, nodes
 from regrow.cluster.nodes import Resources
 from regrow.cluster.resources import ResourceSpec, bundle_of, resolve_resources
@@ -26,7 +26,7 @@ from regrow.runtime.scheduler.roster import default_ranks
 from regrow.sizing import stall
 from regrow.sizing.capacity import Capacity
 from regrow.sizing.result import Plan
-from regrow.xgb.parameters import Params, ResolvedParams, is_additive_over_queries
+from regrow.xgb.parameters import Params
 
 __all__ = ["Plan", "plan"]
 
@@ -95,7 +95,10 @@ def _plan(load: LoadRequest, fit: FitRequest, folds: int) -> Plan:
         train.bins,
         external=bool(load.external_memory),
     )
-    gathers = any(_gathers(params, each) for each in ([train] if folds else evals.values()))
+    gathers = any(
+        sharing(params.inexact_metrics, each.rows, each.layout) != "sums"
+        for each in ([train] if folds else evals.values())
+    )
     shape_of_fit = partial(FitShape.of, params, plain=params.approx, folds=folds, gathers=gathers)
     bounded = is_bounded(workers, load.external_memory)
     need = shape.footprint(shape_of_fit(any_depth=bounded), spec.threads)
@@ -111,7 +114,6 @@ def _plan(load: LoadRequest, fit: FitRequest, folds: int) -> Plan:
     spooled = () if load.external_memory or params.approx else shape.partitions
     reloaded = stall.ranks_reloaded(workers, ranks)
     seconds = reloaded * stall.load_seconds(shape.partitions, spec.threads)
-    uses_margins = not (params.dropout or params.approx)
     return Plan(
         rows=train.rows,
         features=train.layout.encoding.width,
@@ -135,7 +137,7 @@ def _plan(load: LoadRequest, fit: FitRequest, folds: int) -> Plan:
         notes=(
             *verdict.notes,
             *_caveats(workers, surveys.values(), deepest.memory(own) - need.memory(own)),
-            *stall.notes(workers, ranks, seconds, uses_margins=uses_margins),
+            *stall.notes(workers, ranks, seconds, uses_margins=params.uses_margins),
             *tables.warnings,
         ),
     )
@@ -152,14 +154,6 @@ def _cluster(workers: Workers | None) -> tuple[ResourceSpec, Mapping[str, Resour
         return spec, {str(n): bundle for n, bundle in enumerate(spec.group.bundle_specs)}
     closed = {*spec.refusals, *nodes.draining()}
     return spec, {node: has for node, has in nodes.totals().items() if node not in closed}
-
-
-def _gathers(params: ResolvedParams, scored: Survey) -> bool:
-    """Whether a rank holds something of each of the set's rows, to work out a metric."""
-    inexact = params.inexact_metrics
-    if scored.layout.qid is not None and scored.rows >= LEAST_SHARED:
-        return not all(map(is_additive_over_queries, inexact))
-    return bool(inexact)
 
 
 def _widened(train: Survey) -> Encoding | None:

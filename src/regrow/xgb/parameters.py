@@ -49,6 +49,11 @@ class ResolvedParams:
     """Whether one tree serves all the outputs."""
 
     @property
+    def uses_margins(self) -> bool:
+        """Whether margins can stand in for earlier trees. Dropout and `approx` need the trees."""
+        return not (self.dropout or self.approx)
+
+    @property
     def inexact_metrics(self) -> list[str]:
         """Those that XGBoost cannot put together exactly from each rank's own value."""
         return [name for name in self.metrics if not is_additive(name)]

@@ -19,6 +19,8 @@ REPEATS_SAMPLES = _NUMBER >= (3, 3)
 TAKES_WORKER_PORT = _NUMBER >= (3, 3)
 SAVES_UNSIGNED_CATEGORIES = _NUMBER >= (3, 3)
 SLICES_KEEP_CATEGORIES = _NUMBER >= (3, 4)
+AVERAGES_AREAS_OF_LABELS = _NUMBER >= (3, 4)
+"""Whether AUC and AUCPR take several labels a row, and give the mean over the labels."""
 STORES_TEXT_UNSIGNED = _NUMBER >= (3, 5)
 """Whether text categories are stored, and searched, as unsigned bytes."""
 MAKES_MODEL_LATE = _NUMBER >= (3, 5)

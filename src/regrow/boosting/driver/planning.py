@@ -11,7 +11,6 @@ from regrow.boosting.driver.preparation import ScannedInputs
 from regrow.boosting.driver.request import FitRequest
 from regrow.boosting.plan import Evaluation, Folds, TrainingPlan, UserCode
 from regrow.boosting.rank import metrics
-from regrow.boosting.rank.curves import CURVES
 from regrow.boosting.rank.program import Boosting
 from regrow.boosting.snapshot import Snapshot
 from regrow.cluster.objects import Shared
@@ -168,13 +167,12 @@ class FitPlanner:
     ) -> Evaluation:
         inexact = self._request.resolved.inexact_metrics
         too_large = sum(rows) > metrics.MOST_GATHERED
-        is_large = sum(rows) >= metrics.LEAST_SHARED and all(rows)
-        if inexact and is_large and self._request.custom_metric is None:
+        if all(rows) and self._request.custom_metric is None:
             scored = self._data.train if self.assignment else self._data.inputs[matrix]
-            if scored.groups is not None and all(map(parameters.is_additive_over_queries, inexact)):
+            sharing = metrics.sharing(inexact, sum(rows), scored.layout)
+            if sharing == "sums":
                 return Evaluation(name, matrix, gathered=False)
-            label = scored.layout.roles.get("label")
-            if scored.groups is None and set(inexact) <= set(CURVES) and label and label.width == 1:
+            if sharing == "curves":
                 return Evaluation(name, matrix, not too_large, "thinned" if too_large else "exact")
         if self._request.custom_metric is not None:
             inexact.append("the custom metric")

@@ -38,18 +38,19 @@ class Curves:
         self._binary: tuple[np.ndarray | slice, np.ndarray] | None = None
 
     def score(self, chances: np.ndarray, names: Collection[str]) -> dict[str, float]:
-        """Several classes are each set against the rest, and averaged as XGBoost does."""
+        """Each of several labels, or each class against the rest, is averaged as XGBoost does."""
         chances = chances.reshape(len(self._labels), -1)
         if chances.shape[1] == 1:
             self._binary = self._binary or _sides(self._labels, self._weights)
             return self._sweep(chances[:, 0], *self._binary, names)[0]
-        found = [
-            self._sweep(scores, *_sides(self._labels == kind, self._weights), names)
-            for kind, scores in enumerate(chances.T)
-        ]
-        weights = {"auc": [positives or 1 for _, positives in found], "aucpr": None}
+        has_classes = self._labels.ndim == 1
+        found = []
+        for column, scores in enumerate(chances.T):
+            labels = self._labels == column if has_classes else self._labels[:, column]
+            found.append(self._sweep(scores, *_sides(labels, self._weights), names))
+        weights = {"auc": [positives or 1 for _, positives in found]} if has_classes else {}
         return {
-            name: float(np.average([areas[name] for areas, _ in found], weights=weights[name]))
+            name: float(np.average([areas[name] for areas, _ in found], weights=weights.get(name)))
             for name in names
         }
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from xgboost import Booster, DMatrix, collective
@@ -11,13 +11,15 @@ from xgboost.core import XGBoostError
 
 from regrow.boosting.plan import Evaluation, TrainingPlan, UserCode
 from regrow.boosting.rank.curves import CURVES, Curves
+from regrow.data.columns.layout import Layout
 from regrow.errors import ConfigError, DataError
 from regrow.runtime.failure import user_code, user_data
-from regrow.xgb import prediction_cache
+from regrow.xgb import prediction_cache, version
 from regrow.xgb.booster import Overrides, leave_out_metrics, parse_scores
 from regrow.xgb.communicator import LocalExecutor, from_rank_0, gather_trusted, vote
 from regrow.xgb.forest import Forest
 from regrow.xgb.matrix import RowFields, gather_labels
+from regrow.xgb.parameters import is_additive_over_queries
 
 MOST_GATHERED = 20_000_000
 """The most rows of one set whose predictions are sent to rank 0 in each round."""
@@ -25,6 +27,19 @@ LEAST_SHARED = 50_000
 """Rank 0 scores a smaller set sooner than the ranks can share the work."""
 DIGITS = 13
 """The last digits of a sum depend on the number of threads, and must not decide a tie."""
+
+
+def sharing(inexact: Sequence[str], rows: int, layout: Layout) -> Literal["sums", "curves"] | None:
+    """How the ranks work out a set's `inexact` metrics together, unless rank 0 has to."""
+    if not inexact:
+        return "sums"
+    if rows < LEAST_SHARED:
+        return None
+    if layout.qid is not None:
+        return "sums" if all(map(is_additive_over_queries, inexact)) else None
+    label = layout.roles.get("label")
+    has_curves = label and (label.width == 1 or version.AVERAGES_AREAS_OF_LABELS)
+    return "curves" if has_curves and set(inexact) <= set(CURVES) else None
 
 
 class Evaluator:
@@ -57,9 +72,8 @@ class Evaluator:
         """Labels that are neither shares nor classes are left to XGBoost."""
         fields = RowFields.of(matrix)
         labels, classes = fields.values["label"], self._plan.resolved.outputs
-        suits = labels.shape == (fields.rows,) and 0 <= labels.min() <= labels.max() <= max(
-            1, classes - 1
-        )
+        most = max(1, classes - 1) if labels.ndim == 1 else 1
+        suits = len(labels) == fields.rows and 0 <= labels.min() <= labels.max() <= most
         if vote(not suits)[0]:
             return None
         own = fields.featureless(self._plan.encoding.width)
