@@ -180,6 +180,46 @@ def test_the_ranks_share_the_auc_of_a_large_set_and_stop_on_it_through_a_kill(mo
         assert result.history["valid"][name] == pytest.approx(values, rel=1e-11)
 
 
+def reweigh(margins, matrix):
+    """Squared error, which leaves weights in the matrix that depend on this round alone."""
+    residual = margins - matrix.get_label()
+    matrix.set_weight(0.1 + np.abs(residual))
+    return residual, np.ones_like(residual)
+
+
+@pytest.mark.parametrize("least", [100, 10**6], ids=["shared", "gathered"])
+def test_metrics_follow_the_weights_that_an_objective_sets(least, monkeypatch):
+    monkeypatch.setattr("regrow.boosting.rank.metrics.LEAST_SHARED", least)
+    params, events = {"eval_metric": ["rmse", "auc"]}, support.Events()
+    data = regrow.Data(X, SIGNAL > 0)
+    options = {"obj": reweigh, "evals": [(data, "own")], "on_event": events}
+    result = undisturbed(params, data, ROUNDS, ranks=2, **options)
+    history = on_one_machine(params, {"label": SIGNAL > 0}, {"obj": reweigh})[1]
+    assert_same_history(result.history, history)
+    [warning] = events.warnings()
+    assert "changed its matrix" in warning
+
+
+def test_a_metric_that_changes_its_copy_of_the_matrix_is_warned_of():
+    def flip(predictions, matrix):
+        matrix.set_label(-matrix.get_label())
+        return "none", 0
+
+    data, events = regrow.Data(X, SIGNAL), support.Events()
+    undisturbed({}, data, 3, ranks=2, evals=[(data, "own")], custom_metric=flip, on_event=events)
+    [warning] = events.warnings()
+    assert "changed its matrix" in warning
+
+
+def test_an_auc_on_one_class_is_warned_of_once():
+    evals, events = [(regrow.Data(X[:50], np.ones(50)), "valid")], support.Events()
+    params, data = BINARY | {"eval_metric": ["logloss", "auc"]}, regrow.Data(X, SIGNAL > 0)
+    result = undisturbed(params, data, 3, ranks=2, evals=evals, on_event=events)
+    assert np.isnan(result.history["valid"]["auc"]).all()
+    [warning] = events.warnings()
+    assert warning.startswith("valid-auc is NaN in round 0: it needs rows of every class.")
+
+
 def test_a_set_too_large_to_gather_is_averaged_with_a_warning(monkeypatch):
     monkeypatch.setattr("regrow.boosting.rank.metrics.MOST_GATHERED", 1000)
     data, events = regrow.Data(X, SIGNAL), support.Events()

@@ -32,6 +32,7 @@ from regrow.runtime.driver.submissions import RankSubmission, share_code
 from regrow.training import summary
 from regrow.training.result import CVResult, Recovered, Result
 from regrow.training.run import Run
+from regrow.training.watch import RoundWatch
 from regrow.xgb import version
 
 
@@ -46,7 +47,7 @@ class Fit:
         self._checkpoints: CheckpointManager | None = None
         self._done = 0
         self._model_so_far: Callable[[], Booster | None] = lambda: None
-        self._threads_changed = False
+        self._watch = RoundWatch(self._journal.warn)
         self._was_stopped_untrained = False
 
     @exit_on_sigterm()
@@ -150,7 +151,7 @@ class Fit:
         def on_keep(old: Snapshot, new: Snapshot) -> None:
             for round_ in range(old.round, new.round):
                 journal.note(events.RoundDone(round_, new.results[round_].scores))
-            self._watch_threads(old, new)
+            self._watch(old, new)
             if checkpoints:
                 checkpoints.save(plan, fingerprint, new)
 
@@ -237,16 +238,6 @@ class Fit:
             kept = count(stored.threads, "thread")
             self._journal.warn(f"Each rank keeps the {kept} that it began with.")
         return stored.ranks, stored.threads
-
-    def _watch_threads(self, old: Snapshot, new: Snapshot) -> None:
-        for rank, (before, now) in enumerate(zip(old.threads, new.threads, strict=False)):
-            if before != now and not self._threads_changed:
-                self._threads_changed = True
-                self._journal.warn(
-                    f"Rank {rank} went from {count(before, 'thread')} to {now}, since a machine "
-                    "has fewer cores than a rank has threads. The model may differ from an "
-                    "undisturbed run's."
-                )
 
     def _close_checkpoints(self) -> None:
         if self._checkpoints:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -104,6 +105,14 @@ class RowFields:
         matrix = run_locally(lambda: DMatrix(empty, **info))
         pin_base_margin(matrix, given_margin)
         return matrix
+
+
+def fields_digest(matrix: DMatrix) -> int:
+    """A checksum of the labels, their bounds, the weights and the query groups."""
+    digest = zlib.crc32(matrix.get_uint_info("group_ptr").data)
+    for name in *LABELS, "weight":
+        digest = zlib.crc32(matrix.get_float_info(name).data, digest)
+    return digest
 
 
 def gather_labels(matrix: DMatrix, width: int) -> DMatrix | None:

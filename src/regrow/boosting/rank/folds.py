@@ -53,7 +53,7 @@ class FoldModels:
             for mask in self._masks(fold)
         ]
         self._fillers = self._share_fillers()
-        self._evaluator = Evaluator(plan, code, self._sides, executor)
+        self.evaluator = Evaluator(plan, code, self._sides, executor)
         self.boosters = [
             RankBooster(plan, state.forest(None, fold), [cache], executor, channel.check, training)
             for fold, (cache, training) in enumerate(zip(caches, self._sides[::2], strict=True))
@@ -66,10 +66,11 @@ class FoldModels:
             self._select(fold)
             with blame_objective(self._code):
                 model.grow(epoch, self._code.obj and partial(self._gradients, fold))
+            self.evaluator.follow_edits([2 * fold, 2 * fold + 1])
             margins = margins_of(model.booster, self._held.matrix)
             sides = self._plan.evaluations[2 * fold : 2 * fold + 2]
             scores = {
-                side.name: self._evaluator.score_margins(side, margins[mask], epoch, overrides)
+                side.name: self.evaluator.score_margins(side, margins[mask], epoch, overrides)
                 for side, mask in zip(sides, self._masks(fold), strict=True)
             }
             extend_history(by_fold, [{name: rounded(each) for name, each in scores.items()}])

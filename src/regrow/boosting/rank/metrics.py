@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -18,7 +18,7 @@ from regrow.xgb import prediction_cache, version
 from regrow.xgb.booster import Overrides, leave_out_metrics, parse_scores
 from regrow.xgb.communicator import LocalExecutor, from_rank_0, gather_trusted, vote
 from regrow.xgb.forest import Forest
-from regrow.xgb.matrix import RowFields, gather_labels
+from regrow.xgb.matrix import RowFields, fields_digest, gather_labels
 from regrow.xgb.parameters import is_additive_over_queries
 
 MOST_GATHERED = 20_000_000
@@ -60,13 +60,40 @@ class Evaluator:
         self._output_margin = code.obj is not None or hasattr(code.custom_metric, "takes_margins")
         self._shared: dict[int, tuple[DMatrix, Curves]] = {}
         self._gathered: dict[int, DMatrix | None] = {}
-        for index, each in {each.matrix: each for each in plan.evaluations}.items():
-            exact = each.curves == "exact"
-            if each.curves and (shared := self._share(matrices[index], exact=exact)):
-                self._shared[index] = shared
-            elif each.gathered:
-                self._gathered[index] = gather_labels(matrices[index], plan.encoding.width)
         self._scorers: dict[bool, tuple[Overrides, Booster]] = {}
+        self._digests: dict[int, tuple[int, int]] = {}
+        self.has_edits = False
+        """Whether a custom objective or metric has changed a matrix, on any rank."""
+        self._copy_fields(range(len(matrices)))
+
+    def follow_edits(self, indexes: Collection[int]) -> None:
+        """Have these matrices scored by their fields as they now are, as XGBoost would."""
+        if not self._plan.shows_matrices:
+            return
+        before = [self._digests[index] for index in indexes]
+        self._digests |= {index: self._digest(index) for index in indexes}
+        own, gathered = np.not_equal(before, [self._digests[index] for index in indexes]).any(0)
+        own, gathered = vote(own, gathered)
+        self.has_edits |= own or gathered
+        if own:
+            self._copy_fields(indexes)
+
+    def _copy_fields(self, indexes: Collection[int]) -> None:
+        evaluations = {each.matrix: each for each in self._plan.evaluations}
+        for index in indexes:
+            matrix, each = self._matrices[index], evaluations.get(index)
+            self._shared.pop(index, None)
+            if each and each.curves and (own := self._share(matrix, exact=each.curves == "exact")):
+                self._shared[index] = own
+            elif each and each.gathered:
+                self._gathered[index] = gather_labels(matrix, self._plan.encoding.width)
+            if self._plan.shows_matrices:
+                self._digests[index] = self._digest(index)
+
+    def _digest(self, index: int) -> tuple[int, int]:
+        """That of this rank's matrix, and that of the copy which a metric gets on rank 0."""
+        whole = self._gathered.get(index)
+        return fields_digest(self._matrices[index]), 0 if whole is None else fields_digest(whole)
 
     def _share(self, matrix: DMatrix, *, exact: bool) -> tuple[DMatrix, Curves] | None:
         """Labels that are neither shares nor classes are left to XGBoost."""

@@ -25,6 +25,7 @@ class Models(Protocol):
     """A rank's boosters in one generation. Making them and growing them are collective calls."""
 
     boosters: list[RankBooster]
+    evaluator: Evaluator
 
     def grow(self, epoch: int, overrides: Overrides) -> tuple[Scores, Scores]:
         """Add a round to each. Return its scores, and their deviations if they are means."""
@@ -57,17 +58,18 @@ class SingleModel:
         if plain:
             with blame_objective(code):
                 self.boosters[0].sketch(channel.generation, code.obj)
-        self._evaluator = Evaluator(plan, code, matrices, executor)
+        self.evaluator = Evaluator(plan, code, matrices, executor)
 
     def grow(self, epoch: int, overrides: Overrides) -> tuple[Scores, Scores]:
         [model] = self.boosters
         model.apply(overrides)
         with blame_objective(self._code):
             model.grow(epoch, self._obj)
+        self.evaluator.follow_edits(range(len(self._caches)))
         scores = {}
         for each in self._plan.evaluations:
             self._channel.check()
-            if values := self._evaluator.score(each, model.booster, epoch, overrides):
+            if values := self.evaluator.score(each, model.booster, epoch, overrides):
                 scores[each.name] = rounded(values)
         return scores, {}
 
