@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from weakref import WeakSet
 
@@ -38,6 +38,8 @@ class Reservation:
         self.turns = Turns()
         check_network(needs.network)
         self.spec = resolve_resources(needs.workers, lightly=lasting or bool(_lasting))
+        self.after_close = ExitStack()
+        """What to clear away once the workers have ended."""
         self._group: WorkerGroup | None = None
         if lasting:
             _lasting.add(self)
@@ -88,8 +90,9 @@ class Reservation:
 
     def close(self) -> None:
         _lasting.discard(self)
-        if self._group:
-            self._group.close()
+        with self.after_close:
+            if self._group:
+                self._group.close()
 
 
 class _HeldWorkersHint:

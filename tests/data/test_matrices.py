@@ -7,6 +7,7 @@ import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 
 from regrow import DataError
+from regrow.boosting.rank.cache_folders import CacheFolders
 from regrow.boosting.rank.margins import StartMargins
 from regrow.boosting.rank.matrices import Bins, build_matrix
 from regrow.data import Data
@@ -61,8 +62,8 @@ def test_an_empty_partition_has_the_right_shape(task, kind, tmp_path):
     roles, _ = TASKS[task]
     prepared = load(Data(X, **roles))
     empty = prepared.inputs[0].split(3001)[-1]
-    cache = tmp_path if kind == "external" else None
-    matrix = matrix_of(prepared, partition=empty, plain=kind == "plain", cache_dir=cache)
+    cache = CacheFolders(tmp_path) if kind == "external" else None
+    matrix = matrix_of(prepared, partition=empty, plain=kind == "plain", cache_folders=cache)
     assert (matrix.num_row(), matrix.num_col()) == (0, 5)
 
 
@@ -99,7 +100,7 @@ def test_a_plain_matrix_trains_with_approx():
 def test_external_memory_gives_the_same_model_and_leaves_no_files(task, tmp_path):
     roles, params = TASKS[task]
     prepared = load(Data([X[:1000], X[1000:]], **roles))
-    matrix = matrix_of(prepared, cache_dir=tmp_path)
+    matrix = matrix_of(prepared, cache_folders=CacheFolders(tmp_path))
     assert isinstance(matrix, xgboost.ExtMemQuantileDMatrix)
     assert boost(matrix, **params).save_raw() == boost(matrix_of(prepared), **params).save_raw()
     assert list(tmp_path.iterdir())
@@ -139,7 +140,9 @@ def test_what_on_batch_raises_comes_out_of_any_pass(failing_call, external, tmp_
 
     prepared = load(Data([X[:1000], X[1000:]], Y))
     with pytest.raises(Cancelled):
-        matrix_of(prepared, on_batch=on_batch, cache_dir=tmp_path if external else None)
+        matrix_of(
+            prepared, on_batch=on_batch, cache_folders=CacheFolders(tmp_path) if external else None
+        )
 
 
 def test_a_data_error_keeps_its_type(tmp_path):
@@ -173,9 +176,11 @@ def test_small_batches_become_large_pages_of_the_foretold_size(kind, tmp_path, m
 
     in_memory = boost(matrix_of(prepared))
     monkeypatch.setattr(BatchIterator, "next", noting)
-    matrix = matrix_of(prepared, cache_dir=tmp_path)
+    matrix = matrix_of(prepared, cache_folders=CacheFolders(tmp_path))
 
     assert pages[-3:] == [25_000, 25_000, 10_000]
     assert boost(matrix).save_raw() == in_memory.save_raw()
     foretold = memory.cache_bytes(partition, prepared.reference.count_bins(prepared.encoding, 256))
-    assert sum(file.stat().st_size for file in tmp_path.iterdir()) == pytest.approx(foretold, 0.05)
+    assert sum(file.stat().st_size for file in tmp_path.glob("*/*")) == pytest.approx(
+        foretold, 0.05
+    )

@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from regrow import DataError
+from regrow.boosting.rank.cache_folders import CacheFolders
 from regrow.data import Data, open_input, prepare, spool
 from regrow.data.columns import layout
 from regrow.data.digests import digest
@@ -129,7 +130,11 @@ def test_each_pass_of_a_load_is_checked(tmp_path, monkeypatch, external):
             repoint()
 
     with pytest.raises(DataError, match=CHANGED):
-        matrix_of(prepared, on_batch=after_the_first_pass, cache_dir=tmp_path if external else None)
+        matrix_of(
+            prepared,
+            on_batch=after_the_first_pass,
+            cache_folders=CacheFolders(tmp_path) if external else None,
+        )
 
 
 def test_a_file_that_changes_between_its_footer_and_the_scan(tmp_path):

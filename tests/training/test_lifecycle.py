@@ -2,12 +2,14 @@
 
 import _thread
 import gc
+import os
 import re
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
@@ -17,6 +19,7 @@ import regrow
 from regrow.chaos import Kill
 from regrow.cluster import groups
 from tests import support
+from tests.cluster.runs import eventually
 from tests.support import BINARY, Events, assert_same, train, undisturbed
 from tests.training.callbacks import After, slow_until
 
@@ -47,6 +50,25 @@ def assert_back_to(before):
     while any(now > before[name] for name, now in holdings().items()):
         assert time.monotonic() < deadline, f"{holdings()} began as {before}"
         time.sleep(0.1)
+
+
+def test_a_kept_worker_clears_away_each_call_s_external_memory(tmp_path):
+    def janitors():
+        commands = (each.info["cmdline"] or () for each in psutil.process_iter(["cmdline"]))
+        return [words for words in commands if any(str(tmp_path) in word for word in words)]
+
+    def look(model, epoch):
+        regrow.context().send((os.getpid(), len(janitors())))
+
+    seen = []
+    with regrow.keep_workers():
+        for _ in range(3):
+            options = {"external_memory": tmp_path, "callbacks": [After(look)]}
+            seen += train(BINARY, DATA, 1, workers=1, **options).messages[0]
+            eventually(lambda: not janitors() and not list(tmp_path.iterdir()))
+        worker = psutil.Process(seen[0][0])
+        assert "is missing" not in Path(os.readlink(f"/proc/{worker.pid}/fd/2")).read_text()
+    assert seen == [(worker.pid, 1)] * 3
 
 
 def test_eight_runs_in_a_row_leave_nothing_however_they_end():

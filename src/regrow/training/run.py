@@ -47,7 +47,6 @@ class Run:
         self._cache_folders = None
         if folder:
             self._cache_folders = CacheFolders(None if folder is True else os.path.abspath(folder))
-            self._stack.callback(self._cache_folders.sweep)
 
     @property
     def ranks(self) -> int:
@@ -63,9 +62,7 @@ class Run:
             release_kept()
             self.opened = OpenedInputs(request, {})
             check_choices(self.opened.all[0])
-            self.workers = self._stack.enter_context(
-                closing(Reservation(self._needs, lasting=True))
-            )
+            self._take(closing(Reservation(self._needs, lasting=True)))
             for warning in self.opened.warnings:
                 journal.warn(warning)
             with self.workers.turns.take(), self.serving(journal, self.ranks) as group:
@@ -88,7 +85,7 @@ class Run:
             if not self._is_lasting:
                 if not fit.start:
                     check_choices(self.opened.all[0])
-                self.workers = self._stack.enter_context(reserve(self._needs))
+                self._take(reserve(self._needs))
             yield
 
     def serving(
@@ -114,6 +111,11 @@ class Run:
     def close(self) -> None:
         self.held = None
         self._stack.close()
+
+    def _take(self, workers: AbstractContextManager[Reservation]) -> None:
+        self.workers = self._stack.enter_context(workers)
+        if self._cache_folders:
+            self.workers.after_close.callback(self._cache_folders.sweep)
 
     @property
     def _needs(self) -> Needs:

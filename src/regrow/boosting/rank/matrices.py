@@ -14,6 +14,7 @@ import numpy as np
 import xgboost
 
 from regrow.boosting import devices
+from regrow.boosting.rank.cache_folders import CacheFolder, CacheFolders
 from regrow.boosting.rank.margins import StartMargins
 from regrow.data import Batch, Encoding, Partition, Reference, release_memory
 from regrow.data.arrays import stack
@@ -55,7 +56,7 @@ def build_matrix(
     threads: int,
     device: str = devices.CPU,
     plain: bool = False,
-    cache_dir: str | os.PathLike[str] | None = None,
+    cache_folders: CacheFolders | None = None,
     start: StartMargins | None = None,
     on_batch: Callable[[], object] = lambda: None,
 ) -> xgboost.DMatrix:
@@ -63,7 +64,7 @@ def build_matrix(
 
     Args:
         plain: Keep the raw values, as `approx` needs.
-        cache_dir: An existing folder in which to keep the matrix, instead of memory.
+        cache_folders: Where to keep the matrix, instead of memory.
         start: Is shown the raw rows, once.
         on_batch: Called for each batch read. What it raises ends the build.
     """
@@ -80,12 +81,13 @@ def build_matrix(
     matrix: xgboost.DMatrix
     if plain:
         matrix = xgboost.DMatrix(stack([*feed(reader.features())]), feature_types=types, **options)
-    elif cache_dir is not None and partition.rows:
-        prefix = os.path.join(cache_dir, "matrix")
-        on_batch = _disk_check(cache_dir, partition, bins, on_batch)
+    elif cache_folders and partition.rows:
+        folder = CacheFolder(cache_folders)
+        prefix = str(folder.path / "matrix")
+        on_batch = _disk_check(folder.path, partition, bins, on_batch)
         pages = BatchIterator(lambda: _pages(feed(reader.features()), partition), types, prefix)
         with closing(pages):
-            matrix = xgboost.ExtMemQuantileDMatrix(pages, **frozen)
+            matrix = _DiskMatrix(pages, folder, **frozen)
     else:
         with (
             partition.rereading(reader.features) as read,
@@ -97,6 +99,18 @@ def build_matrix(
         matrix.set_info(feature_weights=partition.feature_weights)
     release_memory()
     return matrix
+
+
+class _DiskMatrix(xgboost.ExtMemQuantileDMatrix):
+    """Takes its folder with it, but only after XGBoost, which complains of a file that is gone."""
+
+    def __init__(self, pages: BatchIterator, folder: CacheFolder, **options: Any) -> None:
+        self._folder = folder
+        super().__init__(pages, **options)
+
+    def __del__(self) -> None:
+        super().__del__()
+        self._folder.close()
 
 
 def _pages(batches: Iterator[Any], partition: Partition) -> Iterator[Any]:
@@ -121,7 +135,7 @@ def _pages(batches: Iterator[Any], partition: Partition) -> Iterator[Any]:
 
 
 def _disk_check(
-    folder: str | os.PathLike[str], partition: Partition, bins: Bins, on_batch: Callable[[], object]
+    folder: Path, partition: Partition, bins: Bins, on_batch: Callable[[], object]
 ) -> Callable[[], None]:
     """Return `on_batch` with a check for room, since XGBoost aborts when it cannot write."""
     need = memory.cache_bytes(partition, memory.count_bins(bins.matrix))
@@ -134,7 +148,7 @@ def _disk_check(
         free = shutil.disk_usage(folder).free
         if free < max(need - written, margin):
             raise ClusterError(
-                f"The disk of {Path(folder).parents[1]} on {socket.gethostname()} is too full for "
+                f"The disk of {folder.parent} on {socket.gethostname()} is too full for "
                 f"external_memory: a rank needs about {in_units(need + margin)} there, and has "
                 f"{in_units(free + written)}. Make room, or name a folder on a larger disk."
             )

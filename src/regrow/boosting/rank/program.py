@@ -86,7 +86,7 @@ class Boosting:
             threads=loading.threads,
             device=spec.device,
             plain=spec.plain,
-            cache_dir=spec.cache_folders.folder() if spec.cache_folders else None,
+            cache_folders=spec.cache_folders,
             start=start,
             on_batch=loading.beat,
         )
