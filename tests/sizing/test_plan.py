@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import ray
+from scipy import sparse
 
 import regrow
 from regrow import Data, Workers
@@ -61,13 +62,23 @@ def test_only_survivors_share_the_rows_that_are_read_again(no_cluster, workers, 
     assert regrow.plan({}, DATA, workers=workers).stall_rows == ROWS // share
 
 
+def test_the_stall_on_sparse_rows_counts_their_width(no_cluster):
+    def planned(width):
+        rows = sparse.random(20_000, width, density=20 / width, format="csr", rng=0)
+        data = regrow.Data(rows, np.zeros(20_000))
+        return regrow.plan({}, data, workers=Workers(2, cpus=1)).stall_seconds
+
+    assert planned(20_000) > 5 * planned(200)
+
+
 def test_more_ranks_are_advised_where_they_would_shorten_a_long_stall(no_cluster, monkeypatch):
     monkeypatch.setattr(stall, "_READ_SECONDS", 1e-3)
     plan = regrow.plan({}, DATA, workers=Workers(5, minimum=2))
     assert "10,000 rows are read again, in about 80 s" in str(plan)
     assert "With ranks=20" in plan.notes[0]
     better = regrow.plan({}, DATA, workers=Workers(5, minimum=2, ranks=20))
-    assert (better.stall_seconds, better.notes) == (plan.stall_seconds / 2, plan.notes[1:])
+    assert better.stall_seconds == pytest.approx(plan.stall_seconds / 2, rel=1e-3)
+    assert better.notes == plan.notes[1:]
     assert "With ranks=12" in regrow.plan({}, DATA, workers=Workers(4, minimum=2)).notes[0]
     [note] = regrow.plan({}, DATA, workers=4).notes
     assert note.startswith("With standby=True")

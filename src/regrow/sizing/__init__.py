@@ -113,7 +113,7 @@ def _plan(load: LoadRequest, fit: FitRequest, folds: int) -> Plan:
     estimated = [name for name, each in named.items() if not each.has_exact_rows]
     spooled = () if load.external_memory or params.approx else shape.partitions
     reloaded = stall.ranks_reloaded(workers, ranks)
-    seconds = reloaded * stall.load_seconds(shape.partitions, spec.threads)
+    seconds = stall.estimate(shape, reloaded, spec.threads)
     return Plan(
         rows=train.rows,
         features=train.layout.encoding.width,

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from regrow.boosting.driver.footprint import DataShape
 from regrow.config import Workers
-from regrow.data import Partition
 
 # The seconds for one value, from Parquet on a disk, on the benchmarks' cores.
 _READ_SECONDS = 20e-9
 _BIN_SECONDS = 95e-9
 """Unlike reading, this is shared among a worker's threads."""
+_PREDICT_SECONDS = 1.1e-9
+"""Shared too, and paid for a missing value as well: XGBoost predicts from whole binned rows."""
+_CUT_SECONDS = 260e-9
+"""For each bin, whatever the rows."""
 _LONG_SECONDS = 10
 _WORTH_MORE_RANKS = 0.7
 """They are advised if they leave at most this share of the stall."""
@@ -24,8 +28,12 @@ def ranks_reloaded(workers: Workers, ranks: int) -> int:
     return math.ceil(own / (workers.count - 1)) if is_shared else own
 
 
-def load_seconds(partitions: Sequence[Partition], threads: int) -> float:
-    return sum(each.entries for each in partitions) * (_READ_SECONDS + _BIN_SECONDS / threads)
+def estimate(shape: DataShape, ranks: int, threads: int) -> float:
+    """Return how long a worker takes to load this many ranks, and all to catch up."""
+    entries = sum(each.entries for each in shape.partitions)
+    cells = sum(each.rows * each.layout.encoding.width for each in shape.partitions)
+    shared = (entries * _BIN_SECONDS + cells * _PREDICT_SECONDS) / threads
+    return ranks * (entries * _READ_SECONDS + shared) + shape.bins.total * _CUT_SECONDS
 
 
 def notes(workers: Workers, ranks: int, seconds: float, *, uses_margins: bool) -> Iterator[str]:
