@@ -75,6 +75,13 @@ def call(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.parametrize("sample", ["{0 = 0.5}", '"0=0.5"'])
+def test_a_sample_by_label_at_the_top_is_for_training_alone(call, sample):
+    job, whole = f'path = "a.csv"\nlabel = "y"\nsample = {sample}', regrow.Data("a.csv", "y")
+    assert selection_text(call("train", job).data) == selection_text(whole.sample({0: 0.5}))
+    assert selection_text(call("predict m.ubj --output out", job).data) == selection_text(whole)
+
+
 def test_the_keys_reach_every_setting(call):
     got = call("train", EVERYTHING)
     sizes = {"minimum": 2, "maximum": 6, "spares": 1, "standby": True, "ranks": 12}

@@ -135,6 +135,9 @@ def _shared(top: Settings, own: Sequence[Settings], command: str) -> Settings:
         foreign += _CHOICE_OF_ROWS
     if command != "train" and str(top.get("output")).lower().endswith((".ubj", ".json")):
         foreign.append("output")  # `cv` would write its scores over the model.
+    sample = top.get("sample")
+    if command in ("predict", "evaluate") and (isinstance(sample, dict) or "=" in str(sample)):
+        foreign.append("sample")  # One by label is for training alone.
     return {key: value for key, value in top.items() if key not in foreign}
 
 
