@@ -339,3 +339,20 @@ def test_parquet_and_csv_on_s3(monkeypatch):
             assert fit(data).save_raw() == expected
     finally:
         server.stop()
+
+
+def test_a_file_of_a_keyed_folder_may_be_listed_twice(tmp_path):
+    for key in 1, 2:
+        write(tmp_path / f"k={key}" / "a.parquet", y=[0.0], x=[key * 10])
+    assert read([tmp_path, tmp_path / "k=2"]).tolist() == [[10, 1], [20, 2], [20, 2]]
+
+
+@pytest.mark.parametrize("pattern", ["", "*/*.parquet", "**/b.*"])
+def test_a_link_to_nothing_is_not_passed_over(tmp_path, pattern):
+    write(tmp_path / "one" / "b.parquet", y=[0.0], x=[1])
+    (tmp_path / "two").mkdir()
+    (tmp_path / "two" / ".lock").symlink_to("gone")
+    assert read(tmp_path / pattern).tolist() == [[1]]
+    (tmp_path / "two" / "b.parquet").symlink_to("gone")
+    with pytest.raises(DataError, match=r"two/b\.parquet is a link to nothing"):
+        read(tmp_path / pattern)

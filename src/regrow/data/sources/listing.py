@@ -57,7 +57,7 @@ class Listing:
         copies = self._copies(contents, needs)
         schemas, constants, hidden = dict(contents.schemas), {}, set(contents.hidden)
         for number, file in enumerate(self.files):
-            if (schema := schemas.get(file.path)) is None:
+            if file.path in constants or (schema := schemas.get(file.path)) is None:
                 continue
             added = [key for key in file.folders if not schema.get_all_field_indices(key)]
             constants[file.path] = {key: columns[key][number] for key in added}
@@ -196,8 +196,11 @@ def _expand(store: FileSystem, path: str) -> Found:
     files = [
         info
         for name, info in sorted(seen.items())
-        if info.is_file and _matches(name[len(folder) :].strip("/").split("/"), pattern)
+        if info.type in (FileType.File, FileType.NotFound)
+        and _matches(name[len(folder) :].strip("/").split("/"), pattern)
     ]
+    if broken := [info.path for info in files if not info.is_file]:
+        raise DataError(f"{broken[0]} is a link to nothing. Restore its target, or remove it.")
     if not files:
         raise DataError(f"There are no data files in {path}.")
     return Found(store, path, files, folder, list(seen.values()))
@@ -219,7 +222,19 @@ def _walk(store: FileSystem, folder: str, pattern: Sequence[str]) -> Iterator[Fi
 
 def _list(store: FileSystem, folders: Sequence[str], *, recursive: bool) -> list[FileInfo]:
     selectors = [FileSelector(f, allow_not_found=True, recursive=recursive) for f in folders]
-    return [info for infos in REQUEST_THREADS.map(store.get_file_info, selectors) for info in infos]
+    found = [i for infos in REQUEST_THREADS.map(store.get_file_info, selectors) for i in infos]
+    if store.type_name == "local":
+        inner = [info.path for info in found if recursive and info.type == FileType.Directory]
+        found += [info for folder in (*folders, *inner) for info in _broken_links(folder)]
+    return found
+
+
+def _broken_links(folder: str) -> list[FileInfo]:
+    """Arrow leaves them out, and their rows would be lost without a word."""
+    with suppress(FileNotFoundError), os.scandir(folder) as entries:
+        links = [entry.path for entry in entries if entry.is_symlink()]
+        return [FileInfo(link, FileType.NotFound) for link in links if not os.path.exists(link)]
+    return []
 
 
 def _matches(names: Sequence[str], pattern: Sequence[str]) -> bool:
