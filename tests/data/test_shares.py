@@ -60,6 +60,11 @@ def test_the_hash_never_changes():
         [
             *(pa.array([date(1960, 1, 2)], kind) for kind in ("date32", "date64")),
             *(pa.array([datetime(1960, 1, 2)], pa.timestamp(unit)) for unit in ("s", "ns")),
+            *(pa.array([f"1960-01-02{rest}"]) for rest in ("", " 00:00", "T01:00:00.000+01")),
+        ],
+        [
+            pa.array([1, 86_400 * 10**9 + 123_456_780, None], pa.timestamp("ns", "Asia/Tokyo")),
+            pa.array(["1970-01-01T00:00:00.000000001Z", "1970-01-02 00:00:00.12345678", "NA"]),
         ],
         [pa.array([False, True]), pa.array([-0.0, 1.0]), pa.array([0, 1], pa.uint64())],
     ],

@@ -5,6 +5,8 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +18,10 @@ from regrow.data.sources.csv_types import FALSE, NULLS, TRUE
 _NULL = 0x6E756C6C6B657921  # "nullkey!"
 _WHOLE = re.compile(rb"-?[0-9]{1,19}")
 _FRACTION = re.compile(rb"-?[0-9]{1,15}\.[0-9]{1,20}")
+_TIME = re.compile(
+    rb"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6}(?P<rest>\d{,3}))?)?(Z|[+-].+)?)?"
+)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _WORDS = {w.encode(): n for words, n in ((NULLS, _NULL), (FALSE, 0), (TRUE, 1)) for w in words if w}
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
@@ -98,6 +104,12 @@ def _spelt_code(text: bytes) -> int:
     """
     if _FRACTION.fullmatch(text):
         return int(_float_codes(np.array([float(text)]))[0])
+    if time := _TIME.fullmatch(text):
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(text.decode())
+            since = moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH
+            nanoseconds = int((time["rest"] or b"").ljust(3, b"0"))  # Python has none.
+            return (since // since.resolution * 1000 + nanoseconds) % 2**64
     return _WORDS[text] if text in _WORDS else _text_code(text)
 
 
