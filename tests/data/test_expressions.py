@@ -155,6 +155,15 @@ def test_text_is_a_timestamp_where_one_is_needed():
     assert derived("length(t)", t=times) == [25, 19, 10]
 
 
+def test_text_that_is_compared_with_a_time_is_one():
+    times = ["2025-01-01T10:00:00", "2025-01-01T23:00:00-02:00", "2025-01-01"]
+    assert derived("t < '2025-01-01 12:00'", t=times) == [1, 0, 1]
+    assert derived("T BETWEEN '2025-01-01 09:00' AND '2025-01-02'", t=times) == [1, 0, 0]
+    assert derived("t = DATE '2025-01-01'", t=times) == [0, 0, 1]
+    assert derived("t IN (DATE '2025-01-01', DATE '2025-01-02')", t=times) == [0, 0, 1]
+    assert derived("t >= '2025-01-01'", t=["2025-01-01-05", "2024-12-31-23"]) == [1, 0]
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -184,7 +193,7 @@ def test_names_stay_names(text, expected):
             [2, 2, 4, 7, 11],
         ),
         ({"p": "a", "q": "A"}, [1, 5]),
-        ({"p": "hour(t)", "q": "t = '2025-01-01 07:00:00'"}, [7, 0]),
+        ({"p": "hour(t)", "q": "contains(t::VARCHAR, ' ')"}, [7, 0]),
     ],
 )
 def test_expressions_do_not_affect_each_other(derive, expected):

@@ -47,7 +47,8 @@ def test_a_selection_is_exact_through_a_fault_and_binds_its_run_directory(tmp_pa
     assert (
         served == regrow.Scorer(RunReader(tmp_path / "run").latest(print).model).predict(table)
     ).all()
-    assert result.booster.attributes() == {RECIPE: '{"derive": {"weekday": "dayofweek(day)"}}'}
+    recipe = '{"derive": {"weekday": "dayofweek(day)"}, "types": {"day": "date"}}'
+    assert result.booster.attributes() == {RECIPE: recipe}
     expected.booster.set_attr(**result.booster.attributes())
     assert result.booster.save_raw() == expected.booster.save_raw()
     assert result.history == expected.history

@@ -7,6 +7,8 @@ from numpy.testing import assert_array_equal
 from xgboost.callback import EarlyStopping
 
 import regrow
+from regrow.boosting.driver.preparation import OpenedInputs
+from regrow.boosting.driver.request import LoadRequest
 from regrow.data.columns.recipe import Recipe
 from regrow.xgb.attributes import with_recipe
 from tests.support import Events
@@ -61,6 +63,22 @@ def test_going_on_without_the_starting_models_missing_is_warned_of(loaded, stopp
         loaded.train({}, 1, xgb_model=model, on_event=events)
     [warning] = events.of("warning")
     assert "missing=-999" in warning["message"]
+
+
+def test_going_on_with_another_expression_is_warned_of(loaded, stopped):
+    start, events = stopped.copy(), Events()
+    start.set_attr(**with_recipe({}, Recipe({"minute": "time % 60"})))
+    loaded.train({}, 1, xgb_model=start, on_event=events)
+    [warning] = events.warnings()
+    assert "derives 'minute' as 'time % 60'" in warning
+
+
+def test_an_evaluation_set_that_lacks_the_training_missing_is_warned_of():
+    missing = {"same": -999, "none": np.nan, "forgotten": None}
+    evals = [(regrow.Data(frame(1), "delay", missing=m), name) for name, m in missing.items()]
+    rest = dict.fromkeys(["workers", "recovery", "network", "external_memory"])
+    [warning] = OpenedInputs(LoadRequest(evals[0][0], evals=evals, **rest), {}).warnings
+    assert "missing=-999, and the evaluation set 'forgotten'" in warning
 
 
 @pytest.mark.core

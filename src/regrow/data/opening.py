@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from regrow.data.columns.schema import require_column
 from regrow.data.selection import skipper
 from regrow.data.selection.folders import FolderSkipping
 from regrow.data.selection.formulas import mentioned
+from regrow.data.selection.input_types import TrainedTypes
 from regrow.data.selection.preview import check_selection
 from regrow.data.selection.selector import with_named_keys
 from regrow.data.selection.shares import Share
@@ -46,7 +47,7 @@ class Opened:
     arrays: Mapping[str, pa.Array]  # roles that were given as arrays, under made-up column names
     snapshot: SnapshotId | None = None  # of a table
     shares: Sequence[Share] = ()  # keys that were given as arrays are in `arrays` too
-    numbers: Mapping[str, str] | None = None  # a model's, see Recipe
+    trained_types: TrainedTypes = field(default_factory=dict)
 
 
 def needs_ray(data: Data) -> bool:
@@ -84,6 +85,7 @@ def open_input(
     wait_seconds: float = Recovery.wait_seconds,
     tables: Tables | None = None,
     recorded: SnapshotId | None = None,
+    trained_types: TrainedTypes | None = None,
 ) -> Opened:
     """List the files, check what is cheap to check, and pin what cannot be read twice.
 
@@ -112,11 +114,12 @@ def open_input(
     if isinstance(source, LibsvmSource) and column_names(data.qid) == ("qid",):
         shares = [replace(share, by=share.by or "qid") for share in shares]
     arrays |= {name: _keys(name[1 : name.index(">")], value) for name, value in keys.items()}
+    trained = trained_types or {}
     if selects(data):
-        check_selection(data, source, shares, arrays)
+        check_selection(data, source, shares, arrays, trained)
     if "qid" in roles and any(share.by_label for share in shares):
         raise DataError("A sample by label would cut query groups. Sample a share of all rows.")
-    opened = Opened(data, source, roles, arrays, table.id if table else None, shares)
+    opened = Opened(data, source, roles, arrays, table.id if table else None, shares, trained)
     if need_label:
         require_columns(
             opened, {f"the {role}": column_names(getattr(data, role)) for role in roles}

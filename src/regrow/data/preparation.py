@@ -16,6 +16,7 @@ from regrow.data.bins.reference import Reference
 from regrow.data.bins.scan import ChunkStats, chunks, scan
 from regrow.data.columns.encoding import Encoding, Vocabulary, codes
 from regrow.data.columns.planning import InputPlan, plan
+from regrow.data.columns.recipe import Recipe
 from regrow.data.columns.remedies import refuse
 from regrow.data.opening import Opened
 from regrow.data.partitions import Input
@@ -54,9 +55,10 @@ def prepare(
     on_count(training.rows)
     feature_weights = _feature_weights(opened[0], training.layout.encoding.width)
     plans = {opened[0]: training}
+    recipe = Recipe.of(opened[0].data, training.layout.encoding.names, training.inputs)
     for other in opened:
         if other not in plans:
-            plans[other] = plan(other, runner, training.layout.encoding)
+            plans[other] = plan(recipe.typed(other), runner, training.layout.encoding)
     for number, planned in enumerate(plans.values()):
         _check_usable(planned, training, "An evaluation set" if number else "The training data")
 

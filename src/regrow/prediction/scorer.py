@@ -16,7 +16,7 @@ from regrow.data.columns.recipe import inputs_of, needed
 from regrow.data.columns.schema import Columns, require_column
 from regrow.data.selection.formulas import Formulas
 from regrow.data.sources.base import ColumnRequest
-from regrow.data.sources.memory import MATRIX, numbers, to_table
+from regrow.data.sources.memory import MATRIX, from_values, numbers, to_table
 from regrow.errors import DataError
 from regrow.prediction.predictor import Options, Predictor, Rounds, estimator_input, resolved_rounds
 from regrow.xgb.attributes import stored_recipe
@@ -65,11 +65,11 @@ class Scorer:
         encoding, recipe = self._predictor.encoding, stored_recipe(booster)
         given = Data(None, missing=missing, derive=recipe.derive if derive is None else derive)
         self._missing = recipe.before_opening(estimator_input(model, given)).missing
-        self._numbers = recipe.numbers
         self._derive = dict(given.derive or {})
         self._features = names = encoding.names or []
         if names:
             self._derive = needed(self._derive, names)
+        self._types = recipe.types_for(self._derive)
         self._needs = ColumnRequest(
             only=frozenset(names) if names else None, inputs=inputs_of(self._derive)
         )
@@ -136,7 +136,7 @@ class Scorer:
                 purpose = "write None for a missing value"
                 require_column(str(key), list(map(str, row)), purpose, f"row {number + 1}")
         try:
-            column = pa.array([row[key] for row in rows], from_pandas=True)
+            column = from_values([row[key] for row in rows])
         except (pa.ArrowException, OverflowError) as error:
             raise DataError(
                 f"Column {key!r} mixes types, or has one that cannot be read ({error})."
@@ -163,9 +163,9 @@ class Scorer:
                 "it, or to use the rows' own, pass derive={} to the Scorer."
             )
         data = Data(first, derive=derive, missing=self._missing)
-        opened = replace(open_input(data, need_label=False), numbers=self._numbers)
+        opened = open_input(data, need_label=False, trained_types=self._types if derive else None)
         layout = prepare_for_prediction(opened, LocalRunner(), self._predictor.encoding).layout
-        return _Reading(Formulas.bind(data, Columns({_PLACE: first.schema}), self._numbers), layout)
+        return _Reading(Formulas.bind(data, Columns({_PLACE: first.schema}), self._types), layout)
 
 
 def _derived(batch: pa.RecordBatch, formulas: Formulas) -> pa.RecordBatch:

@@ -80,12 +80,8 @@ class FitPlanner:
         recipe = Recipe.of(
             self._data.source.data, self.encoding.names, self._data.train.input_types
         )
-        earlier = stored_recipe(request.start).missing if request.start else None
-        if earlier not in (None, recipe.missing):
-            warnings.add(
-                f"The starting model was trained with missing={earlier!r}, and this data is not. "
-                "The new model follows the data. If that is wrong, give Data the same missing."
-            )
+        if request.start:
+            warnings.update(recipe.departures(stored_recipe(request.start)))
         for warning in sorted(warnings):
             warn(warning)
         return TrainingPlan(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,6 +34,7 @@ from regrow.data import (
     prepare,
 )
 from regrow.data.columns.encoding import CATEGORICAL
+from regrow.data.spec import missing_number
 from regrow.errors import ConfigError
 from regrow.xgb.categories import model_encoding
 
@@ -56,8 +58,19 @@ class OpenedInputs:
         self.all = [opened[data] for data in named.values()]
         self.eval_names = list(request.eval_sets)
         self.snapshots = {n: found for n, d in named.items() if (found := opened[d].snapshot)}
-        self.warnings = tables.warnings
+        self.warnings = [*tables.warnings, *_forgotten_missing(request)]
         self.workers = request.workers
+
+
+def _forgotten_missing(request: LoadRequest) -> Iterator[str]:
+    """`evaluate` would take the model's `missing` for such a set, and so give another score."""
+    if not math.isnan(number := missing_number(request.data)):
+        for name, data in request.eval_sets.items():
+            if data.missing is None:
+                yield (
+                    f"The training data has missing={number:g}, and the evaluation set {name!r} "
+                    "has no missing. Give it the same, or NaN if that number is a value there."
+                )
 
 
 class ScannedInputs:

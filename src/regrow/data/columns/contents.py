@@ -15,6 +15,7 @@ from regrow.data.runner import LocalRunner, Runner
 from regrow.data.selection.blocks import selected_parts
 from regrow.data.selection.counting import find_masks
 from regrow.data.selection.formulas import Formulas, mentioned
+from regrow.data.selection.input_types import TEXT
 from regrow.data.selection.mask import Mask
 from regrow.data.selection.selector import Selector
 from regrow.data.sources.base import ColumnRequest, Part, SourceContents
@@ -34,7 +35,7 @@ def read_contents(
     parts = _beside(parts, {name: array for name, array in arrays.items() if name not in late})
     if not selects(opened.data):
         return replace(stored, parts=parts), arrays
-    formulas = Formulas.bind(opened.data, columns, opened.numbers)
+    formulas = Formulas.bind(opened.data, columns, opened.trained_types)
     selector = Selector(formulas, opened.shares, stored.untidy)
     selector.check_keys(columns, arrays)
     runner = LocalRunner(pa.cpu_count()) if opened.source.in_driver else runner
@@ -57,6 +58,9 @@ def _with_inputs(opened: Opened, needs: ColumnRequest) -> ColumnRequest:
     if isinstance(label := opened.data.label, KeptValues) and label.column:
         # A filter or sample must see the classes as it did when they were numbered.
         needs = replace(needs, classes=frozenset([label.column]))
+    # A CSV reader would take 01 for a number.
+    trained = (pair for types in opened.trained_types.values() for pair in types.items())
+    needs = replace(needs, text=needs.text | {name for name, kind in trained if kind == TEXT})
     return replace(needs, inputs=inputs, verbatim=needs.verbatim | keys)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -13,6 +13,7 @@ import pyarrow as pa
 from regrow.data.opening import Opened
 from regrow.data.runner import Runner
 from regrow.data.selection.formulas import mentioned
+from regrow.data.selection.input_types import TrainedTypes, type_name
 from regrow.data.sources.base import ColumnRequest
 from regrow.data.sources.memory import MATRIX
 from regrow.data.spec import Data, missing_number
@@ -32,11 +33,8 @@ class Recipe:
     missing: float | str | None = None
     categorical: Sequence[str] = ()
     """Those that `derive` reads. In CSV this decides whether it sees text or numbers."""
-    numbers: Mapping[str, str] = field(default_factory=dict)
-    """The type, "int64" or "double", of the columns that `derive` must see as training did.
-
-    One null makes pandas turn integers into floats, and JSON does not tell them apart.
-    """
+    types: Mapping[str, str] = field(default_factory=dict)
+    """The `type_name` of each stored column that `derive` reads."""
 
     @classmethod
     def of(
@@ -50,13 +48,29 @@ class Recipe:
         read = inputs_of(derive)
         categorical = tuple(name for name in data.categorical if name.lower() in read)
         telling = [name for name, text in derive.items() if _TELLS_NUMBERS_APART.search(text)]
-        typed = inputs_of(needed(derive, telling))
-        numbers = {
-            name: "int64" if pa.types.is_integer(kind) else "double"
-            for name, kind in types.items()
-            if name.lower() in typed and (pa.types.is_integer(kind) or pa.types.is_floating(kind))
+        exact = inputs_of(needed(derive, telling))
+        names = {
+            column: name
+            for column, kind in sorted(types.items())
+            if column.lower() in read
+            and (name := type_name(kind, tells_numbers_apart=column.lower() in exact))
         }
-        return cls(derive, missing, categorical, numbers)
+        return cls(derive, missing, categorical, names)
+
+    def departures(self, start: Recipe) -> Iterator[str]:
+        """Warn where a starting model's trees will get other values than they grew on."""
+        follows = "The new model follows the data. If that is wrong, give Data the same"
+        if start.missing not in (None, self.missing):
+            yield (
+                f"The starting model was trained with missing={start.missing!r}, and this data is "
+                f"not. {follows} missing."
+            )
+        for name, text in start.derive.items():
+            if self.derive.get(name, text) != text:
+                yield (
+                    f"The starting model derives {name!r} as {text!r}, and this data as "
+                    f"{self.derive[name]!r}. {follows} derive."
+                )
 
     def before_opening(self, data: Data) -> Data:
         """Return the data with the settings that its reader needs, where it names none."""
@@ -70,7 +84,8 @@ class Recipe:
 
     def after_opening(self, opened: Opened, features: Sequence[str], runner: Runner) -> Opened:
         """Return the input with the derived features that it neither stores nor derives itself."""
-        own, opened = opened.data.derive or {}, replace(opened, numbers=self.numbers)
+        own = opened.data.derive or {}
+        opened = self.typed(opened)
         if not needed(self.derive, features, given=own):
             return opened
         stored = opened.source.names()
@@ -80,7 +95,18 @@ class Recipe:
         if MATRIX in stored:
             return opened
         lacking = needed(self.derive, features, given={*own, *stored})
-        return replace(opened, data=replace(opened.data, derive={**own, **lacking}))
+        return self.typed(replace(opened, data=replace(opened.data, derive={**own, **lacking})))
+
+    def typed(self, opened: Opened) -> Opened:
+        return replace(opened, trained_types=self.types_for(opened.data.derive or {}))
+
+    def types_for(self, derive: Mapping[str, str]) -> TrainedTypes:
+        """Another expression may be meant for other types, and so takes the columns as they are."""
+        same = {n: inputs_of({n: text}) for n, text in derive.items() if self.derive.get(n) == text}
+        return {
+            name: {column: kind for column, kind in self.types.items() if column.lower() in read}
+            for name, read in same.items()
+        }
 
 
 def needed(

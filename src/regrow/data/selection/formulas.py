@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from regrow.data.arrays import plain_type
 from regrow.data.columns.schema import Columns
+from regrow.data.selection.input_types import TrainedTypes, as_trained
 from regrow.data.sources.memory import MATRIX
 from regrow.data.spec import Data, derive_argument
 from regrow.errors import ConfigError, DataError
@@ -27,10 +28,7 @@ class Formulas:
     expressions: Mapping[str, Expression] = field(default_factory=dict)
 
     @classmethod
-    def bind(
-        cls, data: Data, columns: Columns, numbers: Mapping[str, str] | None = None
-    ) -> Formulas:
-        """`numbers` names the type in which `derive` sees a stored column of numbers."""
+    def bind(cls, data: Data, columns: Columns, trained: TrainedTypes) -> Formulas:
         if not (texts := _texts(data)):
             return cls()
         from regrow.data.selection.sql import Expression
@@ -38,9 +36,9 @@ class Formulas:
         bound: dict[str, Expression] = {}
         for name, used in used_columns(data, columns.names).items():
             types = {c: plain_type(bound[c].type) if c in bound else columns.type(c) for c in used}
-            for column, trained in (numbers or {}).items():
-                if name != WHERE and column in types and column not in bound:
-                    types[column] = _as_trained(types[column], pa.type_for_alias(trained))
+            for column, named in trained.get(name, {}).items():
+                if column in types and column not in bound:
+                    types[column] = as_trained(types[column], named)
             bound[name] = Expression.bind(*texts[name], types)
         kind = bound[WHERE].type if WHERE in bound else pa.bool_()
         if not (pa.types.is_boolean(kind) or pa.types.is_integer(kind)):
@@ -111,11 +109,6 @@ def used_columns(data: Data, stored: Collection[str]) -> dict[str, list[str]]:
         used[name] = sql.column_names(what, text, names)
         names[name] = None
     return used
-
-
-def _as_trained(kind: pa.DataType, trained: pa.DataType) -> pa.DataType:
-    is_other = pa.types.is_floating if pa.types.is_integer(trained) else pa.types.is_integer
-    return trained if is_other(kind) or kind == pa.null() else kind
 
 
 def _texts(data: Data) -> dict[str, tuple[str, str]]:

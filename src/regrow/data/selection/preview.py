@@ -11,6 +11,7 @@ import pyarrow as pa
 from regrow.data.columns.schema import Columns, require_column
 from regrow.data.runner import LocalRunner
 from regrow.data.selection.formulas import Formulas, mentioned, used_columns
+from regrow.data.selection.input_types import TrainedTypes
 from regrow.data.selection.selector import Selector
 from regrow.data.selection.shares import Share
 from regrow.data.sources.base import ColumnRequest, Source
@@ -34,13 +35,17 @@ class _NoRunner:
 
 
 def check_selection(
-    data: Data, source: Source, shares: Sequence[Share], arrays: Mapping[str, pa.Array]
+    data: Data,
+    source: Source,
+    shares: Sequence[Share],
+    arrays: Mapping[str, pa.Array],
+    trained: TrainedTypes,
 ) -> None:
     """Text files tell their columns' names now, and their types only after a pass."""
     keys = Selector(Formulas(), shares).keys
     inputs = frozenset(name.lower() for name in (*mentioned(data), *keys))
     if schemas := _schemas(source, ColumnRequest(only=frozenset(), inputs=inputs)):
-        formulas = Formulas.bind(data, columns := Columns(schemas))
+        formulas = Formulas.bind(data, columns := Columns(schemas), trained)
         formulas.check_constants()
         Selector(formulas, shares).check_keys(columns, arrays)
     elif names := source.names():

@@ -13,11 +13,10 @@ from typing import Any
 
 import duckdb
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from regrow.data.arrays import undictionary
 from regrow.data.columns.remedies import quoted
 from regrow.data.columns.schema import require_column
+from regrow.data.selection.input_types import TIMESTAMP, for_sql, time_cast
 from regrow.errors import ConfigError, DataError
 
 Node = dict[str, Any]
@@ -39,6 +38,7 @@ _NOT_ROW_WISE = {
 }
 # Words that read the clock or the engine. Some versions of DuckDB list these as consistent.
 _UNREPEATABLE = re.compile(r"current_\w+|localtime(stamp)?|version|getvariable|pg_\w+")
+_DAY_AND_TIME = re.compile(r'"\d{4}-\d\d-\d\d[T ]\d\d:\d\d')
 _MOST_TIMES = 3
 
 
@@ -56,9 +56,12 @@ class Expression:
     def bind(cls, what: str, text: str, types: Mapping[str, pa.DataType]) -> Expression:
         """CSV files and key=value folders hold dates as text, so text may stand for a timestamp."""
         texts = [name for name, kind in types.items() if kind in (pa.string(), pa.null())]
+        compared = _compared_with_times(parse(what, text), types) if texts else ()
+        known = tuple(name for name in texts if name.lower() in compared)
         errors = []
         for count in range(_MOST_TIMES + 1):
-            for times in combinations(texts, count):
+            for more in combinations([name for name in texts if name not in known], count):
+                times = (*known, *more)
                 try:
                     return cls(what, text, types, times, _type(text, (*types.items(),), times))
                 except (duckdb.Error, pa.ArrowException) as error:
@@ -95,6 +98,26 @@ def _type(text: str, types: tuple[tuple[str, pa.DataType], ...], times: tuple[st
     return Expression("", text, dict(types), times).trial(0).type
 
 
+def _compared_with_times(tree: Node, types: Mapping[str, pa.DataType]) -> set[str]:
+    """In lower case. As text, such a column would lose its hours, or sort "T" after a space."""
+
+    def is_time(node: Node) -> bool:
+        if node["class"] == "CONSTANT":
+            return bool(_DAY_AND_TIME.search(json.dumps(node)))
+        with suppress(duckdb.Error, pa.ArrowException):
+            kind = _type(text_of(node) or "NULL", (*types.items(),), ())
+            return bool(pa.types.is_date(kind) or pa.types.is_timestamp(kind))
+        return False
+
+    texts = {name.lower() for name, kind in types.items() if kind in (pa.string(), pa.null())}
+    found: set[str] = set()
+    for operands in (children(n) for n in nodes(tree) if n["type"].startswith("COMPARE_")):
+        named = {".".join(each.get("column_names", ())).lower() for each in operands} & texts
+        if named and any(map(is_time, operands)):
+            found |= named
+    return found
+
+
 def evaluate_all(
     expressions: Sequence[Expression], columns: Mapping[str, pa.Array], rows: int
 ) -> list[pa.Array]:
@@ -110,13 +133,16 @@ def _run(
     expressions: Sequence[Expression], columns: Mapping[str, pa.Array], rows: int
 ) -> list[pa.Array]:
     types = {name: kind for each in expressions for name, kind in each.types.items()}
-    times = {name for each in expressions for name in each.times}
-    given = {name: _for_sql(name, columns[name], kind) for name, kind in types.items()}
+    types |= {name: TIMESTAMP for each in expressions for name in each.times}
+    given = {name: for_sql(name, columns[name], kind) for name, kind in types.items()}
+    casts = [
+        f"{quoted(name)}{time_cast(kind)} AS {quoted(name)}"
+        for name, kind in types.items()
+        if pa.types.is_temporal(kind) and given[name].type == pa.string()
+    ]
     with _database().cursor() as cursor:
         relation = cursor.from_arrow(_Stream(pa.table(given or {"_": pa.nulls(rows)})))
-        if times:
-            # Cast straight to TIMESTAMP, text would lose its offset from UTC.
-            casts = (f"{name}::TIMESTAMPTZ::TIMESTAMP AS {name}" for name in map(quoted, times))
+        if casts:
             relation = relation.project(f"* REPLACE ({', '.join(casts)})")
         result = pa.table(relation.project(*(duckdb.SQLExpression(e.text) for e in expressions)))
     return [column.combine_chunks() for column in result.columns]
@@ -130,26 +156,6 @@ class _Stream:
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.table.__arrow_c_stream__(requested_schema)
-
-
-def _for_sql(name: str, column: pa.Array, kind: pa.DataType) -> pa.Array:
-    """NaN is missing, as it is in training. To DuckDB it would be the greatest of numbers."""
-    kind = pa.float32() if kind == pa.float16() else kind
-    column = undictionary(column)
-    if pa.types.is_floating(column.type) and pa.types.is_integer(kind):
-        try:
-            return _without_nan(column.cast(pa.float64())).cast(kind)
-        except pa.ArrowInvalid as error:
-            raise DataError(
-                f"The model derives a feature from {name!r}, which held whole numbers in "
-                f"training, and now does not ({error}). Round it."
-            ) from None
-    column = column.cast(kind, safe=False)
-    return _without_nan(column) if pa.types.is_floating(kind) else column
-
-
-def _without_nan(column: pa.Array) -> pa.Array:
-    return pc.if_else(pc.is_nan(column), None, column)
 
 
 @cache

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -167,13 +168,32 @@ def _from_frame(frame: Any, needs: ColumnRequest) -> pa.Table:
     return pa.table(columns, names)
 
 
+def from_values(values: Any) -> pa.Array:
+    """Python's or pandas' values. After a date, Arrow would cut the hours off a datetime."""
+    try:
+        column = pa.array(values, from_pandas=True)
+    except TypeError as error:
+        raise pa.ArrowTypeError(str(error)) from None
+    is_python = getattr(values, "dtype", object) == np.dtype(object)
+    if (
+        is_python
+        and column.type == pa.date32()
+        and any(
+            issubclass(kind, datetime) and kind.__name__ != "NaTType"
+            for kind in set(map(type, values))
+        )
+    ):
+        raise pa.ArrowTypeError("it has both dates and timestamps")
+    return column
+
+
 def _from_series(name: str, series: Any) -> pa.Array:
     if is_instance(series.dtype, "pandas", "SparseDtype"):
         series = series.sparse.to_dense()
     try:
         if is_instance(series, "polars", "Series"):
             return series.to_frame().to_arrow().column(0)
-        return pa.array(series, from_pandas=True)
+        return from_values(series)
     except (pa.ArrowException, OverflowError) as error:
         raise DataError(
             f"Column {name!r} mixes types, or has one that cannot be read ({error}). "

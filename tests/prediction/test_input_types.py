@@ -1,0 +1,142 @@
+"""A model's `derive` gives what it gave in training, in whatever types the rows are served."""
+
+import json
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import xgboost
+from numpy.testing import assert_array_equal
+
+import regrow
+from regrow.data import LocalRunner, open_input
+from regrow.data.columns.recipe import Recipe
+from regrow.prediction.predictor import Options, Predictor
+from regrow.prediction.run import Prediction
+from regrow.xgb.attributes import stored_recipe, with_recipe
+from tests.data.helpers import gather, load
+
+TIMES = pd.date_range("2025-10-01", periods=24, freq="2h")
+ROWS = pd.DataFrame(
+    {
+        "at": TIMES,
+        "day": TIMES.date,
+        "clock": TIMES.time,
+        "local": TIMES.tz_localize("UTC").tz_convert("America/New_York"),
+        "stamp": TIMES.strftime("%Y-%m-%dT%H:%M:%S"),
+        "single": np.tile([0.1, 0.2, 0.7], 8).astype("f4"),
+        "price": [Decimal(cents) / 100 for cents in range(107, 131)],
+        "code": ["01", "02", "10"] * 8,
+        "flag": [True, False] * 12,
+        "n": range(24),
+    }
+)
+
+
+def trained(text):
+    """A model that tells the expression's values apart, and its predictions for the rows."""
+    data = regrow.Data(ROWS, "n", derive={"v": text}, features=["v"])
+    [ready] = load(data).inputs
+    values = pd.DataFrame({"v": gather(ready)[:, 0]})
+    booster = xgboost.train({"lambda": 0, "eta": 1}, xgboost.DMatrix(values, values.v), 1)
+    booster.set_attr(**with_recipe({}, Recipe.of(data, ["v"], ready.input_types)))
+    expected = booster.inplace_predict(values)
+    assert len(set(expected)) == values.v.nunique() > 1
+    return booster, expected
+
+
+def from_file(model, path):
+    recipe, predictor = stored_recipe(model), Predictor(model, Options(), by_name=True)
+    call = Prediction(predictor, data := regrow.Data(path), None, regrow.Recovery(), recipe=recipe)
+    [partition] = call._prepare(open_input(data, need_label=False), LocalRunner()).split(1)
+    return np.concatenate([each for each, _ in predictor.stream(partition)])
+
+
+def as_json(value):
+    return value.isoformat() if hasattr(value, "isoformat") else float(value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\"at\" >= '2025-10-01 12:00:00'",
+        "\"at\" <= '2025-10-02'",
+        "hour(local AT TIME ZONE 'America/New_York')",
+        "hour(local::TIMESTAMP)",
+        "local::DATE - DATE '2025-01-01'",
+        "day - DATE '2025-01-01'",
+        "dayofweek(day + 1)",
+        "hour(clock)",
+        "hour(stamp)",
+        "single > 0.1",
+        "single = 0.7",
+        "floor(price * 100)",
+        "left(code, 1) = '0'",
+        "flag::INT + n",
+    ],
+)
+def test_frames_json_and_files_agree(text, tmp_path):
+    model, expected = trained(text)
+    records = ROWS.to_dict("records")
+    lines = [json.dumps(row, default=as_json) for row in records]
+    parsed = ROWS.assign(day=pd.to_datetime(ROWS.day), stamp=TIMES, flag=ROWS.flag.astype(int))
+    quoted = ROWS.astype({"n": str, "price": str, "single": str, "flag": str})
+    scorer = regrow.Scorer(model)
+    for rows in ROWS, records, [*map(json.loads, lines)], pl.from_pandas(ROWS), parsed, quoted:
+        assert_array_equal(scorer.predict(rows), expected)
+    ROWS.to_csv(tmp_path / "rows.csv", index=False)
+    (tmp_path / "rows.jsonl").write_text("\n".join(lines))
+    for path in tmp_path.iterdir():
+        assert_array_equal(from_file(model, path), expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "row", "message"),
+    [
+        ("dayofweek(day)", {"day": 1759276800000}, "'day', which held date32.* holds int64"),
+        ("dayofweek(day)", {"day": "01/10/2025"}, "01/10/2025"),
+        ("n + 1", {"n": TIMES[0]}, "'n', which held double.* holds timestamp"),
+        ("n + 1", {"n": "seven"}, "'n', which held double.*seven"),
+        ("stamp[9:10]::INT", {"stamp": TIMES[0]}, "'stamp', which held text"),
+        ("left(code, 1) = '0'", {"code": 1.5}, "'code', which held text"),
+        ("left(code, 1) = '0'", {"code": True}, "'code', which held text"),
+        ("floor(price * 100)", {"price": Decimal("1.005")}, "'price', which held decimal"),
+    ],
+)
+def test_what_cannot_be_converted_is_refused(text, row, message):
+    with pytest.raises(regrow.DataError, match=message):
+        regrow.Scorer(trained(text)[0]).predict([row])
+
+
+def test_a_date_does_not_cut_the_hours_off_the_rows_after_it():
+    model, expected = trained('hour("at")')
+    scorer, rows = regrow.Scorer(model), [{"at": ROWS.day[0]}, {"at": TIMES[5]}]
+    for mixed in rows, pd.DataFrame(rows), [{"at": np.datetime64("2025-10-01")}]:
+        with pytest.raises(regrow.DataError, match="'at' mixes types, or has one"):
+            scorer.predict(mixed)
+    assert scorer.predict([rows[0], {"at": pd.NaT}])[0] == expected[0]
+
+
+def test_an_evaluation_set_gets_the_training_types():
+    options = {"derive": {"v": "\"at\" <= '2025-10-02'"}, "features": ["v"]}
+    as_text = ROWS.assign(at=ROWS.stamp)
+    train, valid = load(
+        regrow.Data(ROWS, "n", **options), regrow.Data(as_text, "n", **options)
+    ).inputs
+    assert gather(train).sum() == gather(valid).sum() == 13
+
+
+def test_another_expression_takes_the_columns_as_they_come():
+    model, expected = trained("dayofweek(day)")
+    scorer = regrow.Scorer(model, derive={"v": "dayofweek(strptime(day, '%d/%m/%Y'))"})
+    assert_array_equal(scorer.predict([{"day": "01/10/2025"}]), expected[:1])
+
+
+def test_a_type_of_a_later_release_is_refused():
+    model, _ = trained("n + 1")
+    model.set_attr(**with_recipe({}, Recipe({"v": "n + 1"}, types={"n": "interval"})))
+    with pytest.raises(regrow.ConfigError, match=r"'interval'\. Upgrade"):
+        regrow.Scorer(model).predict(pa.table({"n": [1]}))
