@@ -39,7 +39,7 @@ def measures(log):
         calls, begun = ([when for when, _ in log[kind]] for kind in ("fit", "first-round"))
         waits = [first - call for call, first in zip(calls, begun, strict=True)]
         found |= {"cold start s": begun[0] - start, "later start s": statistics.median(waits[1:])}
-    for kind in sorted({"MiB", "threads"} & log.keys()):
+    for kind in sorted({"MiB", "most-MiB", "threads"} & log.keys()):
         for fits, (_, value) in zip(WEIGHED_FITS, log[kind], strict=True):
             found[f"{kind} after {fits}"] = value
     return found

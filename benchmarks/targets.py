@@ -109,6 +109,7 @@ def search_ratios(medians):
         ("cv time / xgboost.cv", "≤ 1.0", against("single", "cv", "total s")),
         ("cv memory / xgboost.cv", "≤ 0.5", against("single", "cv", "memory MiB")),
         ("Memory after 200 fits / after 10", "≤ 1.05", growth("MiB")),
+        ("The same, at its most", "", growth("most-MiB")),
         ("Workers' threads after 200 fits / after 10", "", growth("threads")),
     ]
     return [["Search", "Target", "Ratio"]] + [

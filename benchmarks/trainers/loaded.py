@@ -12,6 +12,9 @@ from benchmarks import search
 from benchmarks.probe import log
 from benchmarks.workloads import PARAMS
 
+WEIGHINGS = 10
+"""After some fits and not others, glibc keeps the freed top of a thread's heap."""
+
 
 def trials(data, workers, rounds, probe):
     with regrow.load(data, workers=workers) as loaded:
@@ -26,7 +29,7 @@ def fits(data, workers, rounds, probe):
     """Many short fits. One in five is pruned after its first round."""
     import optuna  # It would add to the memory of every other suite.
 
-    pids = set()
+    pids, weights = set(), []
 
     def on_event(event):
         if event["kind"] == "worker_joined":
@@ -40,13 +43,15 @@ def fits(data, workers, rounds, probe):
             pruned = number % 5 == 2
             with suppress(optuna.TrialPruned):
                 loaded.train(PARAMS | {"max_depth": 2}, 1000 if pruned else rounds, **options)
+            if any(0 <= last - number < WEIGHINGS for last in search.WEIGHED_FITS):
+                weights.append(_weigh(os.getpid(), *pids))
             if number in search.WEIGHED_FITS:
-                _weigh(pids, probe.folder)
+                by_process = list(zip(*weights[-WEIGHINGS:], strict=True))
+                log(probe.folder, "MiB", sum(map(min, by_process)) >> 20)
+                log(probe.folder, "most-MiB", sum(map(max, by_process)) >> 20)
+                log(probe.folder, "threads", sum(psutil.Process(p).num_threads() for p in pids))
 
 
-def _weigh(pids, folder):
-    """The memory is that of the driver and the workers, and the threads are the workers'."""
+def _weigh(*pids):
     time.sleep(1)  # A worker frees the last fit's memory just after it has answered.
-    pss = sum(psutil.Process(pid).memory_full_info().pss for pid in (os.getpid(), *pids))
-    log(folder, "MiB", pss >> 20)
-    log(folder, "threads", sum(psutil.Process(pid).num_threads() for pid in pids))
+    return [psutil.Process(pid).memory_full_info().pss for pid in pids]

@@ -24,12 +24,16 @@ class Checkpoint(xgboost.callback.TrainingCallback):
             ray_train.report({}, ray_train.Checkpoint(folder) if first else None)
 
 
+def own_matrix(workload):
+    rank = ray_train.get_context().get_world_rank()
+    return xgboost.QuantileDMatrix(*read(workload, rank, 2), nthread=1)
+
+
 def worker(config):
     start = None
     if checkpoint := ray_train.get_checkpoint():
         start = xgboost.Booster(model_file=Path(checkpoint.path, "model.ubj"))
-    rank = ray_train.get_context().get_world_rank()
-    matrix = xgboost.QuantileDMatrix(*read(config["workload"], rank, 2), nthread=1)
+    matrix = own_matrix(config["workload"])
     rounds = config["rounds"] - (start.num_boosted_rounds() if start else 0)
     callbacks = [Checkpoint(), config["probe"]] if config["retry"] else [config["probe"]]
     xgboost.train(PARAMS | {"nthread": 1}, matrix, rounds, xgb_model=start, callbacks=callbacks)
@@ -37,8 +41,7 @@ def worker(config):
 
 def searcher(config):
     """All trials in one run, on one matrix."""
-    rank = ray_train.get_context().get_world_rank()
-    matrix = xgboost.QuantileDMatrix(*read(config["workload"], rank, 2), nthread=1)
+    matrix = own_matrix(config["workload"])
     for params in search.TRIALS:
         xgboost.train(params | {"nthread": 1}, matrix, config["rounds"])
 
