@@ -77,3 +77,22 @@ def test_labels_in_chunks_are_told_to_be_joined(labels, cut):
         Classifier().fit(Data(rows, chunks))
     with pytest.raises(DataError, match="list of chunks"):
         regrow.train({}, Data(rows, chunks), 1, evals=[])
+
+
+@pytest.mark.parametrize("all_again", [False, True])
+def test_set_params_leaves_a_fitted_model_its_objective(all_again):
+    x = np.arange(30.0).reshape(-1, 1)
+    model = Classifier(n_estimators=3).fit(x, np.arange(30) // 10)
+    expected = model.predict_proba(x)
+    model.set_params(**(model.get_params() if all_again else {}) | {"n_jobs": 1})
+    np.testing.assert_array_equal(model.predict_proba(x), expected)
+    assert model.fit(x, np.arange(30) // 15).predict(x[[0, -1]]).tolist() == [0, 1]
+    assert model.objective == "binary:logistic"
+
+
+def test_a_fit_that_fails_leaves_the_earlier_model_its_classes():
+    x = np.arange(30.0).reshape(-1, 1)
+    model = Classifier(n_estimators=3).fit(x, np.repeat(["no", "yes"], 15))
+    with pytest.raises(DataError, match="weight"):
+        model.fit(x, np.repeat(["cat", "dog", "eel"], 10), sample_weight=[1.0])
+    assert (model.predict(x[[0, -1]]).tolist(), model.n_classes_) == (["no", "yes"], 2)

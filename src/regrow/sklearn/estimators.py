@@ -99,6 +99,27 @@ class Classifier(Estimator, XGBClassifier):
         stored = stored_classes(self.get_booster())
         self._classes = np.arange(self.n_classes_) if stored is None else stored
 
+    def set_params(self, **params: Any) -> Self:
+        """As XGBoost's, which gives a fitted booster every parameter again, the objective too."""
+        given = self.objective
+        if not self.__sklearn_is_fitted__() or params.get("objective", given) != given:
+            super().set_params(**params)
+            return self
+        try:
+            super().set_params(**params | {"objective": setting(self.get_booster(), "objective")})
+        finally:
+            self.objective = given
+        return self
+
+    def _fit(self, *arguments: Any) -> Self:
+        """A fit that fails leaves the earlier model, which needs its own classes."""
+        earlier = {key: vars(self)[key] for key in ("_classes", "n_classes_") if key in vars(self)}
+        try:
+            return super()._fit(*arguments)
+        except BaseException:
+            self.__dict__.update(earlier)
+            raise
+
     def _codes(self, values: np.ndarray) -> np.ndarray:
         """Return the number of each row's class, given the model's output."""
         if self.objective == "multi:softmax":

@@ -30,6 +30,7 @@ _PLACES = {
     "num_class": ("learner_model_param", "num_class"),
     "device": ("generic_param", "device"),
     "booster": ("gradient_booster", "name"),
+    "objective": ("objective", "name"),
 }
 
 
