@@ -61,3 +61,24 @@ class Holder(TrainingCallback):
 def test_a_callback_that_holds_a_trial_is_told_that_it_gets_a_copy(loaded, caplog):
     loaded.train(BINARY, 1, verbose_eval=False, callbacks=[Holder(optuna.create_study().ask())])
     assert "Holder runs on the workers, so it has only a copy" in caplog.text
+
+
+def test_so_is_one_that_closes_over_it(loaded, caplog):
+    trial = optuna.create_study().ask()
+
+    class Closure(TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            trial.report(0, epoch)
+
+    loaded.train(BINARY, 1, verbose_eval=False, callbacks=[Closure(), Holder(optuna.TrialPruned)])
+    assert "Closure runs on the workers" in caplog.text
+    assert "Holder" not in caplog.text
+
+
+def test_a_subclass_of_optunas_callback_sees_all_rounds_and_cannot_ask_for_a_stop(loaded):
+    class Stop(XGBoostPruningCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            return len(evals_log["valid"]["logloss"]) == 3
+
+    with pytest.raises(regrow.ConfigError, match="only by raising TrialPruned"):
+        loaded.train(BINARY, 5, callbacks=[Stop(optuna.create_study().ask(), "valid-logloss")])

@@ -48,6 +48,7 @@ class Fit:
         self._done = 0
         self._model_so_far: Callable[[], Booster | None] = lambda: None
         self._watch = RoundWatch(self._journal.warn)
+        self._reporter = trial.Reporter()
         self._was_stopped_untrained = False
 
     @exit_on_sigterm()
@@ -67,7 +68,7 @@ class Fit:
         request, journal = self._request, self._journal
         name = os.fspath(request.run_dir) if request.run_dir else self._run.name
         with closing(Metrics(name)) as gauges:
-            journal.listeners += [gauges, trial.Reporter()]
+            journal.listeners += [gauges, self._reporter]
             try:
                 with journal.waiting_out_outages(self._run.request.recovery.wait_seconds):
                     result = self._fit()
@@ -145,7 +146,8 @@ class Fit:
         state, fingerprint = Snapshot(), planner.fingerprint()
         if checkpoints:
             state, fingerprint = checkpoints.take_up(fingerprint, planner.start)
-        plan = planner.plan(code, state.round, threads, journal.warn)
+        resumed_at = state.round
+        plan = planner.plan(code, resumed_at, threads, journal.warn)
         program, need = planner.program(plan, state, fingerprint.foreign_rounds)
 
         def on_keep(old: Snapshot, new: Snapshot) -> None:
@@ -183,6 +185,8 @@ class Fit:
                 )
             if checkpoints:
                 checkpoints.save(plan, fingerprint, state, now=True)
+        if state.round and state.round == resumed_at:  # Tune fails a trial that reports nothing.
+            self._reporter(events.RoundDone(state.round - 1, state.results[-1].scores))
         self._done, stopped = state.round, ending is None
         if planner.assignment:
             folds = self._cv_result(plan, state, planner.assignment)

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import copy
+import io
 import os
 import pickle
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from ray import cloudpickle
 from xgboost.callback import TrainingCallback
 
 from regrow.boosting.driver.request import FitRequest, check_function
+from regrow.boosting.snapshot import extend_history
 from regrow.config import check_kind, check_whole
-from regrow.errors import UserCodeError
+from regrow.errors import ConfigError, UserCodeError
 from regrow.journal import EventDict, JournalEvent, Listener, RankMessage, RoundDone
 from regrow.report import Progress
 from regrow.report.log import logger
@@ -64,6 +68,7 @@ class Observer:
         self._optunas = [each for each in callbacks or () if _is_optunas(each)]
         self.for_workers = [each for each in callbacks or () if not _is_optunas(each)]
         self._is_pruned = False
+        self._history: Any = {}
 
     def follow(self, request: FitRequest, fit: Callable[[Listener], Any]) -> Any:
         """Return the result of `fit`, which tells its events to the listener that it is given."""
@@ -84,7 +89,7 @@ class Observer:
     def __enter__(self) -> Observer:
         self._progress = Progress(self._verbose_eval)
         for each in self.for_workers:
-            if any(map(_is_optunas, getattr(each, "__dict__", {}).values())):
+            if "optuna" in sys.modules and _OptunaFinder.finds_in(each):
                 logger.warning(
                     f"{type(each).__name__} runs on the workers, so it has only a copy of its "
                     "Optuna object. To prune, use on_event or XGBoostPruningCallback."
@@ -115,11 +120,36 @@ class Observer:
                 if isinstance(event, RankMessage):
                     told["item"] = pickle.loads(event.item)
                 self._on_event(told)
-        for each in self._optunas if isinstance(event, RoundDone) else ():
-            assert isinstance(event, RoundDone)
-            latest: Any = {n: {k: [v] for k, v in s.items()} for n, s in event.metrics.items()}
+        if self._optunas and isinstance(event, RoundDone):
+            self._tell_optuna(event)
+
+    def _tell_optuna(self, event: RoundDone) -> None:
+        extend_history(self._history, [event.metrics])
+        for each in self._optunas:
             with user_code(f"{type(each).__name__}.after_iteration"):
-                each.after_iteration(None, event.round, latest)
+                stops = each.after_iteration(None, event.round, self._history)
+            if stops:
+                raise ConfigError(
+                    f"{type(each).__name__} runs in your process, where it can end a fit only by "
+                    "raising TrialPruned. To stop early, use a callback of its own."
+                )
+
+
+class _OptunaFinder(cloudpickle.CloudPickler):
+    """Sees all that would be sent with a callback, what its methods close over included."""
+
+    has_found = False
+
+    @classmethod
+    def finds_in(cls, callback: TrainingCallback) -> bool:
+        finder = cls(io.BytesIO())
+        with suppress(Exception):  # Sending it fails in the same way, and says so.
+            finder.dump(callback)  # type: ignore[no-untyped-call]
+        return finder.has_found
+
+    def persistent_id(self, value: object) -> bool | None:
+        self.has_found = self.has_found or _is_optunas(value)
+        return self.has_found or None  # With an id, a value is not looked into.
 
 
 def _is_optunas(value: object) -> bool:
