@@ -15,7 +15,7 @@ from regrow.data import LocalRunner, open_input, prepare_for_prediction
 from regrow.prediction.run import share_out
 from regrow.xgb.booster import parse_scores
 from regrow.xgb.categories import model_encoding
-from tests.rundir.conftest import s3_endpoint, s3_url  # noqa: F401
+from tests.rundir.conftest import s3_endpoint, s3_faults, s3_url  # noqa: F401
 from tests.rundir.support import SECRET
 from tests.support import rows
 

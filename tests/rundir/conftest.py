@@ -17,7 +17,13 @@ def _short_waits(monkeypatch):
 
 
 @pytest.fixture(scope="package")
-def s3_endpoint():
+def s3_faults():
+    """The status for the requests whose path has each key, until the key is removed."""
+    return {}
+
+
+@pytest.fixture(scope="package")
+def s3_endpoint(s3_faults):
     from moto.server import ThreadedMotoServer
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
@@ -27,6 +33,11 @@ def s3_endpoint():
 
     def one_at_a_time(environ, start_response):
         """Unlike S3, moto fails the read of a key that is overwritten meanwhile."""
+        for key, status in s3_faults.copy().items():
+            if key in environ["PATH_INFO"]:
+                environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
+                start_response(f"{status} Refused", [])
+                return []
         with lock:
             return list(app(environ, start_response))
 

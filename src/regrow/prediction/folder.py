@@ -5,18 +5,23 @@ from __future__ import annotations
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import TypeVar
 
 import pyarrow.parquet as pq
 from pyarrow import fs
 
+from regrow.data.stores.retries import Backoff, is_passing
 from regrow.errors import ConfigError, DataError, RegrowError
 from regrow.prediction.columns import OutputColumns
 from regrow.prediction.predictor import Predicted
 from regrow.rundir.store import OBJECT_STORES, Location
 
+T = TypeVar("T")
+
 _OWN_FILE = re.compile(r"part-\d+\.parquet|\.part-\d+\.parquet\.\w+")
+_CHECK = "Check the path or URL, and the permissions."
 _SHARED = "Every node needs the same folder, on a shared disk or in an object store."
 
 
@@ -33,11 +38,10 @@ class Folder:
         with self._failures(kind=ConfigError):
             self._files, root = self._location.resolve()
         self._root = root.rstrip("/")
-        with self._failures():
-            if self._files.get_file_info(self._root).is_file or self._names():
-                raise ConfigError(
-                    f"{self} exists and is not an empty folder. Remove it, or choose another."
-                )
+        if self._patiently(lambda: self._files.get_file_info(self._root).is_file or self._names()):
+            raise ConfigError(
+                f"{self} exists and is not an empty folder. Remove it, or choose another."
+            )
 
     def __str__(self) -> str:
         return f"The output {self._location.name}"
@@ -55,33 +59,47 @@ class Folder:
                 self._delete(keep=set())
             raise
 
-    def write(self, number: int, predicted: Iterator[Predicted]) -> str:
-        """Write one partition's file, a few rows at a time, and return its name."""
+    def write(self, number: int, predict: Callable[[], Iterator[Predicted]]) -> str:
+        """Write one partition's file and return its name. After an outage, it predicts anew."""
         name = f"part-{number:06}.parquet"
+        self._patiently(lambda: self._write(name, predict()), _SHARED)
+        return name
+
+    def seal(self, names: list[str]) -> None:
+        """Check that the workers' files are here, and clear away those that were cut short."""
+        if missing := set(names) - set(self._patiently(self._names)):
+            raise DataError(f"{self} lacks {min(missing)}, which a worker wrote. {_SHARED}")
+        self._patiently(lambda: self._delete(keep=set(names)))
+        self._patiently(lambda: self._files.open_output_stream(self._path("_SUCCESS")).close())
+
+    def _write(self, name: str, predicted: Iterator[Predicted]) -> None:
         direct = self._files.type_name in OBJECT_STORES
         path = self._path(name if direct else f".{name}.{uuid.uuid4().hex}")
         tables = (self._columns.table(*some) for some in predicted)
         first = next(tables)
         kept = first.schema.names[: -len(self._columns.names)]
-        with self._failures(_SHARED):
-            with (
-                self._files.open_output_stream(path, compression=None) as stream,
-                pq.ParquetWriter(stream, first.schema, use_dictionary=kept) as out,
-            ):
-                out.write_table(first)
-                for table in tables:
-                    out.write_table(table)
-            if not direct:
-                self._files.move(path, self._path(name))
-        return name
+        with (
+            self._files.open_output_stream(path, compression=None) as stream,
+            pq.ParquetWriter(stream, first.schema, use_dictionary=kept) as out,
+        ):
+            out.write_table(first)
+            for table in tables:
+                out.write_table(table)
+        if not direct:
+            self._files.move(path, self._path(name))
 
-    def seal(self, names: list[str]) -> None:
-        """Check that the workers' files are here, and clear away those that were cut short."""
-        with self._failures():
-            if missing := set(names) - set(self._names()):
-                raise DataError(f"{self} lacks {min(missing)}, which a worker wrote. {_SHARED}")
-            self._delete(keep=set(names))
-            self._files.open_output_stream(self._path("_SUCCESS")).close()
+    def _patiently(self, call: Callable[[], T], remedy: str = _CHECK) -> T:
+        """Wait out an object store's outage. A disk's error, such as a full one, ends the call."""
+        backoff = Backoff(self._location.name)
+        with self._failures(remedy):
+            while True:
+                try:
+                    return call()
+                except OSError as error:
+                    if self._files.type_name not in OBJECT_STORES or not is_passing(error):
+                        raise
+                    shown = OSError(self._location.explain(error))
+                backoff.wait(shown)
 
     def _delete(self, keep: set[str]) -> None:
         for name in self._names():
@@ -96,8 +114,6 @@ class Folder:
         return f"{self._root}/{name}"
 
     def _failures(
-        self,
-        remedy: str = "Check the path or URL, and the permissions.",
-        kind: type[RegrowError] = DataError,
+        self, remedy: str = _CHECK, kind: type[RegrowError] = DataError
     ) -> AbstractContextManager[None]:
         return self._location.errors_as(kind, f"{self} cannot be written", remedy)

@@ -81,11 +81,11 @@ class Prediction:
         if not here and remote.is_client():
             with head_driver(self.recovery.wait_seconds, borrow=True) as driver:
                 return driver.call(lambda _: self.run())
-        folder = None if self.output is None else Folder(self.output, self.columns)
-        if needs_ray(self.data):
-            connection.connect()
         seconds = self.recovery.wait_seconds
         with Patience(seconds).in_force():
+            folder = None if self.output is None else Folder(self.output, self.columns)
+            if needs_ray(self.data):
+                connection.connect()
             data = self.recipe.before_opening(self.data)
             opened = open_input(data, need_label=bool(self.score), wait_seconds=seconds)
             return self._run(opened, folder, here)
@@ -189,7 +189,6 @@ def _predict(
 ) -> Any:
     if score:
         return list(map(score, Labelled.batches(predictor, partition)))
-    predicted = predictor.stream(partition)
     if folder:
-        return folder.write(number, predicted)
-    return np.concatenate([values for values, _ in predicted])
+        return folder.write(number, partial(predictor.stream, partition))
+    return np.concatenate([values for values, _ in predictor.stream(partition)])
