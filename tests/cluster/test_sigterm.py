@@ -63,7 +63,8 @@ support.train({}, support.binary(), 10**6, workers=1, run_dir="run", on_event=no
 
 @pytest.mark.slow
 def test_a_gang_ends_quietly(tmp_path):
-    assert terminate_script(tmp_path, "regrow.gang.run(wait, workers=1)") == ""
+    said = terminate_script(tmp_path, "regrow.gang.run(wait, workers=1)").splitlines()
+    assert not [line for line in said if "Generated new authentication token" not in line]
 
 
 @pytest.mark.slow
