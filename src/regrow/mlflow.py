@@ -65,7 +65,7 @@ class _Pyfunc:
 
     def predict(self, rows: Any) -> np.ndarray:
         if isinstance(rows, Mapping):  # One row, or an array for each column.
-            columns = [np.atleast_1d(np.asarray(each, object)).tolist() for each in rows.values()]
+            columns = [np.atleast_1d(_objects(each)).tolist() for each in rows.values()]
             rows = [dict(zip(rows, row, strict=True)) for row in zip(*columns, strict=True)]
         elif isinstance(rows, np.ndarray) and rows.dtype == object:
             rows = rows.tolist()
@@ -74,10 +74,17 @@ class _Pyfunc:
         return self._scorer.predict(rows)
 
 
+def _objects(values: Any) -> np.ndarray:
+    """NumPy would turn times in nanoseconds into integers."""
+    is_time = isinstance(values, np.ndarray) and values.dtype.kind == "M"
+    return np.asarray(values.astype("M8[us]") if is_time else values, object)
+
+
 def _unwrapped(row: Mapping[str, Any]) -> dict[str, Any]:
     """MLflow turns each value of a request's `instances` into an array."""
     return {
-        key: each.tolist() if isinstance(each, np.ndarray) else each for key, each in row.items()
+        key: _objects(each).tolist() if isinstance(each, np.ndarray) else each
+        for key, each in row.items()
     }
 
 

@@ -161,6 +161,12 @@ def test_text_that_is_compared_with_a_time_is_one():
     assert derived("T BETWEEN '2025-01-01 09:00' AND '2025-01-02'", t=times) == [1, 0, 0]
     assert derived("t = DATE '2025-01-01'", t=times) == [0, 0, 1]
     assert derived("t IN (DATE '2025-01-01', DATE '2025-01-02')", t=times) == [0, 0, 1]
+    assert derived("t = TIMESTAMPTZ '2025-01-01 12:00:00+02'", t=times) == [1, 0, 0]
+    assert derived("t = '2025-01-01T10:00:00+00:00'", t=times) == [1, 0, 0]
+    for column in times, pa.array([0], pa.timestamp("s")):
+        with pytest.raises(ConfigError, match=r"Write TIMESTAMPTZ '2025-01-01T12:00\+02:00'"):
+            derived("t IN ('2025-01-01', '2025-01-01T12:00+02:00')", t=column)
+    assert derived("t = '2025-01-01T12:00_a'", t=["2025-01-01T12:00_a"]) == [1]
     assert derived("t >= '2025-01-01'", t=["2025-01-01-05", "2024-12-31-23"]) == [1, 0]
 
 

@@ -32,13 +32,14 @@ ROWS = pd.DataFrame(
         "code": ["01", "02", "10"] * 8,
         "flag": [True, False] * 12,
         "n": range(24),
+        "short": np.arange(24, dtype="i4"),
     }
 )
 
 
-def trained(text):
+def trained(text, rows=ROWS, **options):
     """A model that tells the expression's values apart, and its predictions for the rows."""
-    data = regrow.Data(ROWS, "n", derive={"v": text}, features=["v"])
+    data = regrow.Data(rows, "n", derive={"v": text}, features=["v"], **options)
     [ready] = load(data).inputs
     values = pd.DataFrame({"v": gather(ready)[:, 0]})
     booster = xgboost.train({"lambda": 0, "eta": 1}, xgboost.DMatrix(values, values.v), 1)
@@ -48,9 +49,11 @@ def trained(text):
     return booster, expected
 
 
-def from_file(model, path):
+def predict_here(model, data):
     recipe, predictor = stored_recipe(model), Predictor(model, Options(), by_name=True)
-    call = Prediction(predictor, data := regrow.Data(path), None, regrow.Recovery(), recipe=recipe)
+    call = Prediction(
+        predictor, data := recipe.before_opening(data), None, regrow.Recovery(), recipe=recipe
+    )
     [partition] = call._prepare(open_input(data, need_label=False), LocalRunner()).split(1)
     return np.concatenate([each for each, _ in predictor.stream(partition)])
 
@@ -76,6 +79,11 @@ def as_json(value):
         "floor(price * 100)",
         "left(code, 1) = '0'",
         "flag::INT + n",
+        "n - n * n",
+        "dayofweek(day + short)",
+        "hash(-short) % 7",
+        "dayofweek(make_date(2025, 1, n + 1))",
+        "(n + 9007199254740993) % 7",
     ],
 )
 def test_frames_json_and_files_agree(text, tmp_path):
@@ -83,6 +91,7 @@ def test_frames_json_and_files_agree(text, tmp_path):
     records = ROWS.to_dict("records")
     lines = [json.dumps(row, default=as_json) for row in records]
     parsed = ROWS.assign(day=pd.to_datetime(ROWS.day), stamp=TIMES, flag=ROWS.flag.astype(int))
+    parsed = parsed.astype({"n": "u1"})
     quoted = ROWS.astype({"n": str, "price": str, "single": str, "flag": str})
     scorer = regrow.Scorer(model)
     for rows in ROWS, records, [*map(json.loads, lines)], pl.from_pandas(ROWS), parsed, quoted:
@@ -90,7 +99,7 @@ def test_frames_json_and_files_agree(text, tmp_path):
     ROWS.to_csv(tmp_path / "rows.csv", index=False)
     (tmp_path / "rows.jsonl").write_text("\n".join(lines))
     for path in tmp_path.iterdir():
-        assert_array_equal(from_file(model, path), expected)
+        assert_array_equal(predict_here(model, regrow.Data(path)), expected)
 
 
 @pytest.mark.parametrize(
@@ -98,8 +107,9 @@ def test_frames_json_and_files_agree(text, tmp_path):
     [
         ("dayofweek(day)", {"day": 1759276800000}, "'day', which held date32.* holds int64"),
         ("dayofweek(day)", {"day": "01/10/2025"}, "01/10/2025"),
-        ("n + 1", {"n": TIMES[0]}, "'n', which held double.* holds timestamp"),
-        ("n + 1", {"n": "seven"}, "'n', which held double.*seven"),
+        ("n + 1", {"n": TIMES[0]}, "'n', which held whole.* holds timestamp"),
+        ("n + 1", {"n": "seven"}, "'n', which held whole.*seven"),
+        ("n & 1", {"n": 1.5}, "'n', which held whole"),
         ("stamp[9:10]::INT", {"stamp": TIMES[0]}, "'stamp', which held text"),
         ("left(code, 1) = '0'", {"code": 1.5}, "'code', which held text"),
         ("left(code, 1) = '0'", {"code": True}, "'code', which held text"),
@@ -109,6 +119,34 @@ def test_frames_json_and_files_agree(text, tmp_path):
 def test_what_cannot_be_converted_is_refused(text, row, message):
     with pytest.raises(regrow.DataError, match=message):
         regrow.Scorer(trained(text)[0]).predict([row])
+
+
+def test_floats_stand_for_integers_and_a_name_s_case_does_not_matter():
+    model, expected = trained("n & 1")
+    scorer = regrow.Scorer(model)
+    floats = pd.DataFrame({"N": [0, 1, np.nan]})
+    assert_array_equal(scorer.predict(floats), [*expected[:2], *scorer.predict([{"n": None}])])
+    model, expected = trained("n > 1")
+    assert_array_equal(regrow.Scorer(model).predict([{"n": 1.5}]), expected[2:3])
+    model, expected = trained("single > 0.1")
+    assert_array_equal(regrow.Scorer(model).predict([{"Single": 0.1}]), expected[:1])
+
+
+def test_a_filter_keeps_the_same_rows_for_any_model_and_layout(tmp_path):
+    text = "(single::DOUBLE > 0.2)::INT"
+    model, expected = trained(text)
+    rows = pd.DataFrame({"single": [0.1, 0.2, 0.7], "n": 0})
+    rows.to_parquet(tmp_path, partition_cols=["single"])
+    for source in rows, tmp_path:
+        found = predict_here(model, regrow.Data(source, derive={"v": text}, where="v = 0"))
+        assert_array_equal(found, expected[:2])
+
+
+def test_text_that_a_csv_file_would_tidy_is_kept_in_a_categorical_column(tmp_path):
+    rows = pd.DataFrame({"code": ["NA", "USA"], "n": 0})
+    model, expected = trained("length(code)", rows, categorical=["code"])
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    assert_array_equal(predict_here(model, regrow.Data(tmp_path / "rows.csv")), expected)
 
 
 def test_a_date_does_not_cut_the_hours_off_the_rows_after_it():

@@ -79,7 +79,7 @@ def test_a_row_of_nulls_is_all_missing(model):
 def test_an_expression_that_was_trained_on_floats_gets_floats():
     data = regrow.Data(None, derive={"later": "a + 1", "half": "later // 2", "other": "b + 1"})
     recipe = Recipe.of(data, ["half", "other"], {"a": pa.float64(), "b": pa.int8()})
-    assert recipe.types == {"a": "double", "b": "number"}
+    assert recipe.types == {"a": "double", "b": "int8 or wider"}
     ready = pd.DataFrame({"half": [1, 1.5] * 9, "other": 1})
     booster = xgboost.train({}, xgboost.DMatrix(ready, ready.half), 2)
     booster.set_attr(**with_recipe({}, recipe))

@@ -99,7 +99,7 @@ def test_the_model_takes_raw_rows_in_each_of_mlflows_forms_and_without_ray():
     expected = flights.model().predict(flights.matrix(new))
     rows = json.loads(new.astype({"day": str}).to_json(orient="records"))
     model, columns = mlflow.pyfunc.load_model(uri), {key: [r[key] for r in rows] for key in rows[0]}
-    for form in new, rows, columns:
+    for form in new, rows, columns, columns | {"day": new.day.to_numpy("M8[ns]")}:
         assert_array_equal(model.predict(form), expected)
     assert_array_equal(model.predict(rows[0]), expected[:1])
     for request in {"dataframe_records": rows}, {"instances": rows}, {"inputs": columns}:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from regrow.data.arrays import cast_column
+from regrow.data.columns.recipe import needed
 from regrow.data.columns.schema import Columns, is_vector
 from regrow.data.opening import Opened
 from regrow.data.runner import LocalRunner, Runner
@@ -20,7 +21,7 @@ from regrow.data.selection.mask import Mask
 from regrow.data.selection.selector import Selector
 from regrow.data.sources.base import ColumnRequest, Part, SourceContents
 from regrow.data.sources.memory import CHUNKS
-from regrow.data.spec import KeptValues, selects
+from regrow.data.spec import Data, KeptValues, selects
 from regrow.errors import DataError
 
 
@@ -35,14 +36,27 @@ def read_contents(
     parts = _beside(parts, {name: array for name, array in arrays.items() if name not in late})
     if not selects(opened.data):
         return replace(stored, parts=parts), arrays
-    formulas = Formulas.bind(opened.data, columns, opened.trained_types)
-    selector = Selector(formulas, opened.shares, stored.untidy)
+    selector = Selector(Formulas.bind(_deciding(opened), columns, {}), opened.shares, stored.untidy)
     selector.check_keys(columns, arrays)
     runner = LocalRunner(pa.cpu_count()) if opened.source.in_driver else runner
-    parts = selected_parts(selector, parts, _masks(opened, selector, parts, runner))
-    derived = selector.formulas.fields
+    formulas = Formulas.bind(replace(opened.data, where=None), columns, opened.trained_types)
+    masks = _masks(opened, selector, parts, runner)
+    parts = selected_parts(replace(selector, formulas=formulas), parts, masks)
+    derived = formulas.fields
     schemas = {place: pa.schema([*schema, *derived]) for place, schema in stored.schemas.items()}
     return replace(stored, schemas=schemas, parts=_beside(parts, late)), arrays
+
+
+def _deciding(opened: Opened) -> Data:
+    """What chooses the rows. They are the same for any model, so its types have no part in it."""
+    data = opened.data
+    if not opened.trained_types:
+        return data
+    keys = [name for share in opened.shares for name in (share.by, share.label) if name]
+    words = {word.lower() for word in mentioned(Data(None, where=data.where))}
+    derive = data.derive or {}
+    wanted = [*keys, *opened.roles.get("qid", ()), *(n for n in derive if n.lower() in words)]
+    return replace(data, derive=needed(derive, wanted))
 
 
 def _has_kept_labels(opened: Opened) -> bool:

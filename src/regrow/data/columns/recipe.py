@@ -19,7 +19,7 @@ from regrow.data.sources.memory import MATRIX
 from regrow.data.spec import Data, missing_number
 
 _TELLS_NUMBERS_APART = re.compile(
-    r"//|\|\||\b(divide|hash|concat|concat_ws|format|printf|varchar|text|string|char)\b",
+    r"//|\|\||\b(divide|hash|concat|concat_ws|format|printf|varchar|text|string|char|to_json)\b",
     re.IGNORECASE,
 )
 """SQL whose result differs for 1750 and 1750.0: integer division, and what makes text of them."""

@@ -36,10 +36,18 @@ class Formulas:
         bound: dict[str, Expression] = {}
         for name, used in used_columns(data, columns.names).items():
             types = {c: plain_type(bound[c].type) if c in bound else columns.type(c) for c in used}
-            for column, named in trained.get(name, {}).items():
-                if column in types and column not in bound:
-                    types[column] = as_trained(types[column], named)
-            bound[name] = Expression.bind(*texts[name], types)
+            named = {column.lower(): kind for column, kind in trained.get(name, {}).items()}
+            own = {c: named[c.lower()] for c in used if c.lower() in named and c not in bound}
+            loose, strict = (
+                types | {c: as_trained(types[c], kind, strictly=way) for c, kind in own.items()}
+                for way in (False, True)
+            )
+            try:
+                bound[name] = Expression.bind(*texts[name], loose)
+            except ConfigError:
+                if strict == loose:
+                    raise
+                bound[name] = Expression.bind(*texts[name], strict)
         kind = bound[WHERE].type if WHERE in bound else pa.bool_()
         if not (pa.types.is_boolean(kind) or pa.types.is_integer(kind)):
             raise ConfigError(f"where must be true or false for a row, and gives {kind}.")

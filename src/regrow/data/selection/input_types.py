@@ -20,9 +20,10 @@ TrainedTypes = Mapping[str, Mapping[str, str]]
 
 TIMESTAMP = pa.timestamp("us")
 TEXT = "text"
+_OR_WIDER = " or wider"
+"""After an integer type: any number may stand for it, unless a function takes no other."""
 _TYPES = {
-    "number": pa.float64(),  # Integers and floats may stand for one another.
-    "integer": pa.int64(),
+    **{f"{u}int{n}": pa.type_for_alias(f"{u}int{n}") for u in ("", "u") for n in (8, 16, 32, 64)},
     "double": pa.float64(),
     "float": pa.float32(),
     "boolean": pa.bool_(),
@@ -36,15 +37,15 @@ _TYPES = {
 
 def type_name(kind: pa.DataType, *, tells_numbers_apart: bool) -> str | None:
     """What a model remembers of a column's type. Lists, structs and the like have no name."""
-    if pa.types.is_integer(kind) or kind == pa.float64():
-        exact = "integer" if pa.types.is_integer(kind) else "double"
-        return exact if tells_numbers_apart else "number"
+    if pa.types.is_integer(kind):
+        return str(kind) if tells_numbers_apart else f"{kind}{_OR_WIDER}"
     if pa.types.is_decimal128(kind):
         # Arrow gives Python's decimals the least precision that holds them.
         return f"decimal({max(kind.precision, 18)},{kind.scale})"
     if pa.types.is_timestamp(kind):
         return "timestamptz" if kind.tz else "timestamp"
     tests = {
+        "double": pa.types.is_float64,
         "float": pa.types.is_floating,
         "boolean": pa.types.is_boolean,
         TEXT: pa.types.is_string,
@@ -54,15 +55,19 @@ def type_name(kind: pa.DataType, *, tells_numbers_apart: bool) -> str | None:
     return next((name for name, test in tests.items() if test(kind)), None)
 
 
-def as_trained(kind: pa.DataType, name: str) -> pa.DataType:
+def as_trained(kind: pa.DataType, name: str, *, strictly: bool) -> pa.DataType:
     """The type in which to read a column that has `kind` now, and had the named type."""
     if digits := re.fullmatch(r"decimal\((\d+),(-?\d+)\)", name):
         return pa.decimal128(*map(int, digits.groups()))
-    if name not in _TYPES:
+    if (exact := name.removesuffix(_OR_WIDER)) not in _TYPES:
         raise ConfigError(f"The model reads a column as {name!r}. Upgrade regrow for that type.")
-    is_plain_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
-    is_same = type_name(kind, tells_numbers_apart=True) == name
-    return kind if is_same or (name == "number" and is_plain_number) else _TYPES[name]
+    if type_name(kind, tells_numbers_apart=True) == exact:
+        return kind
+    if exact == name or strictly:
+        return _TYPES[exact]
+    if pa.types.is_floating(kind):
+        return pa.float64()
+    return pa.uint64() if pa.uint64() in (kind, _TYPES[exact]) else pa.int64()
 
 
 def for_sql(name: str, column: pa.Array, kind: pa.DataType) -> pa.Array:

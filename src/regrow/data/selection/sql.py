@@ -38,7 +38,7 @@ _NOT_ROW_WISE = {
 }
 # Words that read the clock or the engine. Some versions of DuckDB list these as consistent.
 _UNREPEATABLE = re.compile(r"current_\w+|localtime(stamp)?|version|getvariable|pg_\w+")
-_DAY_AND_TIME = re.compile(r'"\d{4}-\d\d-\d\d[T ]\d\d:\d\d')
+_DAY_AND_TIME = re.compile(r'"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*(?:Z|([+-][\d:]+))?)"')
 _MOST_TIMES = 3
 
 
@@ -56,7 +56,7 @@ class Expression:
     def bind(cls, what: str, text: str, types: Mapping[str, pa.DataType]) -> Expression:
         """CSV files and key=value folders hold dates as text, so text may stand for a timestamp."""
         texts = [name for name, kind in types.items() if kind in (pa.string(), pa.null())]
-        compared = _compared_with_times(parse(what, text), types) if texts else ()
+        compared = _compared_with_times(what, text, types)
         known = tuple(name for name in texts if name.lower() in compared)
         errors = []
         for count in range(_MOST_TIMES + 1):
@@ -98,8 +98,8 @@ def _type(text: str, types: tuple[tuple[str, pa.DataType], ...], times: tuple[st
     return Expression("", text, dict(types), times).trial(0).type
 
 
-def _compared_with_times(tree: Node, types: Mapping[str, pa.DataType]) -> set[str]:
-    """In lower case. As text, such a column would lose its hours, or sort "T" after a space."""
+def _compared_with_times(what: str, text: str, types: Mapping[str, pa.DataType]) -> set[str]:
+    """Columns of text, in lower case. Such a one would lose its hours, or sort T after a space."""
 
     def is_time(node: Node) -> bool:
         if node["class"] == "CONSTANT":
@@ -110,11 +110,20 @@ def _compared_with_times(tree: Node, types: Mapping[str, pa.DataType]) -> set[st
         return False
 
     texts = {name.lower() for name, kind in types.items() if kind in (pa.string(), pa.null())}
+    naive = {n.lower() for n, kind in types.items() if pa.types.is_timestamp(kind) and not kind.tz}
     found: set[str] = set()
-    for operands in (children(n) for n in nodes(tree) if n["type"].startswith("COMPARE_")):
-        named = {".".join(each.get("column_names", ())).lower() for each in operands} & texts
-        if named and any(map(is_time, operands)):
-            found |= named
+    for node in nodes(parse(what, text)) if texts or naive else ():
+        operands = children(node) if node["type"].startswith("COMPARE_") else []
+        named = {".".join(each.get("column_names", ())).lower() for each in operands}
+        for constant in (each for each in operands if each["class"] == "CONSTANT"):
+            time = named & (texts | naive) and _DAY_AND_TIME.search(json.dumps(constant))
+            if time and (time[2] or "").strip("+-0:"):
+                raise ConfigError(
+                    f"In {what}, SQL would drop the offset of '{time[1]}'. "
+                    f"Write TIMESTAMPTZ '{time[1]}'."
+                )
+        if named & texts and any(map(is_time, operands)):
+            found |= named & texts
     return found
 
 
