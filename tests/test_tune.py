@@ -106,19 +106,19 @@ def test_a_trial_that_holds_all_cpus_lends_them_to_its_workers(ray_cluster, tmp_
     assert (result.metrics["ranks"], result.metrics["training_iteration"]) == (2, 1)
 
 
-def test_a_trial_whose_run_is_finished_reports_its_last_round(ray_cluster, tmp_path):
+def test_a_trial_that_resumes_a_run_reports_every_round(ray_cluster, tmp_path):
     def trial(config):
         data = binary()
         options = {"evals": [(data, "train")], "run_dir": tmp_path / "run", "workers": 1}
         with regrow.keep_workers():
             with regrow.tune.unreported():
-                history = train(PARAMS, data, 3, **options).history
-            train(PARAMS, data, 3, **options)
-        (tmp_path / "last").write_text(str(history["train"]["logloss"][-1]))
+                train(PARAMS, data, 3, **options)
+            train(PARAMS, data, 5, **options)
 
     [result] = fit(trial, {"cpu": 1}, tmp_path, metric="train-logloss", mode="min")
-    assert result.metrics["train-logloss"] == float((tmp_path / "last").read_text())
-    assert result.metrics["training_iteration"] == 1
+    losses = regrow.read_run(tmp_path / "run").history["train"]["logloss"]
+    assert list(result.metrics_dataframe["train-logloss"]) == pytest.approx(losses)
+    assert result.metrics["training_iteration"] == 5
 
 
 def test_the_drop_in_reports_chosen_metrics_and_checkpoints(ray_cluster, tmp_path):

@@ -146,8 +146,10 @@ class Fit:
         state, fingerprint = Snapshot(), planner.fingerprint()
         if checkpoints:
             state, fingerprint = checkpoints.take_up(fingerprint, planner.start)
-        resumed_at = state.round
-        plan = planner.plan(code, resumed_at, threads, journal.warn)
+        # Tune counts a restarted trial's reports from the first again, and compares trials by that.
+        for round_, stored in enumerate(state.results):
+            self._reporter(events.RoundDone(round_, stored.scores))
+        plan = planner.plan(code, state.round, threads, journal.warn)
         program, need = planner.program(plan, state, fingerprint.foreign_rounds)
 
         def on_keep(old: Snapshot, new: Snapshot) -> None:
@@ -185,8 +187,6 @@ class Fit:
                 )
             if checkpoints:
                 checkpoints.save(plan, fingerprint, state, now=True)
-        if state.round and state.round == resumed_at:  # Tune fails a trial that reports nothing.
-            self._reporter(events.RoundDone(state.round - 1, state.results[-1].scores))
         self._done, stopped = state.round, ending is None
         if planner.assignment:
             folds = self._cv_result(plan, state, planner.assignment)
