@@ -122,11 +122,17 @@ def test_a_client_gets_the_error_its_cause_and_the_model_so_far(client):
 
 def test_ctrl_c_on_a_client_ends_the_run_in_good_order(client, tmp_path):
     def interrupt(event):
-        if event["kind"] == "round":
+        if event["kind"] == "round" and event["round"] == 1:
             raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt):
-        train(PARAMS, regrow.Data(X, SIGNAL > 0), 10**6, run_dir=tmp_path, on_event=interrupt)
+    class LongRound(xgboost.callback.TrainingCallback):
+        def before_iteration(self, model, epoch, evals_log):
+            time.sleep(1000 * (epoch == 3))
+
+    options = {"run_dir": tmp_path, "on_event": interrupt, "callbacks": [LongRound()]}
+    with pytest.raises(KeyboardInterrupt) as interrupted:
+        train(PARAMS, regrow.Data(X, SIGNAL > 0), 10**6, **options)
+    assert interrupted.value.booster.num_boosted_rounds() in (2, 3)
     assert any("interrupted" in path.read_text() for path in tmp_path.rglob("*.jsonl"))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import reprlib
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
@@ -170,7 +171,7 @@ def check_kind(name: str, value: object, *kinds: type) -> None:
     """Raise `ConfigError` unless `value` is of one of the kinds, or `None`."""
     if value is not None and not isinstance(value, kinds):
         expected = " or ".join(kind.__name__ for kind in kinds)
-        raise ConfigError(f"{name} must be a {expected}, not {value!r}.")
+        raise ConfigError(f"{name} must be a {expected}, not {reprlib.repr(value)}.")
 
 
 def check_whole(name: str, value: object, *, least: int, most: int | None = None) -> None:

@@ -18,6 +18,7 @@ from regrow.cluster.termination import exit_on_sigterm
 from regrow.config import Recovery
 from regrow.errors import ClusterError, ConfigError, keep_model
 from regrow.journal import JournalEvent, Listener
+from regrow.runtime.driver.journal import interruption
 from regrow.runtime.failure import Failure
 from regrow.runtime.threads import Turns, drain
 
@@ -138,17 +139,22 @@ class RegrowDriver:
     def run(self, number: int, function: Callable[[Listener], Any]) -> tuple[Any, Failure | None]:
         """Return the function's result, or else the model so far and the failure."""
 
-        def pass_on(event: JournalEvent) -> None:
+        def check() -> None:
             if number in self._cancelled:
                 self._cancelled.remove(number)
                 raise KeyboardInterrupt
+
+        def pass_on(event: JournalEvent) -> None:
+            check()
             self._events.put((number, event))
 
+        token = interruption.set(check)
         try:
             return function(pass_on), None
         except (Exception, KeyboardInterrupt) as error:
             return getattr(error, "booster", None), Failure.of(error)
         finally:
+            interruption.reset(token)
             self._events.put((number, None))
 
     def poll(self, number: int) -> tuple[list[JournalEvent], bool]:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import TypeVar
 
@@ -27,6 +28,12 @@ from regrow.journal import (
 T = TypeVar("T")
 
 _logger = logging.getLogger("regrow")
+
+_POLL_SECONDS = 0.25
+interruption: ContextVar[Callable[[], None]] = ContextVar(
+    "regrow_interruption", default=lambda: None
+)
+"""Is called while a caller waits, and may raise. Over Ray Client, it stands in for Ctrl-C."""
 
 
 class Journal:
@@ -81,7 +88,12 @@ class Journal:
     def deliver_until(self, future: Future[T]) -> T:
         future.add_done_callback(lambda _: self._unheard.put(None))
         while not future.done():
-            self._show(self._unheard.get())
+            interruption.get()()
+            try:
+                event = self._unheard.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                continue
+            self._show(event)
         self.deliver()
         return future.result()
 
