@@ -70,3 +70,15 @@ def test_rows_that_xgboost_refuses_are_a_data_error():
     model = xgboost.train({}, xgboost.DMatrix(X, Y), 1)
     with pytest.raises(regrow.DataError, match="inf"):
         regrow.predict(model, np.full((1, 3), np.inf), pred_contribs=True)
+
+
+@pytest.mark.parametrize("types", [None, ["c", "q"]])
+def test_a_loaded_estimator_finds_its_categories_by_name(no_workers, tmp_path, types):
+    kinds = CODES[:, 0] if types else pandas.Categorical(CODES[:, 0].astype(int) - 2)
+    rows = pandas.DataFrame({"k": kinds, "delay": np.arange(300) % 9 - 7})
+    fitted = Classifier(n_estimators=3, feature_types=types).fit(rows, Y ^ (rows.delay > -3))
+    fitted.save_model(tmp_path / "model.ubj")
+    (loaded := Classifier()).load_model(tmp_path / "model.ubj")
+    shuffled = rows.astype(int).assign(id=10**7)[["delay", "id", "k"]]
+    for model in fitted, loaded:
+        np.testing.assert_array_equal(model.predict_proba(shuffled), fitted.predict_proba(rows))

@@ -52,7 +52,8 @@ def as_data(
         )
     if hasattr(source, "__array__") and not hasattr(source, "shape"):
         source = np.asarray(source)
-    if "c" not in (types or ()):
+    # The types go by position. A model with names finds its categories in a table by itself.
+    if "c" not in (types or ()) or (names and not isinstance(source, np.ndarray)):
         return Data(source, **roles, missing=missing)
     if isinstance(source, np.ndarray) and source.ndim == 2:
         source = as_table(source, names)
