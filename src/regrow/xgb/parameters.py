@@ -176,15 +176,28 @@ def with_positions(config: BoosterConfig, names: Sequence[str] | None, width: in
         if isinstance(value, Mapping):
             signs = {position(name, feature): sign for feature, sign in value.items()}
             value = [signs.get(index, 0) for index in range(width)]
-        return f"({','.join(str(sign) for sign in value)})"
+        return f"({','.join(str(int(sign) if sign in (-1, 0, 1) else sign) for sign in value)})"
 
     try:
-        return replace(config, params=tuple((n, translate(n, value)) for n, value in config.params))
+        params = tuple((name, translate(name, value)) for name, value in config.params)
     except TypeError:
         raise ConfigError(
             "monotone_constraints must be a dict or a sequence of signs, and "
             "interaction_constraints a list of lists of features."
         ) from None
+    for name, value in params:
+        if name in _CONSTRAINTS:
+            _try_constraint(name, value, width)
+    return replace(config, params=params)
+
+
+def _try_constraint(name: str, value: str, width: int) -> None:
+    """XGBoost looks at a constraint only when it grows a tree."""
+    row = DMatrix(np.full((1, width), np.nan, np.float32), label=[0], nthread=1)
+    try:
+        BoosterConfig(((name, value),)).booster(None, matrices=[row], nthread=1).update(row, 0)
+    except XGBoostError as error:
+        raise ConfigError(f"XGBoost refused {name}: {explain(error)}") from None
 
 
 def fixed_settings(config: str) -> dict[str, object]:
