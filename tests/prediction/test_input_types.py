@@ -92,9 +92,11 @@ def test_frames_json_and_files_agree(text, tmp_path):
     lines = [json.dumps(row, default=as_json) for row in records]
     parsed = ROWS.assign(day=pd.to_datetime(ROWS.day), stamp=TIMES, flag=ROWS.flag.astype(int))
     parsed = parsed.astype({"n": "u1"})
+    unsigned = ROWS.astype({"n": "u8"})
     quoted = ROWS.astype({"n": str, "price": str, "single": str, "flag": str})
     scorer = regrow.Scorer(model)
-    for rows in ROWS, records, [*map(json.loads, lines)], pl.from_pandas(ROWS), parsed, quoted:
+    loaded = [*map(json.loads, lines)]
+    for rows in ROWS, records, loaded, pl.from_pandas(ROWS), parsed, unsigned, quoted:
         assert_array_equal(scorer.predict(rows), expected)
     ROWS.to_csv(tmp_path / "rows.csv", index=False)
     (tmp_path / "rows.jsonl").write_text("\n".join(lines))

@@ -67,7 +67,7 @@ def as_trained(kind: pa.DataType, name: str, *, strictly: bool) -> pa.DataType:
         return _TYPES[exact]
     if pa.types.is_floating(kind):
         return pa.float64()
-    return pa.uint64() if pa.uint64() in (kind, _TYPES[exact]) else pa.int64()
+    return pa.uint64() if exact == "uint64" else pa.int64()
 
 
 def for_sql(name: str, column: pa.Array, kind: pa.DataType) -> pa.Array:
