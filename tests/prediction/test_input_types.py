@@ -19,6 +19,8 @@ from regrow.prediction.run import Prediction
 from regrow.xgb.attributes import stored_recipe, with_recipe
 from tests.data.helpers import gather, load
 
+pytestmark = pytest.mark.core
+
 TIMES = pd.date_range("2025-10-01", periods=24, freq="2h")
 ROWS = pd.DataFrame(
     {
