@@ -14,7 +14,7 @@ demo: $(VENV)/ready
 # Two lanes of about equal length run side by side. This one has the tests that wait the most.
 WAITING := tests/cluster tests/compat tests/boosting/test_gpus.py tests/test_remote.py tests/sklearn \
 	tests/test_tune.py tests/cli tests/soak tests/rundir tests/test_package.py tests/gang \
-	tests/runtime tests/test_docs.py
+	tests/runtime tests/sizing tests/test_docs.py
 
 test: $(VENV)/ready
 	$(MAKE) --jobs 3 --keep-going --output-sync lint test-waiting test-others

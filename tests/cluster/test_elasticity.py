@@ -51,6 +51,7 @@ def test_four_nodes_then_two_then_four_then_a_drain(cluster, undisturbed):
     assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_a_fixed_run_leaves_a_draining_node_and_gives_up_on_a_frozen_one(cluster, undisturbed):
     nodes = set(cluster.resize(3))
     with Run(workers=workers(2), recovery=regrow.Recovery(silence_seconds=5)) as run:

@@ -57,6 +57,7 @@ def test_a_slow_worker_is_replaced_by_one_on_a_new_node(cluster, tmp_path):
     assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_of_two_runs_that_each_hold_what_the_other_needs_the_younger_gives_way(
     cluster, undisturbed, monkeypatch
 ):

@@ -71,6 +71,7 @@ def test_a_kept_worker_clears_away_each_call_s_external_memory(tmp_path):
     assert seen == [(worker.pid, 1)] * 3
 
 
+@pytest.mark.slow
 def test_eight_runs_in_a_row_leave_nothing_however_they_end():
     def interrupt(event):
         if event["kind"] == "round" and event["round"] == 0:
