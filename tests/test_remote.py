@@ -152,7 +152,6 @@ def pids(events):
     return {event["pid"] for event in events.of("worker_joined")}
 
 
-@pytest.mark.slow
 def test_a_client_loads_once_and_fits_many_times(client):
     def interrupt(event):
         if event["kind"] == "round" and event["round"] == 5:

@@ -81,7 +81,6 @@ regrow.predict(model, features, workers=1, output="scores")
     assert not list(tmp_path.glob("scores/*"))
 
 
-@pytest.mark.slow
 def test_a_command_ends_quietly_while_ray_starts(tmp_path):
     def starts_ray(process):
         return any(child.name() == "gcs_server" for child in process.children())
