@@ -24,6 +24,7 @@ ROWS = 100_000
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(ROWS, 8)).astype(np.float32)
 DATA = Data(X, X[:, 0] > 0)
+DROPOUT = {"rate_drop": 0.1} | ({"booster": "dart"} if support.OLD_XGBOOST else {})
 
 
 @pytest.fixture
@@ -97,7 +98,8 @@ def test_a_metric_that_is_added_up_over_queries_takes_no_room_for_all_rows(no_cl
     assert memory("ndcg", plain) > memory("rmse", plain)
 
 
-@pytest.mark.parametrize("params", [{"rate_drop": 0.1}, {"tree_method": "approx"}])
+@pytest.mark.core
+@pytest.mark.parametrize("params", [DROPOUT, {"tree_method": "approx"}])
 def test_a_stall_that_grows_with_the_model_is_noted(no_cluster, params):
     [note] = regrow.plan(params, DATA).notes
     assert "grows with the trees" in note
