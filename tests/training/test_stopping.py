@@ -2,12 +2,15 @@
 
 import time
 
+import pandas as pd
 import pytest
+from xgboost import Booster
 from xgboost.callback import EarlyStopping
 
 import regrow
 from regrow.chaos import Kill
 from regrow.cli import main
+from regrow.cli.flags import RunFlags
 from regrow.report.status import StatusReader
 from regrow.rundir import RunReader
 from tests import support
@@ -20,14 +23,14 @@ DATA, EVALS = support.binary(), [(support.binary(seed=1), "valid")]
 
 
 class StopAt(Events):
-    """Runs `regrow stop` at the first event of a kind."""
+    """Runs `regrow stop` at the first event of a kind, or at a later one."""
 
-    def __init__(self, kind, run_dir):
-        self.kind, self.run_dir = kind, str(run_dir)
+    def __init__(self, kind, run_dir, number=1):
+        self.kind, self.run_dir, self.number = kind, str(run_dir), number
 
     def __call__(self, event):
         self.append(event)
-        if self.of(self.kind) == [event]:
+        if self.of(self.kind)[self.number - 1 :] == [event]:
             assert main(["stop", self.run_dir, "--wait-seconds", "0"]) == 0
 
 
@@ -100,6 +103,22 @@ def test_a_call_stops_while_it_waits_for_machines_and_while_it_trains(tmp_path):
         whole = train(BINARY, DATA, ROUNDS, **options)
         assert_same(train(BINARY, DATA, ROUNDS, run_dir=tmp_path, **options), whole)
     assert_same(regrow.read_run(tmp_path), whole)
+
+
+def test_the_command_saves_the_best_rounds_of_a_stopped_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    features, label = support.rows(500, 0)
+    pd.DataFrame(features).add_prefix("x").assign(y=label).to_parquet("rows.parquet")
+    flags = "--label y --eval rows.parquet --workers 1 --run-dir run --quiet --save-best"
+    # The error falls in every round, so the first has the highest.
+    flags += f" --maximize --rounds {ROUNDS} --early-stopping-rounds {ROUNDS}"
+    flags += f" --callback {__name__}:dawdle"
+    stop = StopAt("round", "run", number=3)
+    monkeypatch.setattr(RunFlags, "tracked", lambda self, on_event: stop)
+    assert main(["train", "rows.parquet", *flags.split()]) == 0
+    assert "Wrote the model so far" in capsys.readouterr().err
+    assert 1 < stop.of("stopped")[0]["rounds"] < ROUNDS
+    assert Booster(model_file="model.ubj").num_boosted_rounds() == 1
 
 
 @pytest.mark.promise

@@ -8,9 +8,9 @@ import regrow
 from regrow.cli.output import Output, echo
 from regrow.errors import ConfigError
 from regrow.phrases import count
+from regrow.prediction.returned import returned_model
 from regrow.rundir import RunReader
 from regrow.rundir.model import StoredModel, newest_model
-from regrow.rundir.records import understood
 from regrow.storage import Location, errors_as, retry
 
 
@@ -37,7 +37,7 @@ def export(
         echo(f"Wrote the model to {Location(output)}.")
         return
     stored = newest_model(RunReader(source), echo)
-    regrow.export(_as_returned(source, stored), output, format)
+    regrow.export(returned_model(stored, Location(source).name), output, format)
     _say_how_far(stored, Location(output).name)
 
 
@@ -54,18 +54,8 @@ def _copy_model(run_dir: str, file: Output) -> None:
             "End --output in .ubj."
         )
     stored = newest_model(RunReader(run_dir), echo)
-    file.write(_as_returned(run_dir, stored))
+    file.write(returned_model(stored, Location(run_dir).name))
     _say_how_far(stored, file.name)
-
-
-def _as_returned(run_dir: str, stored: StoredModel) -> bytes:
-    """A checkpoint keeps the rounds that `--save-best` cut from the run's model."""
-    from regrow.xgb.forest import Forest  # It loads NumPy.
-
-    model, returned = stored.checkpoint.model, stored.rounds_returned
-    with understood(Location(run_dir).name):
-        is_cut = stored.is_final and returned and returned < len(Forest.of(model).rounds)
-    return bytes(regrow.read_run(run_dir).booster.save_raw()) if is_cut else model
 
 
 def _say_how_far(stored: StoredModel, place: str) -> None:

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from xgboost import Booster
 
 from regrow.errors import RunDirError
+from regrow.prediction.returned import returned_model
 from regrow.rundir.model import newest_model
 from regrow.rundir.reader import RunReader
 from regrow.xgb.booster import open_model
-from regrow.xgb.categories import first_rounds
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def read_run(run_dir: str | os.PathLike[str]) -> StoredResult:
     reader = RunReader(run_dir)
     stored = newest_model(reader, logging.getLogger("regrow").warning)
     checkpoint = stored.checkpoint
-    booster = open_model(checkpoint.model)
+    booster = open_model(returned_model(stored, reader.name))
     if not stored.is_final:
         error = RunDirError(
             f"{reader.name} holds {checkpoint.round:,} of the run's {stored.rounds_wanted:,} "
@@ -45,7 +45,4 @@ def read_run(run_dir: str | os.PathLike[str]) -> StoredResult:
         )
         error.booster = booster
         raise error
-    if stored.rounds_returned and stored.rounds_returned < booster.num_boosted_rounds():
-        # As `EarlyStopping(save_best=True)` did. A checkpoint keeps every round, for a resume.
-        booster = first_rounds(booster, stored.rounds_returned)
     return StoredResult(booster, checkpoint.state["history"])
