@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -108,18 +107,21 @@ def _plan(load: LoadRequest, fit: FitRequest, folds: int) -> Plan:
         train.bins,
         external=bool(load.external_memory),
     )
+    custom = fit.custom_metric is not None
     scoring = {
-        "gathered"
-        if fit.custom_metric
-        else scoring_method(params.inexact_metrics, each.rows, each.sample.layout)
+        scoring_method(params.inexact_metrics, each.rows, each.sample.layout, custom=custom)
         for each in ([train] if folds else evals.values())
     }
 
     def shape_of_fit(*, any_depth: bool) -> FitShape:
-        of = FitShape.of(
-            params, plain=params.approx, folds=folds, scoring=scoring, any_depth=any_depth
+        return FitShape.of(
+            params,
+            plain=params.approx,
+            folds=folds,
+            scoring=scoring,
+            any_depth=any_depth,
+            keeps_gaps=fit.shows_features,
         )
-        return replace(of, keeps_gaps=True) if fit.shows_features else of
 
     bounded = is_bounded(workers, load.external_memory)
     need = shape.footprint(shape_of_fit(any_depth=bounded), spec.threads)

@@ -62,16 +62,24 @@ class FitShape:
         folds: int,
         scoring: Collection[ScoringMethod],
         any_depth: bool,
+        keeps_gaps: bool,
     ) -> FitShape:
         """Trees count as full: down to `COUNTED_DEPTH`, or with `any_depth` to their limit."""
         limits = [_MOST_CACHED_NODES if any_depth else 2**COUNTED_DEPTH - 1]
         limits += [2**params.max_depth - 1] if params.max_depth else []
         limits += [2 * params.max_leaves] if params.max_leaves else []
         nodes = min(limits)
-        shape = cls(
-            params.outputs, nodes, params.vector_leaves, params.ranking, plain, folds, scoring
+        keeps_gaps = keeps_gaps or plain or params.max_bin < layouts.FEWEST_BINS
+        return cls(
+            params.outputs,
+            nodes,
+            params.vector_leaves,
+            params.ranking,
+            plain,
+            folds,
+            scoring,
+            keeps_gaps,
         )
-        return replace(shape, keeps_gaps=plain or params.max_bin < layouts.FEWEST_BINS)
 
 
 @dataclass(frozen=True)

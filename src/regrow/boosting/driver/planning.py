@@ -148,8 +148,8 @@ class FitPlanner:
             folds=plan.models if plan.folds else 0,
             scoring={each.method for each in plan.evaluations},
             any_depth=self._data.is_bounded,
+            keeps_gaps=not gap_free,
         )
-        shape = replace(shape, keeps_gaps=not gap_free)
         needs_memory = self._held or not finished
         return program, self._data.footprint(shape) if needs_memory else Footprint(0, 0, 0)
 
@@ -183,9 +183,8 @@ class FitPlanner:
     def _evaluation(self, name: str, matrix: int, rows: Sequence[int]) -> Evaluation:
         inexact, custom = self._request.resolved.inexact_metrics, self._request.custom_metric
         layout = (self._data.train if self.assignment else self._data.inputs[matrix]).layout
-        is_shared = (all(rows) or self._can_stand_in()) and custom is None
-        method = metrics.scoring_method(inexact, sum(rows), layout) if is_shared else "gathered"
-        return Evaluation(name, matrix, method)
+        method = metrics.scoring_method(inexact, sum(rows), layout, custom=custom is not None)
+        return Evaluation(name, matrix, method if all(rows) or self._can_stand_in() else "gathered")
 
     def _can_stand_in(self) -> bool:
         """Whether a rank that has none of a fold's side can score a row of no weight instead.

@@ -30,8 +30,12 @@ DIGITS = 13
 """The last digits of a sum depend on the number of threads, and must not decide a tie."""
 
 
-def scoring_method(inexact: Sequence[str], rows: int, layout: Layout) -> ScoringMethod:
+def scoring_method(
+    inexact: Sequence[str], rows: int, layout: Layout, *, custom: bool
+) -> ScoringMethod:
     """The cheapest way to score a set. `inexact` are its metrics that are not means over rows."""
+    if custom:
+        return "gathered"
     if not inexact:
         return "sums"
     if rows < LEAST_SHARED:
