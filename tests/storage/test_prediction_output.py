@@ -227,7 +227,7 @@ def test_a_retry_does_not_take_its_earlier_output_for_input(tmp_path):
     with pytest.raises(regrow.ConfigError, match="is part of the input"):
         regrow.predict(model, tmp_path, **options)
     with pytest.raises(regrow.ConfigError, match="is part of the input"):  # Before `cv` trains.
-        check_output(regrow.Data(tmp_path), str(tmp_path / "scores"), ["x"], overwrite=True)
+        check_output(regrow.Data(tmp_path), str(tmp_path / "scores"), keep=["x"], overwrite=True)
     regrow.predict(model, tmp_path / "*.parquet", **options)
     assert_holds(tmp_path / "scores", model)
 

@@ -95,7 +95,7 @@ def cv(
     if predictions is not None:
         from regrow.prediction.calls import check_output
 
-        check_output(training, predictions, options["keep"], overwrite=written.overwrite)
+        check_output(training, predictions, **options)
     with regrow.keep_workers() if predictions else nullcontext():
         with ResumeAdvice(run) as advice:
             result = regrow.cv(data=training, on_event=run.tracked(advice), **arguments)

@@ -16,7 +16,14 @@ from regrow.prediction.columns import OutputColumns, output_names
 from regrow.prediction.evaluation import Evaluation, Metrics
 from regrow.prediction.folder import Folder
 from regrow.prediction.held_out import FoldPredictor, HeldOut
-from regrow.prediction.predictor import Options, Predictor, Rounds, estimator_input, resolved_rounds
+from regrow.prediction.predictor import (
+    KINDS,
+    Options,
+    Predictor,
+    Rounds,
+    estimator_input,
+    resolved_rounds,
+)
 from regrow.prediction.run import Prediction
 from regrow.xgb.booster import StartModel, open_model
 
@@ -66,8 +73,6 @@ def predict(
     check_kind("recovery", recovery, Recovery)
     check_kind("output", output, str, os.PathLike)
     check_kind("overwrite", overwrite, bool)
-    if shap_columns and not (pred_contribs and output is not None):
-        raise ConfigError("shap_columns names columns of files: it needs pred_contribs and output.")
     held_out = model if isinstance(model, HeldOut) else None
     booster = held_out.boosters[0] if held_out else open_model(model, recovery)
     options = Options(
@@ -80,6 +85,7 @@ def predict(
         iteration_range=resolved_rounds(model, booster, iteration_range),
         strict_shape=strict_shape,
     )
+    _check_columns(options, output, shap_columns, named_columns)
     predictor: Predictor
     if held_out:
         held_out.assignment.require_one_fold_a_row()
@@ -89,11 +95,6 @@ def predict(
     features = booster.feature_names or [f"f{n}" for n in range(predictor.schema.width)]
     columns = OutputColumns(list(features) if options.shap else (), shap_columns)
     if named_columns is not False:
-        if output is None or options.shap or pred_leaf:
-            raise ConfigError(
-                "named_columns names the columns of files of predictions or margins: it needs "
-                "output, and no SHAP values or leaves."
-            )
         columns = OutputColumns(outputs=output_names(named_columns, booster, predictor.empty))
     return Prediction(
         predictor,
@@ -149,16 +150,30 @@ def evaluate(
     return evaluation.total(prediction.run())
 
 
-def check_output(data: Data, output: str, keep: Sequence[str], *, overwrite: bool) -> None:
-    """Refuse a wrong folder or a wrong name in `keep`, before hours go into the model."""
+def check_output(data: Data, output: str, **options: Any) -> None:
+    """Refuse the `options` of `predict` that no model could serve, before hours go into one."""
+    kind = Options(**{name: options.get(name, False) for name in KINDS})
+    _check_columns(kind, output, options.get("shap_columns"), options.get("named_columns", False))
 
     def check() -> None:
-        folder = Folder(output, overwrite=overwrite)
+        folder = Folder(output, overwrite=options["overwrite"])
         opened = Call().for_model(data, None, labelled=False).opened
         folder.require_apart(opened.source.pieces)
-        require_columns(opened, Schema(0), {"in keep": keep})
+        require_columns(opened, Schema(0), {"in keep": options["keep"]})
 
     remote.call(check)
+
+
+def _check_columns(
+    kind: Options, output: object, shap_columns: object, named_columns: object
+) -> None:
+    if shap_columns and not (kind.pred_contribs and output is not None):
+        raise ConfigError("shap_columns names columns of files: it needs pred_contribs and output.")
+    if named_columns is not False and (output is None or kind.shap or kind.pred_leaf):
+        raise ConfigError(
+            "named_columns names the columns of files of predictions or margins: it needs "
+            "output, and no SHAP values or leaves."
+        )
 
 
 def _kept(keep: Sequence[str], output: object, columns: OutputColumns) -> tuple[str, ...]:

@@ -27,7 +27,7 @@ from regrow.xgb.errors import explain
 from regrow.xgb.estimator import rounds_to_use
 from regrow.xgb.version import REPEATS_SAMPLES
 
-_KINDS = ("output_margin", "pred_leaf", "pred_contribs", "pred_interactions")
+KINDS = ("output_margin", "pred_leaf", "pred_contribs", "pred_interactions")
 _MOST_CELLS = 1 << 21
 _MOST_SHAP_ROWS = 1024
 """SHAP values are slow, and a worker must show progress."""
@@ -54,7 +54,7 @@ class Options:
     strict_shape: bool = False
 
     def __post_init__(self) -> None:
-        if len(kinds := [kind for kind in _KINDS if getattr(self, kind)]) > 1:
+        if len(kinds := [kind for kind in KINDS if getattr(self, kind)]) > 1:
             raise ConfigError(f"Ask for one kind of prediction, not {' and '.join(kinds)}.")
         match self.iteration_range:
             case [Integral(), Integral()] if min(self.iteration_range) >= 0:
