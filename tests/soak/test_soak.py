@@ -58,6 +58,17 @@ def test_a_hang_fails_the_soak_with_its_seed(ray_cluster, tmp_path, monkeypatch,
     assert "did not end" in json.loads((tmp_path / "soak.json").read_text())["error"]
 
 
+def test_an_error_of_any_kind_is_written_to_the_output(tmp_path, monkeypatch):
+    def fail(*_):
+        raise ZeroDivisionError
+
+    monkeypatch.setattr("regrow.soak.supervisor.supervise", fail)
+    output = tmp_path / "soak.json"
+    with pytest.raises(ZeroDivisionError):
+        main(["soak", "--run-dir", str(tmp_path), "--output", str(output)])
+    assert "ZeroDivisionError" in json.loads(output.read_text())["error"]
+
+
 def test_ctrl_c_ends_the_soak_without_failing_it(ray_cluster, tmp_path, monkeypatch, capsys):
     def interrupted(self):
         signal.raise_signal(signal.SIGINT)

@@ -53,9 +53,11 @@ def soak(
                     print(counts, flush=True)
                     if output:
                         counts.write(output)
-    except RegrowError as error:
+    except Exception as error:
         if output:
-            counts.write(output, str(error))
+            counts.write(output, str(error) or repr(error))
+        if not isinstance(error, RegrowError):
+            raise
         raise RegrowError(f"The soak failed with --seed {seed}. {error}") from error
     if run_dir is None:
         shutil.rmtree(folder, ignore_errors=True)
