@@ -127,12 +127,13 @@ def test_export_writes_the_model_of_a_failed_run(tmp_path, booster):
 
 
 @pytest.mark.parametrize(("asked", "kept"), [(5, 3), (200, 5)])
-def test_export_cuts_only_a_final_model_to_the_rounds_returned(tmp_path, booster, asked, kept):
+def test_export_cuts_only_a_final_model(tmp_path, booster, capsys, asked, kept):
     unknown = dict.fromkeys(("best_round", "best_metric", "best_score"))
     story = Story().start(asked).train(5).note("model", rounds=3, gains={}, **unknown)
     run, model = story.write(tmp_path / "run", models.as_checkpoint(booster)), tmp_path / "m.ubj"
     assert main(["export", run, "--output", str(model)]) == 0
     assert xgboost.Booster(model_file=model).get_dump() == booster.get_dump()[:kept]
+    assert ("cut to 3 rounds" in capsys.readouterr().err) == (kept == 3)
 
 
 def test_export_says_so_when_no_checkpoint_is_good(run, tmp_path, capsys):

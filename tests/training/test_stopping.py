@@ -1,5 +1,6 @@
 """`regrow stop` ends a fit after its round, and the same call ends with the undisturbed bytes."""
 
+import sys
 import time
 
 import pandas as pd
@@ -107,6 +108,7 @@ def test_a_call_stops_while_it_waits_for_machines_and_while_it_trains(tmp_path):
 
 def test_the_command_saves_the_best_rounds_of_a_stopped_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
     features, label = support.rows(500, 0)
     pd.DataFrame(features).add_prefix("x").assign(y=label).to_parquet("rows.parquet")
     flags = "--label y --eval rows.parquet --workers 1 --run-dir run --quiet --save-best"

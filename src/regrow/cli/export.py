@@ -37,8 +37,8 @@ def export(
         echo(f"Wrote the model to {Location(output)}.")
         return
     stored = newest_model(RunReader(source), echo)
-    regrow.export(returned_model(stored, Location(source).name), output, format)
-    _say_how_far(stored, Location(output).name)
+    regrow.export(model := returned_model(stored, Location(source).name), output, format)
+    _say_how_far(stored, model, Location(output).name)
 
 
 def _is_file(place: Location) -> bool:
@@ -54,14 +54,16 @@ def _copy_model(run_dir: str, file: Output) -> None:
             "End --output in .ubj."
         )
     stored = newest_model(RunReader(run_dir), echo)
-    file.write(returned_model(stored, Location(run_dir).name))
-    _say_how_far(stored, file.name)
+    file.write(model := returned_model(stored, Location(run_dir).name))
+    _say_how_far(stored, model, file.name)
 
 
-def _say_how_far(stored: StoredModel, place: str) -> None:
+def _say_how_far(stored: StoredModel, model: bytes, place: str) -> None:
     rounds = f"{stored.checkpoint.round:,} of {count(stored.rounds_wanted, 'round')}"
     echo(f"Wrote the model after {rounds} to {place}.")
-    if stored.stopped_early:
+    if model != stored.checkpoint.model:
+        echo(f"It is cut to {count(stored.rounds_returned or 0, 'round')}, as the run returned it.")
+    elif stored.stopped_early:
         echo("The run stopped early, so this is its final model.")
     elif not stored.is_final:
         echo("This is not the final model. `regrow status` tells where the run stands.")

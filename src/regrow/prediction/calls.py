@@ -151,7 +151,7 @@ def evaluate(
 
 
 def check_output(data: Data, output: str, **options: Any) -> None:
-    """Refuse the `options` of `predict` that no model could serve, before hours go into one."""
+    """Refuse a wrong folder, `keep` or kind of column, before hours go into the model."""
     kind = Options(**{name: options.get(name, False) for name in KINDS})
     _check_columns(kind, output, options.get("shap_columns"), options.get("named_columns", False))
 
