@@ -3,6 +3,7 @@
 import gc
 import time
 import weakref
+from collections import Counter
 
 import pytest
 from xgboost.callback import TrainingCallback
@@ -10,8 +11,10 @@ from xgboost.callback import TrainingCallback
 from regrow import Workers, context
 from regrow.boosting.rank.margins import MarginCache
 from regrow.chaos import Kill
+from regrow.cluster import nodes
 from tests import support
-from tests.support import BINARY, Script, assert_same, train, undisturbed
+from tests.cluster.runs import eventually
+from tests.support import BINARY, Events, Script, assert_same, train, undisturbed
 from tests.training.callbacks import After, sigkill_when, slow_until, witness
 
 DATA = support.binary()
@@ -21,6 +24,11 @@ ROUNDS = 150
 @pytest.fixture(scope="module")
 def expected():
     return undisturbed(BINARY, DATA, ROUNDS, ranks=4)
+
+
+def shares(events):
+    """For each generation, how many ranks each worker had."""
+    return [sorted(Counter(event["hosts"]).values()) for event in events.of("generation")]
 
 
 class CountMatrices(TrainingCallback):
@@ -47,19 +55,18 @@ class CountMatrices(TrainingCallback):
 
 @pytest.mark.core
 def test_a_survivor_takes_the_lost_ranks_and_hands_them_to_a_newcomer(expected, tmp_path):
-    def spread(events):
-        return [len(set(event["hosts"])) for event in events.of("generation")]
-
+    # If a worker is late, the run begins with what has been loaded, and evens that out.
+    story = [[2, 2], [4], [2, 2]]
     events = Script(
-        both=(tmp_path / "both", lambda e: 2 in spread(e)),
-        done=(tmp_path / "done", lambda e: spread(e)[-3:] == [2, 1, 2]),
+        both=(tmp_path / "both", lambda e: [2, 2] in shares(e)),
+        done=(tmp_path / "done", lambda e: shares(e)[-3:] == story),
     )
     callbacks = [witness(), sigkill_when(tmp_path / "both"), slow_until(tmp_path / "done")]
     callbacks.append(CountMatrices())
     workers = Workers(2, minimum=1)
     result = train(BINARY, DATA, ROUNDS, workers=workers, callbacks=callbacks, on_event=events)
 
-    assert spread(events)[-3:] == [2, 1, 2]
+    assert shares(events)[-3:] == story
     [recovery] = result.recoveries
     assert len(recovery.ranks) == 2
     move = events.of("resumed")[-1]
@@ -67,6 +74,22 @@ def test_a_survivor_takes_the_lost_ranks_and_hands_them_to_a_newcomer(expected, 
     for *messages, matrices in result.messages:
         assert matrices == 2, "the giver has freed what it gave"
         assert [message[:2] for message in messages] == [(epoch, 4) for epoch in range(ROUNDS)]
+    assert_same(result, expected)
+
+
+@pytest.mark.core
+def test_a_run_right_after_another_begins_on_all_its_workers(expected, monkeypatch):
+    """Ray's first answer is from before the other run ended."""
+    [(node, has)] = nodes.totals().items()
+    eventually(lambda: nodes.idle()[node].get("CPU") == has["CPU"])
+    stale, idle = [{node: {"CPU": 0}}], nodes.idle
+    monkeypatch.setattr(nodes, "idle", lambda *avoided: stale.pop() if stale else idle(*avoided))
+    events = Events()
+    result = train(BINARY, DATA, ROUNDS, workers=Workers(2, minimum=1), on_event=events)
+
+    assert not stale
+    assert shares(events) == [[2, 2]]
+    assert sorted(event["rank"] for event in events.of("loading")) == [0, 1, 2, 3]
     assert_same(result, expected)
 
 

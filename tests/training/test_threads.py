@@ -46,7 +46,6 @@ def test_a_move_does_not_change_a_model_that_depends_on_the_threads(tmp_path):
     calm = train(params, data, 90, workers=workers)
     events = Events()
     moved = train(params, data, 90, workers=workers, chaos=[Kill(1, round=86)], on_event=events)
-    # The run may have begun on one worker, while the first run's CPUs were still being freed.
     [recovery] = [event for event in events.of("resumed") if not event["planned"]]
     [hosts] = [
         e["hosts"] for e in events.of("generation") if e["generation"] == recovery["generation"]

@@ -13,6 +13,7 @@ import time
 import uuid
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import ray
@@ -161,11 +162,12 @@ def admit(
 
 
 def _size(spec: ResourceSpec, avoided: Collection[str]) -> int:
+    """The first workers: those that the run needs, and as many more as have room now."""
     workers = spec.workers
-    if workers.minimum is None and not workers.spares:
-        return workers.count
-    room = nodes.room(nodes.idle(avoided), spec.bundle, spec.strategy)
-    return max(workers.minimum or workers.count, min(room, workers.count + workers.spares))
+    least = workers.minimum or workers.count
+    room = partial(nodes.room, bundle=spec.bundle, strategy=spec.strategy)
+    most = min(workers.count + workers.spares, room(nodes.totals()))
+    return max(least, nodes.idle_room(room, most, avoided)) if most > least else least
 
 
 def _ask_for_the_rest(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Mapping
+import time
+from collections.abc import Callable, Collection, Mapping
 
 import ray
 
@@ -12,6 +13,8 @@ from regrow.cluster import ray_compat
 Resources = Mapping[str, float]
 
 LABEL = "ray.io/node-id"
+_REPORT_PAUSES = (0.05,) * 6
+"""A node reports its free resources every 0.1 s. These seconds outlast three reports."""
 
 
 def other_than(avoided: Collection[str]) -> dict[str, str]:
@@ -34,6 +37,17 @@ def idle(avoided: Collection[str] = ()) -> dict[str, Resources]:
         }
     closed = {*avoided, *draining()}
     return {node: resources for node, resources in free.items() if node not in closed}
+
+
+def idle_room(
+    count: Callable[[Mapping[str, Resources]], int], enough: int, avoided: Collection[str]
+) -> int:
+    """Count what fits in the idle resources, up to `enough`, with those that were just freed."""
+    for pause in _REPORT_PAUSES:
+        if count(idle(avoided)) >= enough:
+            return enough
+        time.sleep(pause)
+    return min(count(idle(avoided)), enough)
 
 
 def draining() -> set[str]:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import ray
 from ray.util.placement_group import PlacementGroup
@@ -17,8 +17,6 @@ from regrow.errors import ConfigError
 from regrow.phrases import count, in_units
 
 _LEAST_CPUS = 0.001
-REPORT_LAG_SECONDS = 0.3
-"""How long Ray may take to show resources as free, for instance after the previous run."""
 MOST_THREADS_A_CORE = 4
 """A local run with more gets a warning. A few small workers on a laptop are a fair trial."""
 
@@ -136,10 +134,10 @@ def _even_share(spec: ResourceSpec) -> int:
     """Each worker's CPUs: a share of the idle ones, or of all if the run must wait anyway."""
     workers = max(1, min(_with_spares(spec.workers), room_for(spec)))
     of_all = _largest(spec, _reachable(spec.refusals), workers)
-    if of_all <= 1 or _largest(spec, nodes.idle(spec.refusals), workers) >= of_all:
-        return max(1, of_all)
-    time.sleep(REPORT_LAG_SECONDS)
-    return _largest(spec, nodes.idle(spec.refusals), workers) or of_all
+    if of_all <= 1:
+        return 1
+    share = partial(_largest, spec, workers=workers)
+    return nodes.idle_room(share, of_all, spec.refusals) or of_all
 
 
 def _reachable(avoided: Collection[str]) -> dict[str, Resources]:
