@@ -1,5 +1,6 @@
 """`regrow export`"""
 
+from collections.abc import Callable
 from typing import Literal
 
 from pyarrow.fs import FileType
@@ -10,7 +11,7 @@ from regrow.errors import ConfigError
 from regrow.phrases import count
 from regrow.prediction.returned import returned_model
 from regrow.rundir import RunReader
-from regrow.rundir.model import StoredModel, newest_model
+from regrow.rundir.model import newest_model
 from regrow.storage import Location, errors_as, retry
 
 
@@ -28,17 +29,22 @@ def export(
     if format is None:
         if is_model:
             raise ConfigError("To export a model file, add --format portable or --format onnx.")
-        _copy_model(source, Output(output or "model.ubj"))
-        return
-    if output is None:
+        file = Output(output or "model.ubj")
+        if file.suffix == ".json":
+            raise ConfigError(
+                "The exported model is UBJ, which XGBoost cannot load from a file named .json. "
+                "End --output in .ubj."
+            )
+        _export_run(source, file.write, file.name)
+    elif output is None:
         raise ConfigError("--format needs --output, the folder to write.")
-    if is_model:
+    elif is_model:
         regrow.export(source, output, format)
         echo(f"Wrote the model to {Location(output)}.")
-        return
-    stored = newest_model(RunReader(source), echo)
-    regrow.export(model := returned_model(stored, Location(source).name), output, format)
-    _say_how_far(stored, model, Location(output).name)
+    else:
+        _export_run(
+            source, lambda model: regrow.export(model, output, format), Location(output).name
+        )
 
 
 def _is_file(place: Location) -> bool:
@@ -47,22 +53,15 @@ def _is_file(place: Location) -> bool:
         return bool(retry(lambda: filesystem.get_file_info(path), place.name).type == FileType.File)
 
 
-def _copy_model(run_dir: str, file: Output) -> None:
-    if file.suffix == ".json":
-        raise ConfigError(
-            "The exported model is UBJ, which XGBoost cannot load from a file named .json. "
-            "End --output in .ubj."
-        )
-    stored = newest_model(RunReader(run_dir), echo)
-    file.write(model := returned_model(stored, Location(run_dir).name))
-    _say_how_far(stored, model, file.name)
-
-
-def _say_how_far(stored: StoredModel, model: bytes, place: str) -> None:
+def _export_run(run_dir: str, write: Callable[[bytes], object], place: str) -> None:
+    reader = RunReader(run_dir)
+    stored = newest_model(reader, echo)
+    model, cut_to = returned_model(stored, reader.name)
+    write(model)
     rounds = f"{stored.checkpoint.round:,} of {count(stored.rounds_wanted, 'round')}"
     echo(f"Wrote the model after {rounds} to {place}.")
-    if model != stored.checkpoint.model:
-        echo(f"It is cut to {count(stored.rounds_returned or 0, 'round')}, as the run returned it.")
+    if cut_to:
+        echo(f"It is cut to {count(cut_to, 'round')}, as the run returned it.")
     elif stored.stopped_early:
         echo("The run stopped early, so this is its final model.")
     elif not stored.is_final:

@@ -36,7 +36,8 @@ def read_run(run_dir: str | os.PathLike[str]) -> StoredResult:
     reader = RunReader(run_dir)
     stored = newest_model(reader, logging.getLogger("regrow").warning)
     checkpoint = stored.checkpoint
-    booster = open_model(returned_model(stored, reader.name))
+    model, _ = returned_model(stored, reader.name)
+    booster = open_model(model)
     if not stored.is_final:
         error = RunDirError(
             f"{reader.name} holds {checkpoint.round:,} of the run's {stored.rounds_wanted:,} "
