@@ -13,6 +13,7 @@ import regrow
 from regrow.cli import main, status
 from regrow.rundir import RunReader, claims
 from regrow.rundir.store import Store
+from regrow.sklearn.fits import fit_folder
 from tests.report import models
 from tests.report.story import Story, eventful
 from tests.rundir.support import checkpoint, hurry, until
@@ -134,6 +135,13 @@ def test_export_cuts_only_a_final_model(tmp_path, booster, capsys, asked, kept):
     assert main(["export", run, "--output", str(model)]) == 0
     assert xgboost.Booster(model_file=model).get_dump() == booster.get_dump()[:kept]
     assert ("cut to 3 rounds" in capsys.readouterr().err) == (kept == 3)
+
+
+def test_an_estimators_folder_points_to_its_fit(run, tmp_path, capsys):
+    (tmp_path / "fits").mkdir()
+    fit = (tmp_path / run).rename(fit_folder("fits", {"params": {}}))
+    assert main(["export", "fits"]) == 1
+    assert f"such as {fit.name}." in capsys.readouterr().err
 
 
 def test_export_says_so_when_no_checkpoint_is_good(run, tmp_path, capsys):

@@ -12,6 +12,8 @@ from regrow.rundir.checkpoints import Checkpoint
 from regrow.rundir.journal import JournalReader
 from regrow.rundir.store import Store
 
+FIT_PREFIX = "fit-"
+"""Begins the name of each run directory inside an estimator's `run_dir`."""
 _RUN_FILES = {manifest.FILE, checkpoints.FOLDER}
 
 
@@ -25,7 +27,11 @@ class RunReader:
         if not self._store.retry(
             "read", lambda: manifest.read(self._store) or _RUN_FILES.issubset(self._store.names())
         ):
-            raise RunDirError(f"{self.name} holds no run. Check the path or URL.")
+            names = self._store.retry("read", self._store.names)
+            advice = "Check the path or URL."
+            if fits := [name for name in names if name.startswith(FIT_PREFIX)]:
+                advice = f"An estimator keeps each fit in a folder inside it, such as {fits[0]}."
+            raise RunDirError(f"{self.name} holds no run. {advice}")
         self._journal = JournalReader(self._store)
         self._watcher = claims.ClaimWatcher(self._store)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from regrow.boosting.driver.code_fingerprint import fingerprint
 from regrow.config import check_kind
+from regrow.rundir.reader import FIT_PREFIX
 from regrow.storage import subfolder
 
 _NO_EFFECT = ("n_jobs", "nthread", "verbosity")
@@ -19,4 +20,4 @@ def fit_folder(run_dir: str | os.PathLike[str], arguments: Mapping[str, Any]) ->
     check_kind("run_dir", run_dir, str, os.PathLike)
     params = {name: value for name, value in arguments["params"].items() if name not in _NO_EFFECT}
     digest = fingerprint({**arguments, "params": params}).digest
-    return subfolder(run_dir, f"fit-{digest[:16]}")
+    return subfolder(run_dir, FIT_PREFIX + digest[:16])
