@@ -93,6 +93,8 @@ def test_cv_writes_held_out_predictions_and_evaluate_takes_a_function(capsys, mo
         ("--keep idd", "'idd' (in keep)"),
         ("--predictions sales.csv", "not an empty folder"),
         ("--shap-columns", "needs pred_contribs"),
+        ("--column-name a --column-name a", "repeats a name"),
+        ("--column-name day --keep day", "Cannot keep 'day'"),
         ("--kind leaf", "no SHAP values or leaves"),
         ("--fold-train true", "one --fold-test for each"),
         ("--gap 7d", "gap needs time"),

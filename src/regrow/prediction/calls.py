@@ -12,7 +12,7 @@ from regrow import remote
 from regrow.config import Recovery, Workers, as_workers, check_kind
 from regrow.data import Call, Data, Schema, require_columns
 from regrow.errors import ConfigError
-from regrow.prediction.columns import OutputColumns, output_names
+from regrow.prediction.columns import OutputColumns, given_names, output_names
 from regrow.prediction.evaluation import Evaluation, Metrics
 from regrow.prediction.folder import Folder
 from regrow.prediction.held_out import FoldPredictor, HeldOut
@@ -153,7 +153,11 @@ def evaluate(
 def check_output(data: Data, output: str, **options: Any) -> None:
     """Refuse a wrong folder, `keep` or kind of column, before hours go into the model."""
     kind = Options(**{name: options.get(name, False) for name in KINDS})
-    _check_columns(kind, output, options.get("shap_columns"), options.get("named_columns", False))
+    shap_columns, named = options.get("shap_columns", False), options.get("named_columns", False)
+    _check_columns(kind, output, shap_columns, named)
+    if named is not True:  # Otherwise the model names the columns.
+        outputs = () if named is False else given_names(named)
+        _kept(options["keep"], output, OutputColumns((), shap_columns, outputs))
 
     def check() -> None:
         folder = Folder(output, overwrite=options["overwrite"])

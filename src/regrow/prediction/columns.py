@@ -55,13 +55,20 @@ def output_names(asked: bool | Sequence[str], model: Booster, empty: np.ndarray)
     count = math.prod(empty.shape[1:])
     if asked is True:
         return _own_names(model, count)
-    if not isinstance(asked, list | tuple) or not all(isinstance(n, str) and n for n in asked):
-        raise ConfigError(f"named_columns must be True or a list of names, not {asked!r:.60}.")
-    if not len(asked) == len(set(asked)) == count:
+    if len(names := given_names(asked)) != count:
         raise ConfigError(
             f"named_columns needs {count} different names, one for each value that the model "
-            f"predicts for a row, not {list(asked)!r:.100}."
+            f"predicts for a row, not {names!r:.100}."
         )
+    return names
+
+
+def given_names(asked: object) -> list[str]:
+    """The user's own names for the outputs, as far as they can be checked without a model."""
+    if not isinstance(asked, list | tuple) or not all(isinstance(n, str) and n for n in asked):
+        raise ConfigError(f"named_columns must be True or a list of names, not {asked!r:.60}.")
+    if len(set(asked)) < len(asked):
+        raise ConfigError(f"named_columns repeats a name: {list(asked)!r:.100}.")
     return list(asked)
 
 
