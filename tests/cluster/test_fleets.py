@@ -36,7 +36,8 @@ def test_a_larger_node_holds_more_ranks(cluster, undisturbed):
     (small,) = cluster.resize(1)
     large = cluster.add(num_cpus=3)
     with Run(workers=workers(2, minimum=1, placement="strict_spread")) as run:
-        assert sorted(host["node"] == large for host in run.trains(2)) == [False, True, True, True]
+        # If the large node's worker joins last, the run begins with two ranks on each.
+        eventually(lambda: [host["node"] for host in run.trains(2)].count(large) == 3)
         cluster.kill(small)
         run.trains(1)
         assert_undisturbed(run.finish(), undisturbed)

@@ -4,10 +4,10 @@ import os
 import signal
 
 import pytest
-import ray
 from ray.util import placement_group, remove_placement_group
 
 import regrow
+from regrow.cluster.ray_compat import idle_resources
 from tests.cluster.machines import QUICK_HEALTH_CHECKS, Cluster, assert_nothing_left, group_states
 from tests.cluster.runs import PATIENCE_SECONDS, Run, assert_undisturbed, eventually, workers
 from tests.support import train
@@ -102,8 +102,7 @@ def test_strict_pack_moves_as_one_to_a_node_with_what_it_reserves(cluster, undis
     asked = workers(2, memory=2**30, resources={"disk": 1}, placement="strict_pack")
     with Run(workers=asked) as run:
         assert {host["node"] for host in run.trains(2)} == {first}
-        free = ray._private.state.available_resources_per_node()[first]
-        assert not free.keys() & {"CPU", "memory", "disk"}
+        eventually(lambda: not idle_resources()[first].keys() & {"CPU", "memory", "disk"})
 
         # With nowhere to go, it trains until the node is taken away.
         cluster.drain(first)
