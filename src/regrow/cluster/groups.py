@@ -140,7 +140,7 @@ def admit(
     """
     while not sleep(0):
         owner.remove_owned()
-        size = _size(spec, avoided)
+        size = _size(spec, avoided, spec.workers.count + spec.workers.spares)
         selectors = [nodes.other_than(avoided)] * size if avoided else None
         gate = owner.make(
             [spec.bundle] * size, strategy=spec.strategy.upper(), bundle_label_selector=selectors
@@ -148,7 +148,7 @@ def admit(
         demand = _ask_for_the_rest(spec, owner, size, avoided)
         while not (placed := _wait([gate], TIMEOUT_SECONDS, sleep)):
             owner.remove_placed(demand)  # The node has come, and the gate needs it more.
-            if sleep(0) or _size(spec, avoided) < size:
+            if sleep(0) or _size(spec, avoided, size) < size:
                 break
         places = placement_group_table(gate)["bundles_to_node_id"].values() if placed else []
         owner.remove_owned()
@@ -161,12 +161,11 @@ def admit(
     return []
 
 
-def _size(spec: ResourceSpec, avoided: Collection[str]) -> int:
-    """The first workers: those that the run needs, and as many more as have room now."""
-    workers = spec.workers
-    least = workers.minimum or workers.count
+def _size(spec: ResourceSpec, avoided: Collection[str], wanted: int) -> int:
+    """The first workers: those that the run needs, and as many of the wanted as have room now."""
+    least = spec.workers.minimum or spec.workers.count
     room = partial(nodes.room, bundle=spec.bundle, strategy=spec.strategy)
-    most = min(workers.count + workers.spares, room(nodes.totals()))
+    most = min(wanted, room(nodes.totals()))
     return max(least, nodes.idle_room(room, most, avoided)) if most > least else least
 
 
