@@ -141,7 +141,7 @@ def test_an_estimators_folder_points_to_its_fit(run, tmp_path, capsys):
     (tmp_path / "fits").mkdir()
     fit = (tmp_path / run).rename(fit_folder("fits", {"params": {}}))
     assert main(["export", "fits"]) == 1
-    assert f"such as {fit.name}." in capsys.readouterr().err
+    assert f"1 fit of estimators, each in a folder such as {fit.name}." in capsys.readouterr().err
 
 
 def test_export_says_so_when_no_checkpoint_is_good(run, tmp_path, capsys):

@@ -54,7 +54,7 @@ def test_each_output_gets_a_column_and_a_retry_replaces_them(
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"named_columns": ["a", "b"]}, "needs 3 different names"),
+        ({"named_columns": ["a", "b"]}, "for a row, so 3, not"),
         ({"named_columns": ["a", "b", "a"]}, "repeats a name"),
         ({"named_columns": "abc"}, "True or a list"),
         ({"named_columns": ["x0", "b", "c"], "keep": "x0"}, "Cannot keep 'x0'"),

@@ -57,8 +57,8 @@ def output_names(asked: bool | Sequence[str], model: Booster, empty: np.ndarray)
         return _own_names(model, count)
     if len(names := given_names(asked)) != count:
         raise ConfigError(
-            f"named_columns needs {count} different names, one for each value that the model "
-            f"predicts for a row, not {names!r:.100}."
+            f"named_columns needs a name for each value that the model predicts for a row, so "
+            f"{count}, not {names!r:.100}."
         )
     return names
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from regrow.errors import RunDirError
 from regrow.journal import EventDict
+from regrow.phrases import count
 from regrow.rundir import checkpoints, claims, manifest
 from regrow.rundir.checkpoints import Checkpoint
 from regrow.rundir.journal import JournalReader
@@ -30,7 +31,10 @@ class RunReader:
             names = self._store.retry("read", self._store.names)
             advice = "Check the path or URL."
             if fits := [name for name in names if name.startswith(FIT_PREFIX)]:
-                advice = f"An estimator keeps each fit in a folder inside it, such as {fits[0]}."
+                advice = (
+                    f"It holds {count(len(fits), 'fit')} of estimators, each in a folder such as "
+                    f"{fits[0]}. An estimator's `run_dir_` is its own."
+                )
             raise RunDirError(f"{self.name} holds no run. {advice}")
         self._journal = JournalReader(self._store)
         self._watcher = claims.ClaimWatcher(self._store)
