@@ -138,7 +138,7 @@ def test_a_run_survives_a_death_without_the_private_calls_and_says_each_loss_onc
     monkeypatch.setattr("ray.experimental.get_local_object_locations", lambda references: {})
     monkeypatch.delattr("ray.WORKER_MODE")
     monkeypatch.setattr("ray.util.client.RayAPIStub.is_connected", None)
-    workers = regrow.Workers(1, minimum=1, ranks=1)
+    workers = regrow.Workers(1, spares=1)  # A spare makes the run ask for the idle room.
     assert regrow.gang.run(die_once, workers=workers) == ["done"]
     said = [each.message for each in caplog.records if "has changed a call" in each.message]
     assert len(said) == len(set(said)) == 5
