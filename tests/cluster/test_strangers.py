@@ -38,8 +38,10 @@ def laptop_main(address):
     from xgboost import collective
 
     import regrow
+    from regrow.xgb.communicator import vote
 
     def listeners():
+        vote()  # Until every rank has joined, XGBoost has two ports of its own on every address.
         found = [each for each in psutil.net_connections() if each.status == "LISTEN"]
         return [(psutil.Process(each.pid).cmdline()[:3], each.laddr.ip) for each in found]
 
